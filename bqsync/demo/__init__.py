@@ -1,0 +1,1 @@
+"""A sample warehouse, and the tour that shows bqsync syncing it."""

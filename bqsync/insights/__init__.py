@@ -1,0 +1,1 @@
+"""Lineage, usage, profiles and impact, from job history."""

@@ -1,0 +1,1 @@
+"""Frozen values with no I/O: names, objects, plans and results."""

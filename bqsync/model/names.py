@@ -1,0 +1,112 @@
+"""The names of datasets, of the objects in them, and of buckets."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from bqsync.errors import UsageError
+
+# A project may be scoped by a domain, as in example.com:analytics.
+_PROJECT = r"(?:[a-z0-9-]+(?:\.[a-z0-9-]+)+:)?[A-Za-z0-9][A-Za-z0-9_-]*"
+_DATASET = re.compile(rf"({_PROJECT})[.:]([A-Za-z0-9_*]{{1,1024}})")
+_OBJECT = re.compile(rf"({_PROJECT})[.:]([A-Za-z0-9_]{{1,1024}})\.([^.]+)")
+_BUCKET = re.compile(r"(?:gs://)?([a-z0-9][a-z0-9._-]*[a-z0-9])(?:/([^*\r\n]*))?")
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class DatasetName:
+    project: str
+    dataset: str
+
+    @classmethod
+    def parse(cls, text: str, *, pattern: bool = False) -> Self:
+        """Read a dataset as people type it. With `pattern`, its name may hold a `*`.
+
+        >>> str(DatasetName.parse("`example.com:shop`:sales"))
+        'example.com:shop.sales'
+        """
+        match = _DATASET.fullmatch(text.replace("`", "").strip())
+        if not match or ("*" in match[2] and not pattern):
+            raise UsageError(f"{text!r} is not a dataset; write it as project.dataset")
+        return cls(match[1], match[2])
+
+    def child(self, name: str) -> "ObjectName":
+        return ObjectName(self.project, self.dataset, name)
+
+    def __str__(self) -> str:
+        return f"{self.project}.{self.dataset}"
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class ObjectName:
+    """A table, view, routine or model."""
+
+    project: str
+    dataset: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _OBJECT.fullmatch(text.replace("`", "").strip())
+        if not match:
+            raise UsageError(f"{text!r} is not a table; write it as project.dataset.table")
+        return cls(match[1], match[2], match[3])
+
+    @property
+    def parent(self) -> DatasetName:
+        return DatasetName(self.project, self.dataset)
+
+    def __str__(self) -> str:
+        return f"{self.project}.{self.dataset}.{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pair:
+    source: DatasetName
+    destination: DatasetName
+
+    @classmethod
+    def parse(cls, text: str, *, pattern: bool = False) -> Self:
+        source, equals, destination = text.partition("=")
+        if not equals:
+            raise UsageError(
+                f"{text!r} is not a pair; write it as SOURCE=DESTINATION, each project.dataset"
+            )
+        return cls(
+            source=DatasetName.parse(source, pattern=pattern),
+            destination=DatasetName.parse(destination, pattern=pattern),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.source}={self.destination}"
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """A bucket and a prefix in it. The prefix is empty or ends in a slash."""
+
+    bucket: str
+    prefix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `name`, `gs://name` or `gs://name/prefix/`.
+
+        >>> str(Folder.parse("gs://staging//nightly"))
+        'gs://staging/nightly/'
+        """
+        match = _BUCKET.fullmatch(text.strip())
+        if not match:
+            raise UsageError(f"{text!r} is not a bucket; write it as name or gs://name/prefix/")
+        # BigQuery cannot read a path with a double slash.
+        return cls(match[1], "".join(f"{part}/" for part in (match[2] or "").split("/") if part))
+
+    def child(self, *parts: str) -> "Folder":
+        return Folder(self.bucket, self.prefix + "".join(f"{part}/" for part in parts))
+
+    def __str__(self) -> str:
+        return f"gs://{self.bucket}/{self.prefix}"
+
+
+def same_location(one: str, other: str) -> bool:
+    return one.casefold() == other.casefold()

@@ -1,0 +1,1 @@
+"""Pure functions from two inventories to a plan."""

@@ -1,0 +1,1 @@
+"""Plans and results as text, SQL, JSON, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""A local stand-in for BigQuery and Cloud Storage."""

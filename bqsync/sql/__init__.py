@@ -1,0 +1,1 @@
+"""Reading, renaming and rendering SQL."""
