@@ -1,0 +1,243 @@
+"""A table and its rows. Each write builds the new partitions, checks them, then swaps them in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import pyarrow as pa
+
+from bqsync.sandbox.errors import ApiError, invalid
+from bqsync.sandbox.warehouse.entities import Clock, Entity, TableId
+from bqsync.sandbox.warehouse.partitions import SPECIAL_PARTITIONS, Partitioning
+from bqsync.sandbox.warehouse.rows import Rows
+from bqsync.sandbox.warehouse.schema import Json, Schema, normalise_fields
+
+MAX_PARTITIONS = 10_000
+MAX_PARTITIONS_PER_JOB = 4_000
+# Many small appends would otherwise make every later scan slow.
+_MAX_CHUNKS = 16
+
+
+@dataclass(frozen=True)
+class Partition:
+    rows: Rows
+    modified_ms: int
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return self.rows.size_bytes
+
+
+class Table(Entity):
+    def __init__(self, resource: Json, clock: Clock) -> None:
+        super().__init__(resource, clock)
+        self.partitions: dict[str | None, Partition] = {}
+        self.buffer: list[Rows] = []
+        self.row_policies: dict[str, Json] = {}
+        # For a materialized view: the creation time of each table that it was built on.
+        self.base_tables: dict[TableId, str] = {}
+        self._buffered_since_ms = 0
+        self._schema = Schema([])
+
+    @property
+    def id(self) -> TableId:
+        return TableId.of(self.resource["tableReference"])
+
+    @property
+    def type(self) -> str:
+        return str(self.resource["type"])
+
+    @property
+    def location(self) -> str:
+        return str(self.resource["location"])
+
+    @property
+    def fields(self) -> list[Json]:
+        return (self.resource.get("schema") or {}).get("fields") or []
+
+    @property
+    def schema(self) -> Schema:
+        if self._schema.fields is not self.fields:
+            self._schema = Schema(self.fields)
+        return self._schema
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        return Partitioning.of(self.resource)
+
+    @property
+    def num_rows(self) -> int:
+        return sum(partition.num_rows for partition in self.partitions.values())
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(partition.size_bytes for partition in self.partitions.values())
+
+    def describe(self) -> Json:
+        """The resource as tables.get returns it. Sizes leave out the streaming buffer."""
+        size = str(self.size_bytes)
+        described = self.resource | {
+            "numRows": str(self.num_rows),
+            "numBytes": size,
+            "numLongTermBytes": "0",
+            "numTotalLogicalBytes": size,
+            "numActiveLogicalBytes": size,
+        }
+        if self.partitioning:
+            described["numPartitions"] = str(len(self.partitions))
+        if self.buffer:
+            described["streamingBuffer"] = {
+                "estimatedRows": str(sum(map(len, self.buffer))),
+                "estimatedBytes": str(sum(rows.size_bytes for rows in self.buffer)),
+                "oldestEntryTime": str(self._buffered_since_ms),
+            }
+        return described
+
+    def read(self, partition: str | None = None, buffered: bool = False) -> Rows:
+        if partition is None:
+            parts = [stored.rows for stored in self.partitions.values()]
+            return Rows.concat(self.schema, parts + self.buffer if buffered else parts)
+        self._check_decorator(partition)
+        stored = self.partitions.get(partition)
+        return Rows.concat(self.schema, [stored.rows] if stored else [])
+
+    def write(
+        self,
+        rows: Rows,
+        partition: str | None = None,
+        truncate: bool = False,
+        fields: list[Json] | None = None,
+    ) -> int:
+        """Write as a load or query job does, and return the number of partitions written."""
+        schema = self.schema if fields is None else Schema(normalise_fields(fields))
+        if partition is not None:
+            self._check_decorator(partition)
+        parts = self.route(rows.reshaped(schema).constrained(), partition)
+        if partition is not None:
+            if strays := sorted(map(str, parts.keys() - {partition})):
+                raise invalid(
+                    f"Some rows belong to different partitions rather than destination partition "
+                    f"{partition}, such as {strays[0]}"
+                )
+            parts.setdefault(partition, Rows.concat(schema, []))
+        check_partitions_changed(len(parts))
+        replaced = self.partitions.keys() if partition is None else {partition}
+        self._commit(parts, replaced if truncate else (), schema)
+        return len(parts)
+
+    def write_partitions(
+        self,
+        parts: Mapping[str | None, Rows],
+        truncate: Literal["none", "partitions", "table"] = "none",
+        fields: list[Json] | None = None,
+        keep_times: Collection[str | None] = (),
+    ) -> None:
+        """Write rows whose partitions are already known, as a copy job does."""
+        schema = self.schema if fields is None else Schema(normalise_fields(fields))
+        replaced = {"none": (), "partitions": parts.keys(), "table": self.partitions.keys()}
+        self._commit(parts, replaced[truncate], schema, keep_times)
+
+    def route(self, rows: Rows, ingestion_id: str | None = None) -> dict[str | None, Rows]:
+        """The partition that each row belongs in."""
+        partitioning = self.partitioning
+        if not len(rows):
+            return {}
+        if partitioning is None:
+            return {None: rows}
+        if partitioning.column is None:
+            return {ingestion_id or partitioning.id_at(self._clock.now_ms()): rows}
+        if partitioning.column not in rows.schema.type.positions:
+            raise invalid(f"The partitioning field {partitioning.column} is not in the schema")
+        return dict(partitioning.split(rows).items())
+
+    def delete_partition(self, partition: str) -> None:
+        self._check_decorator(partition)
+        if partition in SPECIAL_PARTITIONS:
+            raise invalid(f"Cannot delete the special partition {partition} by decorator")
+        self._commit({}, {partition}, self.schema)
+
+    def set_schema(self, fields: list[Json]) -> None:
+        """Change the schema in place. Stored rows follow by name, and keep their times."""
+        self._commit({}, (), Schema(normalise_fields(fields)))
+
+    def stream(self, rows: Rows) -> None:
+        if not self.buffer:
+            self._buffered_since_ms = self._clock.now_ms()
+        if len(rows):
+            self.buffer.append(rows.reshaped(self.schema).constrained())
+
+    def flush_buffer(self) -> None:
+        if self.buffer:
+            self.write_partitions(self.route(Rows.concat(self.schema, self.buffer)))
+            self.buffer = []
+
+    def expire_partitions(self) -> None:
+        """Drop partitions whose end lies further back than the expiry. No time moves."""
+        lifetime_ms = (self.resource.get("timePartitioning") or {}).get("expirationMs")
+        if lifetime_ms and (partitioning := self.partitioning):
+            oldest_kept = partitioning.id_at(max(0, self._clock.now_ms() - int(lifetime_ms)))
+            # Special ids start with an underscore, which sorts after every digit.
+            self.partitions = {k: p for k, p in self.partitions.items() if str(k) >= oldest_kept}
+
+    def _check_decorator(self, partition: str) -> None:
+        if self.partitioning is None:
+            raise invalid(f"Cannot use a partition decorator on unpartitioned table {self.id}")
+        self.partitioning.check_id(partition)
+
+    def _commit(
+        self,
+        parts: Mapping[str | None, Rows],
+        replaced: Collection[str | None],
+        schema: Schema,
+        keep_times: Collection[str | None] = (),
+    ) -> None:
+        kept = {key: stored for key, stored in self.partitions.items() if key not in replaced}
+        buffer = self.buffer
+        if schema is not self._schema:
+            kept = {
+                key: Partition(stored.rows.reshaped(schema, drop=True), stored.modified_ms)
+                for key, stored in kept.items()
+            }
+            buffer = [rows.reshaped(schema, drop=True) for rows in buffer]
+        written = {
+            key: _appended(kept.get(key), rows.reshaped(schema))
+            for key, rows in parts.items()
+            if len(rows)
+        }
+        if (count := len(kept.keys() | written.keys())) > MAX_PARTITIONS:
+            message = f"Table {self.id} would have {count} partitions, over {MAX_PARTITIONS}"
+            raise ApiError(403, "quotaExceeded", f"Quota exceeded: {message}")
+        now_ms = self.touch()
+        for key, rows in written.items():
+            modified_ms = self.partitions[key].modified_ms if key in keep_times else now_ms
+            kept[key] = Partition(rows, modified_ms)
+        self.partitions, self.buffer, self._schema = kept, buffer, schema
+        if schema.fields is not self.fields and (schema.fields or self.fields):
+            self.resource["schema"] = {"fields": schema.fields}
+        self.expire_partitions()
+
+
+def check_partitions_changed(count: int) -> None:
+    if count > MAX_PARTITIONS_PER_JOB:
+        raise ApiError(
+            400,
+            "resourcesExceeded",
+            f"Too many partitions produced by one job, allowed {MAX_PARTITIONS_PER_JOB}, "
+            f"got {count}",
+        )
+
+
+def _appended(stored: Partition | None, rows: Rows) -> Rows:
+    if stored is None:
+        return rows
+    arrow = pa.concat_tables([stored.rows.arrow, rows.arrow])
+    if arrow.column(0).num_chunks > _MAX_CHUNKS:
+        arrow = arrow.combine_chunks()
+    return Rows(rows.schema, arrow)
