@@ -1,0 +1,63 @@
+"""The request once it has been checked, in the types that the rest of bqsync uses."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from bqsync.config.spec import Spec
+from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
+from bqsync.model.objects import Kind
+from bqsync.model.partitioning import Window
+
+# These go by the name TABLE in --copy-types.
+_LIKE_TABLES = (Kind.EXTERNAL, Kind.SNAPSHOT, Kind.MODEL, Kind.UNKNOWN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`spec` still serves the fields that need no parsing."""
+
+    spec: Spec
+    pairs: tuple[Pair, ...]
+    refs: tuple[Pair, ...]
+    source_bucket: Folder | None
+    destination_bucket: Folder | None
+    kinds: frozenset[Kind]
+    include: tuple[re.Pattern[str], ...]
+    exclude: tuple[re.Pattern[str], ...]
+    only: frozenset[ObjectName] | None
+    depth: int
+    time_columns: re.Pattern[str]
+    window: Window | None
+    source_query_key: str | None
+    destination_query_key: str | None
+    keys: Mapping[str, str]
+
+    @cached_property
+    def mapping(self) -> dict[DatasetName, DatasetName]:
+        return {pair.source: pair.destination for pair in (*self.refs, *self.pairs)}
+
+    @property
+    def buckets(self) -> tuple[Folder, ...]:
+        """The buckets that files pass through, in order: none, one or two."""
+        given = (self.source_bucket, self.destination_bucket)
+        return tuple(dict.fromkeys(bucket for bucket in given if bucket))
+
+    def job_project(self, destination: DatasetName) -> str:
+        return self.spec.analysis_project or destination.project
+
+    def why_out_of_scope(self, kind: Kind, source: ObjectName) -> str | None:
+        """Say what keeps an object, called by its name at the source, out of this run."""
+        if (Kind.TABLE if kind in _LIKE_TABLES else kind) not in self.kinds:
+            return "not among --copy-types"
+        if self.include and not any(pattern.search(source.name) for pattern in self.include):
+            return "not matched by --table-or-views-to-copy"
+        if any(pattern.search(source.name) for pattern in self.exclude):
+            return "matched by --table-or-views-to-exclude"
+        if self.only is not None and source not in self.only:
+            return "not selected"
+        return None
+
+    def in_scope(self, kind: Kind, source: ObjectName) -> bool:
+        return self.why_out_of_scope(kind, source) is None

@@ -1,0 +1,30 @@
+"""What a fingerprint query says about a partition, and how deep it looks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+COUNTS_ONLY = -2
+TIME_COLUMNS = -1
+# Deeper than the 15 levels that BigQuery allows a schema.
+ALL_COLUMNS = 99
+
+
+def depth_name(depth: int) -> str:
+    return "all" if depth == ALL_COLUMNS else str(depth)
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """Two fingerprints are equal when their counts and exact sums are.
+
+    `sums` has one entry, unless the table is too wide for one query. Average and deviation are
+    evidence for a reader: BigQuery's floats vary from run to run.
+    """
+
+    rows: int
+    sums: tuple[int, ...]
+    average: float | None = field(default=None, compare=False)
+    deviation: float | None = field(default=None, compare=False)
+
+
+Fingerprints = Mapping[str, Fingerprint]

@@ -1,0 +1,161 @@
+"""What was read from BigQuery: datasets and the objects in them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
+from bqsync.model.partitioning import Partitioning
+from bqsync.model.schema import Json, normal_fields
+
+
+class Kind(StrEnum):
+    TABLE = "table"
+    VIEW = "view"
+    MATERIALIZED_VIEW = "materialized view"
+    ROUTINE = "routine"
+    EXTERNAL = "external table"
+    SNAPSHOT = "snapshot"
+    MODEL = "model"
+    DATASET = "dataset"
+    UNKNOWN = "object"
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    rows: int
+    size_bytes: int
+    modified_ms: int
+
+
+Partitions = Mapping[str, Partition]
+
+
+@dataclass(frozen=True, slots=True)
+class RowPolicy:
+    name: str
+    predicate: str
+    grantees: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Object:
+    """A table, view, routine or model, as the API's JSON.
+
+    `partitions` holds the stored, non-empty partitions of a table. `row_policies` is None when
+    they could not be read. `problem` says why the object could not be read. A `quiet` object is
+    known to be in sync, so `resource` holds only what a listing gives.
+    """
+
+    name: ObjectName
+    kind: Kind
+    resource: Json
+    partitions: Partitions = field(default_factory=dict)
+    row_policies: tuple[RowPolicy, ...] | None = ()
+    problem: str | None = None
+    quiet: bool = False
+
+    @cached_property
+    def fields(self) -> list[Json]:
+        return normal_fields(self.resource.get("schema", {}).get("fields", ()))
+
+    @cached_property
+    def partitioning(self) -> Partitioning | None:
+        return Partitioning.of(self.resource)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.resource.get("labels") or {}
+
+    @property
+    def key(self) -> str | None:
+        return key_of(self.resource)
+
+    @property
+    def created_ms(self) -> int:
+        return int(self.resource.get("creationTime", 0))
+
+    @property
+    def modified_ms(self) -> int:
+        return int(self.resource.get("lastModifiedTime", 0))
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(partition.size_bytes for partition in self.partitions.values())
+
+    @property
+    def streaming(self) -> bool:
+        return "streamingBuffer" in self.resource
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One side of a pair. `resource` is None for a destination that does not exist yet.
+
+    `objects` holds the user's objects, in scope or not; only those in scope were read in full.
+    `staging` holds bqsync's own tables. `problem` says why the dataset could not be listed.
+    """
+
+    name: DatasetName
+    location: str
+    resource: Json | None = None
+    objects: tuple[Object, ...] = ()
+    staging: tuple[Object, ...] = ()
+    problem: str | None = None
+
+    def get(self, key: str) -> object:
+        return (self.resource or {}).get(key)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return (self.resource or {}).get("labels") or {}
+
+    @property
+    def default_key(self) -> str | None:
+        return key_of(self.resource or {}, "defaultEncryptionConfiguration")
+
+    @property
+    def case_insensitive(self) -> bool:
+        return bool(self.get("isCaseInsensitive"))
+
+    def identity(self, kind: Kind, name: str) -> tuple[str, str]:
+        """Return what makes two names the same object in this dataset."""
+        if kind in (Kind.ROUTINE, Kind.MODEL):
+            return kind, name
+        return Kind.TABLE, name.casefold() if self.case_insensitive else name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    source: Dataset
+    destination: Dataset
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(source=self.source.name, destination=self.destination.name)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Everything that a plan is made from.
+
+    `locations` covers datasets that definitions name but that are not synced. `folders` are
+    those that earlier runs left in the buckets, by the destination that they were meant for.
+    """
+
+    sides: tuple[Sides, ...]
+    locations: Mapping[DatasetName, str] = field(default_factory=dict)
+    folders: Mapping[DatasetName, tuple[Folder, ...]] = field(default_factory=dict)
+    keyless_buckets: frozenset[str] = frozenset()
+    warnings: tuple[str, ...] = ()
+
+
+def key_of(resource: Json, section: str = "encryptionConfiguration") -> str | None:
+    name = (resource.get(section) or {}).get("kmsKeyName")
+    return bare_key(name) if name else None
+
+
+def bare_key(name: str) -> str:
+    """Responses may name a key's version; requests must not."""
+    return name.partition("/cryptoKeyVersions/")[0]

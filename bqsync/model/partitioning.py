@@ -1,0 +1,102 @@
+"""How a table is partitioned, and what its partition ids mean."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Literal, Self
+
+from bqsync.model.schema import Json
+
+# An unpartitioned table is treated as one partition with this id.
+WHOLE = ""
+NULL = "__NULL__"
+UNPARTITIONED = "__UNPARTITIONED__"
+
+Unit = Literal["HOUR", "DAY", "MONTH", "YEAR", "RANGE"]
+
+
+def is_special(partition: str) -> bool:
+    """Tell `__NULL__` and its kin, which no job may name as its destination."""
+    return partition.startswith("__")
+
+
+@dataclass(frozen=True, slots=True)
+class Partitioning:
+    """`column` is None for ingestion time. `start`, `end` and `interval` belong to ranges."""
+
+    unit: Unit
+    column: str | None = None
+    column_type: str = "TIMESTAMP"
+    start: int = 0
+    end: int = 0
+    interval: int = 0
+
+    @classmethod
+    def of(cls, table: Json) -> Self | None:
+        if ranged := table.get("rangePartitioning"):
+            start, end, interval = (int(ranged["range"][k]) for k in ("start", "end", "interval"))
+            return cls("RANGE", ranged["field"], "INTEGER", start, end, interval)
+        timed = table.get("timePartitioning")
+        if timed is None:
+            return None
+        unit, column = timed.get("type", "DAY"), timed.get("field")
+        if column is None:
+            return cls(unit)
+        types = {f["name"].lower(): f["type"] for f in table.get("schema", {}).get("fields", ())}
+        return cls(unit, column, types.get(column.lower(), "TIMESTAMP"))
+
+    @property
+    def by_ingestion(self) -> bool:
+        return self.column is None
+
+    @property
+    def by_time(self) -> bool:
+        return self.unit != "RANGE"
+
+    def period(self, partition: str) -> tuple[datetime, datetime]:
+        """Return the half-open span of a time partition.
+
+        >>> [str(edge.date()) for edge in Partitioning("MONTH").period("202412")]
+        ['2024-12-01', '2025-01-01']
+        """
+        year = int(partition[:4])
+        month, day = int(partition[4:6] or 1), int(partition[6:8] or 1)
+        start = datetime(year, month, day, int(partition[8:] or 0), tzinfo=UTC)
+        if self.unit == "YEAR":
+            return start, start.replace(year=year + 1)
+        if self.unit == "MONTH":
+            return start, start.replace(year=year + month // 12, month=month % 12 + 1)
+        return start, start + timedelta(hours=1 if self.unit == "HOUR" else 24)
+
+    def span(self, partition: str) -> tuple[int, int]:
+        """Return the half-open span of a range partition. The last one may be short."""
+        return int(partition), min(int(partition) + self.interval, self.end)
+
+    def __str__(self) -> str:
+        if self.unit == "RANGE":
+            return f"{self.column} from {self.start} to {self.end} in steps of {self.interval}"
+        return f"{self.unit.lower()} of {self.column or 'ingestion time'}"
+
+
+def partition_order(partition: str) -> tuple[bool, int, str]:
+    """Sort ids by time or value, with the special ones last."""
+    if partition == WHOLE or is_special(partition):
+        return True, 0, partition
+    return False, int(partition), partition
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The days to compare, both ends included."""
+
+    first: date | None
+    last: date
+
+    def covers(self, partitioning: Partitioning | None, partition: str) -> bool:
+        """A window narrows time partitions only, and takes in each one that it touches."""
+        if partitioning is None or not partitioning.by_time:
+            return True
+        if is_special(partition):
+            return False
+        start, end = partitioning.period(partition)
+        final_day = (end - timedelta(hours=1)).date()
+        return start.date() <= self.last and (self.first is None or final_day >= self.first)

@@ -1,0 +1,170 @@
+"""A plan: what will become of each object, and the steps that bring it about."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from bqsync.model.actions import JOB_ACTIONS, Action
+from bqsync.model.names import DatasetName, ObjectName, Pair
+from bqsync.model.objects import Kind
+
+# BigQuery bills at least this much for a query, and for each table that it reads.
+MINIMUM_BILLED_BYTES = 10 * 2**20
+
+
+class Risk(StrEnum):
+    READ = "read"
+    ADD = "add"
+    OVERWRITE = "overwrite"
+    DESTROY = "destroy"
+
+
+class State(StrEnum):
+    """What becomes of an object. Skipped is by design; refused, failed and blocked are faults."""
+
+    CREATED = "created"
+    COPIED = "copied"
+    UPDATED = "updated"
+    REPLACED = "replaced"
+    REMOVED = "removed"
+    UNCHANGED = "unchanged"
+    UNDECIDED = "undecided"
+    SKIPPED = "skipped"
+    REFUSED = "refused"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+
+    @property
+    def is_change(self) -> bool:
+        return self in (State.CREATED, State.COPIED, State.UPDATED, State.REPLACED, State.REMOVED)
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (State.REFUSED, State.FAILED, State.BLOCKED)
+
+
+class PartitionState(StrEnum):
+    """`SHALLOW` is a modified partition that was found the same by some of its columns only."""
+
+    SAME = "same"
+    SHALLOW = "shallow"
+    COPIED = "copied"
+    REMOVED = "removed"
+    UNDECIDED = "undecided"
+    OUTSIDE = "outside window"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """The destination object or dataset that a step works for."""
+
+    kind: Kind
+    name: ObjectName | DatasetName
+
+    @property
+    def dataset(self) -> DatasetName:
+        return self.name.parent if isinstance(self.name, ObjectName) else self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Step:
+    """One call or job. It starts once `needs` have succeeded and `after` have ended in any way.
+
+    A `tidy` step also runs when the run is stopping. A `conditional` one is what would follow if
+    the fingerprints, which have not been taken, were to differ. `bytes_billed` is an estimate.
+    """
+
+    id: str
+    subject: Subject
+    action: Action
+    reason: str
+    risk: Risk
+    needs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    bytes_moved: int = 0
+    bytes_billed: int = 0
+    tidy: bool = False
+    conditional: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Outcome:
+    """What will become of one object, or what became of it.
+
+    `code` is a stable name for a refusal or a skip. `route` says how rows travel, and why.
+    `partitions` has the single id "" for an unpartitioned table. `sql` holds a changed
+    definition, before and after.
+    """
+
+    subject: Subject
+    source: ObjectName | DatasetName | None
+    state: State
+    reason: str = ""
+    code: str = ""
+    description: str = ""
+    route: str = ""
+    partitions: Mapping[str, PartitionState] = field(default_factory=dict)
+    sql: tuple[str, str] | None = None
+    warnings: tuple[str, ...] = ()
+
+    def count(self, state: PartitionState) -> int:
+        return sum(found is state for found in self.partitions.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """`bytes_billed` includes BigQuery's minimum for each query; `bytes_scanned` is table data."""
+
+    jobs: int = 0
+    bytes_scanned: int = 0
+    bytes_billed: int = 0
+    bytes_moved: int = 0
+    dollars: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Prices:
+    """In US dollars. Moving bytes within one location is free."""
+
+    per_tib_billed: float
+    per_gib_moved: float
+
+    def dollars(self, *, billed: int = 0, moved: int = 0) -> float:
+        return billed / 2**40 * self.per_tib_billed + moved / 2**30 * self.per_gib_moved
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """`steps` are in an order in which they could run. `spent` is what making the plan cost."""
+
+    pairs: tuple[Pair, ...]
+    source_location: str
+    destination_location: str
+    outcomes: tuple[Outcome, ...]
+    steps: tuple[Step, ...]
+    prices: Prices
+    warnings: tuple[str, ...] = ()
+    spent: Cost = field(default_factory=Cost)
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is refused, failed or blocked."""
+        return not any(outcome.state.is_fault for outcome in self.outcomes)
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether a sync would, or might, change anything but its own labels."""
+        return any(o.state.is_change or o.state is State.UNDECIDED for o in self.outcomes)
+
+    @property
+    def estimate(self) -> Cost:
+        """What running the steps would cost at most, the conditional ones included."""
+        billed = sum(step.bytes_billed for step in self.steps)
+        moved = sum(step.bytes_moved for step in self.steps)
+        jobs = sum(isinstance(step.action, JOB_ACTIONS) for step in self.steps)
+        scanned = sum(s.bytes_billed for s in self.steps if s.subject.kind is not Kind.DATASET)
+        return Cost(jobs, scanned, billed, moved, self.prices.dollars(billed=billed, moved=moved))

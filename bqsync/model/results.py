@@ -1,0 +1,42 @@
+"""What a sync reports while it runs, and when it has ended."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from bqsync.model.plan import Cost, Outcome, Plan, State
+
+Phase = Literal["reading", "waiting", "comparing", "writing"]
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far one phase has come, in objects and in bytes. A total of 0 is unknown."""
+
+    phase: Phase
+    objects_done: int = 0
+    objects_total: int = 0
+    bytes_done: int = 0
+    bytes_total: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncResult:
+    """`outcomes` are the plan's, corrected by what happened. `cost` includes the planning."""
+
+    run: str
+    started: datetime
+    ended: datetime
+    plan: Plan
+    outcomes: tuple[Outcome, ...]
+    cost: Cost
+    warnings: tuple[str, ...] = ()
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether the run reached its end with nothing refused, failed or blocked."""
+        return not self.interrupted and not any(o.state.is_fault for o in self.outcomes)
+
+    def count(self, *states: State) -> int:
+        return sum(outcome.state in states for outcome in self.outcomes)
