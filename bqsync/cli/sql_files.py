@@ -1,0 +1,114 @@
+"""Find and read the SQL files that a command is given, so that they can be written back alike."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bqsync.errors import BqsyncError, UsageError
+
+SUFFIX = ".sql"
+STDIN = Path("-")
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class SqlFile:
+    """`name` is the file's place in a mirrored tree."""
+
+    path: Path
+    name: str
+
+    def read(self) -> bytes:
+        try:
+            return sys.stdin.buffer.read() if self.path == STDIN else self.path.read_bytes()
+        except OSError as error:
+            raise BqsyncError(f"cannot be read: {error.strerror}") from error
+
+    def __str__(self) -> str:
+        return "stdin" if self.path == STDIN else str(self.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """`complete` names the folders of the mirrored tree that were searched in full."""
+
+    files: list[SqlFile]
+    complete: list[str]
+
+
+def select(paths: list[Path], *, skip: Path | None = None) -> Selection:
+    """Expand files and folders, and name each file from the deepest folder that holds them all.
+
+    `skip` is the folder of results, which may lie inside a folder of inputs.
+    """
+    if not paths and sys.stdin.isatty():
+        raise UsageError("there is no SQL to read; name files or folders, or pipe it in")
+    if not paths or paths == [STDIN]:
+        return Selection([SqlFile(STDIN, f"stdin{SUFFIX}")], [])
+    if STDIN in paths:
+        raise UsageError("stdin (-) does not go together with files; choose one")
+    if missing := [f"{path} does not exist" for path in paths if not path.exists()]:
+        raise UsageError(*missing)
+
+    root = os.path.commonpath([_absolute(p if p.is_dir() else p.parent) for p in paths])
+    files: dict[str, SqlFile] = {}
+    for path in paths:
+        found = list(walk(path, skip=skip)) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path} holds no {SUFFIX} files; name other files one by one")
+        for file in found:
+            name = _absolute(file).relative_to(root).as_posix()
+            files[name] = SqlFile(file, name)
+    complete = [_absolute(path).relative_to(root).as_posix() for path in paths if path.is_dir()]
+    return Selection([files[name] for name in sorted(files)], complete)
+
+
+def walk(folder: Path, *, skip: Path | None = None) -> Iterator[Path]:
+    """Yield the SQL files under a folder, leaving out what is hidden and links to folders."""
+    skipped = skip.resolve() if skip else None
+    for parent, folders, names in os.walk(folder, onerror=_refuse):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and Path(parent, name).resolve() != skipped
+        ]
+        for name in names:
+            if name.lower().endswith(SUFFIX) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """Return the text, byte order mark included, and the encoding for `encode`.
+
+    Bytes that are not UTF-8, as in a Windows-1252 comment, are carried through as they are.
+    """
+    for mark, encoding in _MARKS.items():
+        if content.startswith(mark):
+            try:
+                return content.decode(encoding), encoding
+            except UnicodeDecodeError:
+                break
+    return content.decode("utf-8", "surrogateescape"), "utf-8"
+
+
+def encode(text: str, encoding: str) -> bytes:
+    return text.encode(encoding, "surrogateescape")
+
+
+def _absolute(path: Path) -> Path:
+    # Not resolve(): a linked file is mirrored where the link is.
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _refuse(error: OSError) -> None:
+    raise BqsyncError(f"cannot search {error.filename}: {error.strerror}") from error

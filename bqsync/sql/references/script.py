@@ -1,0 +1,104 @@
+"""Split a script at its semicolons and its control flow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bqsync.sql.references.words import Text, Word
+
+MAX_DEPTH = 500
+
+_OPENERS = {")": "(", "]": "[", "END": "CASE"}
+# The word that ends the condition which each of these begins.
+_CONDITIONS = {
+    "IF": "THEN",
+    "ELSEIF": "THEN",
+    "WHEN": "THEN",
+    "WHILE": "DO",
+    "FOR": "DO",
+    "UNTIL": "END",
+    "CASE": "WHEN",
+}
+_BLOCK_STARTS = {"BEGIN", "ELSE", "EXCEPTION", "LOOP", "REPEAT"}
+_JUMPS = {"BREAK", "CONTINUE", "END", "ITERATE", "LEAVE"}
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """The words of a plain statement, or of a condition or procedure heading between two."""
+
+    words: list[Word]
+    is_statement: bool
+
+
+def split(text: Text) -> Iterator[Fragment]:
+    """Raises SqlError if the text is nested absurdly deep."""
+    run: list[Word] = []
+    for word in text.words:
+        if word.key == ";":
+            yield from _Run(text, run).fragments()
+            run = []
+        else:
+            run.append(word)
+    yield from _Run(text, run).fragments()
+
+
+class _Run:
+    """The words between two semicolons: any amount of control flow, then one statement."""
+
+    def __init__(self, text: Text, words: list[Word]) -> None:
+        self._words = words
+        self._keys = [word.key for word in words] + ["", "", "", ""]
+        self._closers = _pair_up(text, words)
+
+    def fragments(self) -> Iterator[Fragment]:
+        at = 0
+        while at < len(self._words):
+            key, following = self._keys[at : at + 2]
+            if following == ":":  # A label.
+                at += 2
+            elif key in _BLOCK_STARTS and not self._only_looks_like_a_block(at):
+                at += 1
+            elif (end := self._end_of_heading(at)) is not None:
+                yield Fragment(self._words[at:end], is_statement=False)
+                at = end if self._keys[end] in ("WHEN", "END") else end + 1
+            else:
+                yield Fragment(self._words[at:], is_statement=key not in _JUMPS)
+                return
+
+    def _only_looks_like_a_block(self, at: int) -> bool:
+        """Tell a transaction, or the function REPEAT('a', 2), from the start of a block."""
+        key, following, inside = self._keys[at : at + 3]
+        if key == "BEGIN":
+            return following == "TRANSACTION" or at + 1 == len(self._words)
+        return key == "REPEAT" and following == "(" and inside not in ("SELECT", "WITH", "(")
+
+    def _end_of_heading(self, at: int) -> int | None:
+        key = self._keys[at]
+        if key == "CREATE" and "PROCEDURE" in self._keys[at + 1 : at + 4]:
+            return self._find("BEGIN", at + 1)
+        # A CASE that ends before the semicolon is an expression, such as a function's body.
+        if key in _CONDITIONS and at not in self._closers:
+            return self._find(_CONDITIONS[key], at + 1)
+        return None
+
+    def _find(self, key: str, at: int) -> int | None:
+        while at < len(self._words):
+            if self._keys[at] == key:
+                return at
+            at = self._closers.get(at, at) + 1
+        return None
+
+
+def _pair_up(text: Text, words: list[Word]) -> dict[int, int]:
+    """Map the index of each opening bracket, and of each CASE, to that of its end."""
+    closers = {}
+    opened: list[int] = []
+    for at, word in enumerate(words):
+        if word.key in ("(", "[", "CASE"):
+            opened.append(at)
+            if len(opened) > MAX_DEPTH:
+                message = f"this is nested more than {MAX_DEPTH} deep; flatten it"
+                raise text.error(message, word.start)
+        elif word.key in _OPENERS and opened and words[opened[-1]].key == _OPENERS[word.key]:
+            closers[opened.pop()] = at
+    return closers

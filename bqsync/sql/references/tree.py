@@ -1,0 +1,145 @@
+"""Let sqlglot's syntax tree, and the scopes in it, say what each path in a query is.
+
+The parser is handed each path as a single identifier that keeps its offset. So it never has to
+split a name, and every node leads back to its place in the text.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sqlglot import exp
+from sqlglot.dialects.bigquery import BigQuery
+from sqlglot.tokens import Token, TokenType
+
+from bqsync.sql.references.clauses import Reading
+from bqsync.sql.references.headings import ROW_CHANGES
+from bqsync.sql.references.paths import Path
+from bqsync.sql.references.sites import Scope, Site, implicit_alias
+from bqsync.sql.references.words import Word
+
+_DIALECT = BigQuery()
+_BLOCKS = (exp.Select, exp.Update, exp.Delete, exp.Merge)
+# The parser backtracks, on some nestings exponentially, so its work is capped.
+_NODES_PER_TOKEN = 6
+_MAX_DEPTH = 20
+
+# What the tree makes of the path at each offset: a FROM item in this scope, or else a column.
+Verdicts = dict[int, Scope | None]
+
+
+def review(sql: str, words: list[Word], reading: Reading) -> Reading:
+    """Correct a reading by the tree of each query that parses. Elsewhere, the reading stands."""
+    # sqlglot turns pipes into nested queries, whose scopes are not those of the text.
+    if any(word.key == "|>" for word in words):
+        return reading
+    paths = {path.start: path for path in reading.others}
+    paths |= {site.path.start: site.path for site in reading.sites}
+    verdicts: Verdicts = {}
+    for query in _queries(words):
+        if any(word.start in paths for word in query) and (tree := _parse(sql, query, paths)):
+            verdicts |= _judge(tree, paths)
+
+    sites, others = [], []
+    for site in reading.sites:
+        scope = verdicts.get(site.path.start, site.scope)
+        if scope or not site.scope:
+            sites.append(replace(site, scope=scope) if site.scope else site)
+        else:
+            others.append(site.path)
+    for path in reading.others:
+        if scope := verdicts.get(path.start):
+            sites.append(Site(path, "table", scope=scope))
+        else:
+            others.append(path)
+    return Reading(sites, others, reading.aliases)
+
+
+def _queries(words: list[Word]) -> Iterator[list[Word]]:
+    """Yield each outermost query. Those of a WITH come one by one: they share no aliases."""
+    start = 0 if words and words[0].key in ROW_CHANGES else None
+    depth = deepest = 0
+    for at, word in enumerate(words):
+        if start is None:
+            if word.key == "SELECT":
+                start, depth, deepest = at, 0, 0
+        elif word.key in ("(", "["):
+            depth += 1
+            deepest = max(depth, deepest)
+        elif word.key in (")", "]") and (depth := depth - 1) < 0:
+            if deepest <= _MAX_DEPTH:
+                yield words[start:at]
+            start = None
+    if start is not None and deepest <= _MAX_DEPTH:
+        yield words[start:]
+
+
+def _parse(sql: str, words: list[Word], paths: dict[int, Path]) -> exp.Expr | None:
+    tokens, end = [], 0
+    for word in words:
+        if word.start < end:
+            continue
+        token = word.token
+        if (path := paths.get(word.start) or word.path) and path.is_dotted:
+            end = path.end
+            token = Token(TokenType.IDENTIFIER, "path", token.line, token.col, word.start, end - 1)
+        tokens.append(token)
+    parser = _DIALECT.parser(max_nodes=_NODES_PER_TOKEN * len(tokens), error_message_context=0)
+    try:
+        return parser.parse(tokens, sql)[0]
+    except Exception:
+        # Besides ParseError, odd arguments to a function that sqlglot knows raise all sorts.
+        return None
+
+
+def _judge(tree: exp.Expr, paths: dict[int, Path]) -> Verdicts:
+    verdicts: Verdicts = {}
+    # Each node comes with its block's scope, and with how far a block inside it sees that scope.
+    pending: list[tuple[exp.Expr, Scope, float]] = [(tree, Scope(), float("inf"))]
+    while pending:
+        node, scope, horizon = pending.pop()
+        if isinstance(node, exp.Column):
+            verdicts[_offset(node.this)] = None
+            continue
+        if isinstance(node, _BLOCKS):
+            scope, horizon = Scope(scope, horizon), float("inf")
+        elif _is_from_item(node):
+            path = paths.get(_offset(node.this)) if isinstance(node, exp.Table) else None
+            if path:
+                verdicts[path.start] = scope
+            _declare(node, path, scope)
+            horizon = 0 if isinstance(node, exp.Subquery) else _first_offset(node)
+        elif isinstance(node, exp.Join):
+            horizon = _first_offset(node.args.get("on"))
+        pending.extend((child, scope, horizon) for child in node.iter_expressions())
+    return verdicts
+
+
+def _is_from_item(node: exp.Expr) -> bool:
+    if not isinstance(node, exp.Table | exp.Subquery | exp.Unnest):
+        return False
+    parent = node.parent
+    if isinstance(parent, exp.Subquery):  # A join in brackets.
+        return _is_from_item(parent)
+    return node.arg_key in ("this", "using", "tables") and isinstance(
+        parent, exp.From | exp.Join | exp.Update | exp.Delete | exp.Merge
+    )
+
+
+def _declare(item: exp.Expr, path: Path | None, scope: Scope) -> None:
+    alias = item.args.get("alias")
+    # BigQuery's UNNEST(...) AS x names the element, which sqlglot files as a column.
+    name = alias and (alias.this or next(iter(alias.columns), None))
+    if name:
+        scope.declare(name.name.lower(), _offset(name))
+    elif path:
+        scope.declare(implicit_alias(path), path.start)
+
+
+def _offset(node: object) -> int:
+    return int(node.meta_get("start", -1)) if isinstance(node, exp.Identifier) else -1
+
+
+def _first_offset(node: exp.Expr | None) -> float:
+    """An offset within the node, to tell the aliases before it from those after."""
+    offsets = (_offset(inner) for inner in node.dfs()) if node else ()
+    return next((offset for offset in offsets if offset >= 0), float("inf"))

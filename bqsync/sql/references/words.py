@@ -1,0 +1,148 @@
+"""Turn text into words: sqlglot's tokens, with each dotted path gathered into one."""
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from sqlglot.dialects.bigquery import BigQuery
+from sqlglot.errors import TokenError
+from sqlglot.tokens import Token, TokenType
+
+from bqsync.errors import SqlError
+from bqsync.sql.references.paths import RESERVED, Path, read_path
+
+MAX_CHARACTERS = 1024 * 1024
+
+_PHRASES = {"ANY TYPE", "FOR SYSTEM_TIME", "GROUP BY", "GROUPING SETS", "ORDER BY", "PARTITION BY"}
+_STRINGS = {TokenType.STRING, TokenType.RAW_STRING, TokenType.BYTE_STRING}
+_LEGACY_PREFIX = re.compile(r"\ufeff?\s*#legacySQL\b", re.IGNORECASE)
+_TRIPLE_QUOTE = re.compile(r"[rRbB]?(?:'''|\"\"\")")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_BLANKS = re.compile(r"(?:\s++|/\*(?s:.*?)\*/|(?:--|#|//)[^\r\n]*+)*+")
+
+
+class _Tokenizer(BigQuery.Tokenizer):
+    # A command would swallow the rest of its statement as one string.
+    COMMANDS: ClassVar = set()
+    # Other dialects' phrases would join a table to the next word: UPDATE d.character SET.
+    KEYWORDS: ClassVar = {
+        text: kind
+        for text, kind in BigQuery.Tokenizer.KEYWORDS.items()
+        if " " not in text or text in _PHRASES
+    }
+
+
+class _LegacyTokenizer(_Tokenizer):
+    IDENTIFIERS: ClassVar = [("[", "]"), "`"]
+    COMMENTS: ClassVar = ["--", "#", "//", ("/*", "*/")]
+
+
+@dataclass(slots=True)
+class Word:
+    """A keyword, sign, literal or path. `key` is the upper-case text of whatever could be
+    syntax, and is empty for the rest, so that `t.from` and 'FROM' are never a keyword."""
+
+    key: str
+    start: int
+    end: int
+    token: Token
+    path: Path | None = None
+
+    @property
+    def is_string(self) -> bool:
+        return self.token.token_type in _STRINGS
+
+    @property
+    def name(self) -> str | None:
+        """This word in lower case, if it can be an alias."""
+        if self.path:
+            return self.path.pieces[0].text.lower() if len(self.path.pieces) == 1 else None
+        return self.key.lower() if self.key.isidentifier() and self.key not in RESERVED else None
+
+
+class Text:
+    """SQL and its words. Raises SqlError if it is too long or cannot be tokenized."""
+
+    def __init__(self, sql: str, *, legacy: bool = False) -> None:
+        if len(sql) > MAX_CHARACTERS:
+            raise SqlError(
+                f"the text has {len(sql):,} characters, over BigQuery's 1 MB limit of "
+                f"{MAX_CHARACTERS:,}; split it up"
+            )
+        self.sql = sql
+        self.legacy = legacy or bool(_LEGACY_PREFIX.match(sql))
+        self.words = _gather(sql, self._tokenize())
+
+    def line(self, offset: int) -> int:
+        return bisect_right(self._line_starts, offset)
+
+    def error(self, message: str, offset: int) -> SqlError:
+        line = self.line(offset)
+        return SqlError(message, line, offset - self._line_starts[line - 1] + 1)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in _LINE_BREAK.finditer(self.sql))]
+
+    def _tokenize(self) -> list[Token]:
+        # A byte order mark would join the first word, and sqlglot reads {# as Jinja's comment.
+        sql = self.sql.replace("\ufeff", " ").replace("{#", "{ ")
+        tokenizer = (_LegacyTokenizer if self.legacy else _Tokenizer)(dialect="bigquery")
+        try:
+            tokens = tokenizer.tokenize(sql)
+        except TokenError as error:
+            tokens = tokenizer.tokens
+            self._check_quotes(tokens)
+            blanks = _BLANKS.match(sql, tokens[-1].end + 1 if tokens else 0)
+            raise self._unreadable(blanks.end() if blanks else 0) from error
+        self._check_quotes(tokens)
+        return tokens
+
+    def _check_quotes(self, tokens: list[Token]) -> None:
+        """Refuse a quote that runs past its line. sqlglot would pair it with a later one, and
+        take the code between the two for a string."""
+        for token in tokens:
+            if (
+                (token.token_type in _STRINGS or token.token_type is TokenType.IDENTIFIER)
+                and self.sql.find("\n", token.start, token.end) >= 0
+                and not _TRIPLE_QUOTE.match(self.sql, token.start)
+                and not (self.legacy and token.token_type in _STRINGS)
+            ):
+                raise self._unreadable(token.start)
+
+    def _unreadable(self, offset: int) -> SqlError:
+        opening = self.sql[offset : offset + 2].lstrip("rRbB")[:1]
+        kinds = {"'": "string", '"': "string", "`": "name", "[": "name", "/": "comment"}
+        if opening in kinds:
+            return self.error(f"this {kinds[opening]} is never closed", offset)
+        return self.error("this is not SQL that can be read", offset)
+
+
+def _gather(sql: str, tokens: list[Token]) -> list[Word]:
+    words: list[Word] = []
+    end = 0
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        if token.start < end:
+            continue
+        kind, end = token.token_type, token.end + 1
+        key = "" if kind in _STRINGS or kind is TokenType.IDENTIFIER else token.text.upper()
+        path = None
+        if kind is TokenType.IDENTIFIER or (following and sql[following.start] == "."):
+            path = _path_at(sql, token.start, key)
+        if path:
+            key, end = "", path.end
+        if words and words[-1].key in (".", "@", "@@") and (path or key.isidentifier()):
+            key, path = "", None  # A field, a parameter or a system variable.
+        words.append(Word(key, token.start, end, token, path))
+    return words
+
+
+def _path_at(sql: str, start: int, key: str) -> Path | None:
+    path = read_path(sql, start)
+    if path and key:
+        is_number = key in RESERVED and path.pieces[-1].text[:1].isdigit()  # THEN.5
+        if is_number or len(path.pieces) == 1:
+            return None
+    return path

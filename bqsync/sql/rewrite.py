@@ -1,0 +1,201 @@
+"""Rename the datasets that SQL refers to, and change nothing else."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from bqsync.errors import UsageError
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.sql.references import mentions, spelling
+from bqsync.sql.references.finder import Findings, find
+from bqsync.sql.references.sites import Kind
+from bqsync.sql.references.words import Text
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Reference:
+    """One mention of an object: what it named, and what it names after the rewrite.
+
+    `is_target` marks what DML, DDL or CALL acts on, and `is_created` what a CREATE makes. Where
+    a statement names only a dataset, the object's name is empty.
+    """
+
+    source: ObjectName
+    destination: ObjectName
+    kind: Kind
+    is_target: bool
+    is_created: bool
+    line: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RewriteWarning:
+    """Something that was left as written, and may still point at the source."""
+
+    code: Literal["string", "dynamic-sql", "region"]
+    line: int
+    message: str
+    dataset: DatasetName | None = None
+    region: str | None = None
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Rewrite:
+    sql: str
+    references: tuple[Reference, ...]
+    warnings: tuple[RewriteWarning, ...]
+
+
+def rewrite_sql(
+    sql: str,
+    mapping: Mapping[str, str] | Mapping[DatasetName, DatasetName],
+    *,
+    source_project: str,
+    destination_project: str,
+    legacy: bool = False,
+    qualify: bool = False,
+    case_insensitive: Iterable[str | DatasetName] = (),
+) -> Rewrite:
+    """Point a query, expression, script or CREATE statement at the datasets in `mapping`.
+
+    `mapping` is `{"project.dataset": "project.dataset"}`. A name with no project is read in
+    `source_project`, and written so as to be right in `destination_project`. `qualify` writes
+    the project into every reference. `case_insensitive` lists the source datasets that are.
+
+    Raises UsageError for a malformed name, and SqlError for text that cannot be tokenized, is
+    over 1 MB or is nested absurdly deep.
+
+    >>> rewrite_sql(
+    ...     "SELECT sales.total FROM sales.orders AS sales -- sales.orders",
+    ...     {"shop.sales": "shop-eu.sales_eu"},
+    ...     source_project="shop",
+    ...     destination_project="shop-eu",
+    ... ).sql
+    'SELECT sales.total FROM `shop-eu`.sales_eu.orders AS sales -- sales.orders'
+    """
+    _check_projects(source_project, destination_project)
+    moves = _Moves(mapping, case_insensitive, source_project)
+    text = Text(sql, legacy=legacy)
+    findings = find(text)
+    respell = spelling.respell_legacy if text.legacy else spelling.respell
+    qualify = qualify or source_project != destination_project
+
+    references: list[Reference] = []
+    edits: list[spelling.Edit] = []
+    for found in findings.occurrences:
+        written = found.resolve(source_project)
+        source, home = moves.follow(written.parent)
+        edits += respell(found, home, qualify=qualify or home.project != destination_project)
+        references.append(
+            Reference(
+                source=source.child(written.name),
+                destination=home.child(written.name),
+                kind=found.kind,
+                is_target=found.site.is_target,
+                is_created=found.site.is_created,
+                line=text.line(found.site.path.start),
+            )
+        )
+    warnings = dict.fromkeys([*_string_warnings(text, moves), *_region_warnings(text, findings)])
+    return Rewrite(
+        sql=spelling.apply(sql, edits),
+        references=tuple(references),
+        warnings=tuple(sorted(warnings, key=lambda warning: warning.line)),
+    )
+
+
+class _Moves:
+    """The mapping, checked, and indexed for datasets that ignore case."""
+
+    def __init__(
+        self,
+        mapping: Mapping[str, str] | Mapping[DatasetName, DatasetName],
+        case_insensitive: Iterable[str | DatasetName],
+        default_project: str,
+    ) -> None:
+        listed = [case_insensitive] if isinstance(case_insensitive, str) else case_insensitive
+        self._any_case = {
+            _folded(_dataset(name if "." in str(name) else f"{default_project}.{name}"))
+            for name in listed
+        }
+        self._homes: dict[DatasetName, DatasetName] = {}
+        self._by_folded_name: dict[str, list[DatasetName]] = {}
+        for old, new in mapping.items():
+            source, home = _dataset(old), _dataset(new)
+            if self._homes.setdefault(source, home) != home:
+                raise UsageError(f"{source} is mapped twice; give it one destination")
+            self._by_folded_name.setdefault(source.dataset.lower(), []).append(source)
+
+    def follow(self, written: DatasetName) -> tuple[DatasetName, DatasetName]:
+        """Return the dataset as the mapping spells it, and where it goes."""
+        for source in self._named(written.dataset):
+            if source.project == written.project:
+                return source, self._homes[source]
+        return written, written
+
+    def moved(self, dataset: str) -> list[DatasetName]:
+        """The datasets of this name, in any project, that go somewhere else."""
+        return [source for source in self._named(dataset) if self._homes[source] != source]
+
+    def projects_left(self) -> dict[str, DatasetName]:
+        """Each project that a dataset moves out of, without its domain, and one such dataset."""
+        return {
+            source.project.rpartition(":")[2]: source
+            for source, home in reversed(self._homes.items())
+            if source.project != home.project
+        }
+
+    def _named(self, dataset: str) -> list[DatasetName]:
+        return [
+            source
+            for source in self._by_folded_name.get(dataset.lower(), ())
+            if source.dataset == dataset or _folded(source) in self._any_case
+        ]
+
+
+def _dataset(name: str | DatasetName) -> DatasetName:
+    return DatasetName.parse(str(name))
+
+
+def _folded(name: DatasetName) -> DatasetName:
+    return DatasetName(name.project, name.dataset.lower())
+
+
+def _check_projects(*projects: str) -> None:
+    for project in projects:
+        try:
+            is_valid = DatasetName.parse(f"{project}.dataset").project == project
+        except UsageError:
+            is_valid = False
+        if not is_valid:
+            raise UsageError(f"{project!r} is not a project; give its id, such as my-project")
+
+
+def _string_warnings(text: Text, moves: _Moves) -> Iterator[RewriteWarning]:
+    is_dynamic = mentions.has_dynamic_sql(text)
+    found = list(mentions.find_mentions(text, moves.moved, is_dynamic=is_dynamic))
+    if is_dynamic and not found:
+        found += mentions.find_open_ended(text, moves.projects_left())
+    for mention in found:
+        named = mention.dataset if mention.is_whole else f"the project of {mention.dataset}"
+        risk = "EXECUTE IMMEDIATE could run it against the source" if is_dynamic else "check it"
+        yield RewriteWarning(
+            code="dynamic-sql" if is_dynamic else "string",
+            line=text.line(mention.offset),
+            message=f"a string names {named}, and strings are not rewritten; {risk}",
+            dataset=mention.dataset,
+        )
+
+
+def _region_warnings(text: Text, findings: Findings) -> Iterator[RewriteWarning]:
+    in_code = [(name.start, name.text.partition("-")[2]) for name in findings.regions]
+    for offset, region in (*in_code, *mentions.find_regions(text)):
+        yield RewriteWarning(
+            code="region",
+            line=text.line(offset),
+            message=f"region-{region} is not rewritten, and works only in that location",
+            region=region.lower(),
+        )
