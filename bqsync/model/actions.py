@@ -20,8 +20,13 @@ class Piece:
     table: ObjectName
     partition: str = WHOLE
 
+    @property
+    def decorated(self) -> ObjectName:
+        suffix = f"${self.partition}" if self.partition else ""
+        return self.table.parent.child(self.table.name + suffix)
+
     def __str__(self) -> str:
-        return f"{self.table}${self.partition}" if self.partition else str(self.table)
+        return str(self.decorated)
 
 
 @dataclass(frozen=True, slots=True)

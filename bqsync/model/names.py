@@ -1,6 +1,7 @@
 """The names of datasets, of the objects in them, and of buckets."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,6 +34,13 @@ class DatasetName:
     def child(self, name: str) -> "ObjectName":
         return ObjectName(self.project, self.dataset, name)
 
+    @classmethod
+    def of(cls, reference: Mapping[str, str]) -> Self:
+        return cls(reference["projectId"], reference["datasetId"])
+
+    def reference(self) -> dict[str, str]:
+        return {"projectId": self.project, "datasetId": self.dataset}
+
     def __str__(self) -> str:
         return f"{self.project}.{self.dataset}"
 
@@ -51,6 +59,13 @@ class ObjectName:
         if not match:
             raise UsageError(f"{text!r} is not a table; write it as project.dataset.table")
         return cls(match[1], match[2], match[3])
+
+    @classmethod
+    def of(cls, reference: Mapping[str, str], key: str = "tableId") -> Self:
+        return cls(reference["projectId"], reference["datasetId"], reference[key])
+
+    def reference(self, key: str = "tableId") -> dict[str, str]:
+        return self.parent.reference() | {key: self.name}
 
     @property
     def parent(self) -> DatasetName:

@@ -1,0 +1,145 @@
+"""Datasets, tables, routines and row policies, as the API's JSON."""
+
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from bqsync.gcp.rest import Rest, dataset_path, object_path, project_path
+from bqsync.model.actions import Piece
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import RowPolicy
+from bqsync.model.schema import Json
+
+# Without this, conditional grants come back mangled and cannot be written.
+_WITH_CONDITIONS = {"accessPolicyVersion": 3}
+
+
+class Catalog:
+    """Reads return None for what does not exist. Every method raises ServiceError."""
+
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+
+    def datasets(self, project: str) -> Iterator[Json]:
+        return self._rest.listing("datasets.list", f"{project_path(project)}/datasets")
+
+    def dataset(self, name: DatasetName) -> Json | None:
+        return self._rest.find("datasets.get", dataset_path(name), _WITH_CONDITIONS)
+
+    def create_dataset(self, name: DatasetName, resource: Json) -> Json:
+        body = resource | {"datasetReference": name.reference()}
+        path = f"{project_path(name.project)}/datasets"
+        return self._rest.call("datasets.insert", "POST", path, body, writes=name)
+
+    def label_dataset(self, name: DatasetName, labels: Json, etag: str | None) -> Json:
+        """Set labels, or remove those given as None. Needs no lease: it is how one is taken."""
+        return self._rest.call(
+            "datasets.patch",
+            "PATCH",
+            dataset_path(name),
+            {"labels": labels},
+            params={"updateMode": "UPDATE_METADATA", **_WITH_CONDITIONS},
+            etag=etag,
+            writes=name,
+            leased=False,
+        )
+
+    def set_access(self, name: DatasetName, access: Sequence[Json], etag: str) -> Json:
+        return self._rest.call(
+            "datasets.patch",
+            "PATCH",
+            dataset_path(name),
+            {"access": list(access)},
+            params={"updateMode": "UPDATE_ACL", **_WITH_CONDITIONS},
+            etag=etag,
+            writes=name,
+        )
+
+    def tables(self, dataset: DatasetName) -> Iterator[Json]:
+        return self._rest.listing("tables.list", f"{dataset_path(dataset)}/tables")
+
+    def table(self, name: ObjectName) -> Json | None:
+        return self._rest.find("tables.get", object_path("tables", name))
+
+    def create_table(self, name: ObjectName, resource: Json) -> Json:
+        body = resource | {"tableReference": name.reference()}
+        path = f"{dataset_path(name.parent)}/tables"
+        return self._rest.call("tables.insert", "POST", path, body, writes=name.parent)
+
+    def patch_table(self, name: ObjectName, changes: Json, etag: str | None) -> Json:
+        path = object_path("tables", name)
+        return self._rest.call(
+            "tables.patch", "PATCH", path, changes, etag=etag, writes=name.parent
+        )
+
+    def delete_table(self, piece: Piece) -> None:
+        path = object_path("tables", piece.decorated)
+        self._rest.delete("tables.delete", path, piece.table.parent)
+
+    def table_iam(self, name: ObjectName) -> Json:
+        path = f"{object_path('tables', name)}:getIamPolicy"
+        body = {"options": {"requestedPolicyVersion": 1}}
+        return self._rest.call("tables.getIamPolicy", "POST", path, body)
+
+    def set_table_iam(self, name: ObjectName, bindings: Sequence[Json]) -> None:
+        path = f"{object_path('tables', name)}:setIamPolicy"
+        body = {"policy": {"bindings": list(bindings)}}
+        self._rest.call("tables.setIamPolicy", "POST", path, body, writes=name.parent)
+
+    def missing_permissions(self, name: ObjectName, wanted: Sequence[str]) -> list[str]:
+        path = f"{object_path('tables', name)}:testIamPermissions"
+        reply = self._rest.call("tables.testIamPermissions", "POST", path, {"permissions": wanted})
+        return [p for p in wanted if p not in reply.get("permissions", ())]
+
+    def row_policies(self, table: ObjectName) -> tuple[RowPolicy, ...]:
+        listed = self._rest.listing("rowAccessPolicies.list", _policies(table), size="pageSize")
+        return tuple(self._row_policy(table, resource) for resource in listed)
+
+    def put_row_policy(self, table: ObjectName, policy: RowPolicy, *, exists: bool) -> None:
+        body = {
+            "rowAccessPolicyReference": table.reference() | {"policyId": policy.name},
+            "filterPredicate": policy.predicate,
+            "grantees": list(policy.grantees),
+        }
+        if exists:
+            path = _policies(table, policy.name)
+            self._rest.call("rowAccessPolicies.update", "PUT", path, body, writes=table.parent)
+        else:
+            path = _policies(table)
+            self._rest.call("rowAccessPolicies.insert", "POST", path, body, writes=table.parent)
+
+    def delete_row_policy(self, table: ObjectName, name: str) -> None:
+        self._rest.delete("rowAccessPolicies.delete", _policies(table, name), table.parent)
+
+    def routines(self, dataset: DatasetName) -> Iterator[Json]:
+        return self._rest.listing("routines.list", f"{dataset_path(dataset)}/routines")
+
+    def routine(self, name: ObjectName) -> Json | None:
+        return self._rest.find("routines.get", object_path("routines", name))
+
+    def put_routine(self, name: ObjectName, resource: Json, *, exists: bool) -> None:
+        body = resource | {"routineReference": name.reference("routineId")}
+        if exists:
+            path = object_path("routines", name)
+            self._rest.call("routines.update", "PUT", path, body, writes=name.parent)
+        else:
+            path = f"{dataset_path(name.parent)}/routines"
+            self._rest.call("routines.insert", "POST", path, body, writes=name.parent)
+
+    def delete_routine(self, name: ObjectName) -> None:
+        self._rest.delete("routines.delete", object_path("routines", name), name.parent)
+
+    def models(self, dataset: DatasetName) -> Iterator[Json]:
+        return self._rest.listing("models.list", f"{dataset_path(dataset)}/models")
+
+    def _row_policy(self, table: ObjectName, resource: Json) -> RowPolicy:
+        # A policy's grantees can be read only through its IAM policy.
+        name = resource["rowAccessPolicyReference"]["policyId"]
+        path = f"{_policies(table, name)}:getIamPolicy"
+        iam = self._rest.call("rowAccessPolicies.getIamPolicy", "POST", path, {"options": {}})
+        members = {m for binding in iam.get("bindings", ()) for m in binding.get("members", ())}
+        return RowPolicy(name, resource["filterPredicate"], tuple(sorted(members)))
+
+
+def _policies(table: ObjectName, policy: str = "") -> str:
+    path = f"{object_path('tables', table)}/rowAccessPolicies"
+    return f"{path}/{quote(policy, safe='')}" if policy else path

@@ -1,0 +1,170 @@
+"""Starting, watching and reading jobs. No call here waits for a job, except `select`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote
+
+from bqsync.errors import Failure, ServiceError
+from bqsync.gcp.failures import job_failure
+from bqsync.gcp.guard import written_by
+from bqsync.gcp.rest import Rest, project_path
+from bqsync.gcp.rows import read_rows
+from bqsync.model.actions import Query
+from bqsync.model.schema import Json
+
+# Lets job history tell bqsync's jobs from those of people and pipelines.
+JOB_LABELS = {"bqsync": "true"}
+_WAIT_MS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class JobId:
+    project: str
+    location: str
+    name: str
+
+    @classmethod
+    def of(cls, reference: Json) -> Self:
+        return cls(reference["projectId"], reference.get("location", ""), reference["jobId"])
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: JobId
+    done: bool
+    error: ServiceError | None
+    statistics: Json
+
+    @classmethod
+    def of(cls, resource: Json) -> Self:
+        return cls(
+            JobId.of(resource["jobReference"]),
+            resource.get("status", {}).get("state") == "DONE",
+            job_failure(resource),
+            resource.get("statistics", {}),
+        )
+
+    @property
+    def ended_ms(self) -> int:
+        return int(self.statistics.get("endTime", 0))
+
+    @property
+    def row_filtered(self) -> bool:
+        """Whether the job met a row policy. It may still have seen every row."""
+        found = self.statistics.get("rowLevelSecurityStatistics", {})
+        return bool(found.get("rowLevelSecurityApplied"))
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.statistics.get("dataMaskingStatistics", {}).get("dataMaskingApplied"))
+
+    def figure(self, *path: str) -> int | None:
+        """Read a number from the statistics. BigQuery hides some on tables with row policies."""
+        found = self.statistics
+        for key in path[:-1]:
+            found = found.get(key, {})
+        return int(found[path[-1]]) if path[-1] in found else None
+
+
+class Jobs:
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+
+    def start(self, job: JobId, configuration: Json) -> Job:
+        """Submit a job under this id, or attach to the one that already has it."""
+        try:
+            return self._insert(job, configuration)
+        except ServiceError as error:
+            if error.failure is not Failure.EXISTS:
+                raise
+            return Job(job, False, None, {})
+
+    def get(self, job: JobId) -> Job | None:
+        """A job that has only just been submitted may not be found yet."""
+        found = self._rest.find("jobs.get", _path(job, "jobs"), {"location": job.location})
+        return Job.of(found) if found else None
+
+    def cancel(self, job: JobId) -> None:
+        path = f"{_path(job, 'jobs')}/cancel"
+        self._rest.call("jobs.cancel", "POST", path, params={"location": job.location})
+
+    def unfinished(self, project: str) -> Iterator[JobId]:
+        """List the caller's own jobs that have not ended."""
+        params = {"stateFilter": ["pending", "running"], "projection": "minimal"}
+        listed = self._rest.listing("jobs.list", f"{project_path(project)}/jobs", params)
+        return (JobId.of(job["jobReference"]) for job in listed)
+
+    def dry_run(self, project: str, query: Query, parameters: Sequence[Json] = ()) -> Job:
+        configuration = {"dryRun": True, "query": query_settings(query, parameters)}
+        return self._insert(JobId(project, query.location, ""), configuration)
+
+    def rows(self, job: JobId, token: str | None = None) -> Iterator[Json]:
+        """Yield a query's rows page by page, waiting for it to end if need be."""
+        params = {
+            "location": job.location,
+            "timeoutMs": _WAIT_MS,
+            "formatOptions.useInt64Timestamp": "true",
+        }
+        while True:
+            paged = params | ({"pageToken": token} if token else {})
+            path = _path(job, "queries")
+            page = self._rest.call("jobs.getQueryResults", "GET", path, params=paged)
+            if page.get("jobComplete"):
+                yield from read_rows(page)
+                if not (token := page.get("pageToken")):
+                    return
+
+    def select(
+        self,
+        project: str,
+        query: Query,
+        parameters: Sequence[Json] = (),
+        max_bytes_billed: int | None = None,
+    ) -> Iterator[Json]:
+        """Run a read-only query and yield its rows. A short one takes a single call."""
+        settings = query_settings(query, parameters, max_bytes_billed)
+        body = settings | {
+            "location": query.location,
+            "labels": JOB_LABELS,
+            "timeoutMs": _WAIT_MS,
+            "formatOptions": {"useInt64Timestamp": True},
+        }
+        path = f"{project_path(project)}/queries"
+        writes = written_by({"query": settings})
+        page = self._rest.call("jobs.query", "POST", path, body, writes=writes)
+        yield from read_rows(page)
+        if not page.get("jobComplete") or page.get("pageToken"):
+            yield from self.rows(JobId.of(page["jobReference"]), page.get("pageToken"))
+
+    def _insert(self, job: JobId, configuration: Json) -> Job:
+        reference = {"projectId": job.project, "location": job.location}
+        body = {
+            "jobReference": reference | ({"jobId": job.name} if job.name else {}),
+            "configuration": configuration | {"labels": JOB_LABELS},
+        }
+        path = f"{project_path(job.project)}/jobs"
+        reply = self._rest.call("jobs.insert", "POST", path, body, writes=written_by(configuration))
+        # A cross-region copy may run elsewhere than asked, so the reply's location wins.
+        found = reference | {"jobId": job.name} | reply.get("jobReference", {})
+        return Job.of(reply | {"jobReference": found})
+
+
+def query_settings(
+    query: Query, parameters: Sequence[Json] = (), max_bytes_billed: int | None = None
+) -> Json:
+    settings: Json = {"query": query.sql, "useLegacySql": False, **encrypted_with(query.key)}
+    if parameters:
+        settings |= {"parameterMode": "NAMED", "queryParameters": list(parameters)}
+    if max_bytes_billed is not None:
+        # BigQuery reads a limit of 0 as no limit.
+        settings["maximumBytesBilled"] = str(max(max_bytes_billed, 1))
+    return settings
+
+
+def encrypted_with(key: str | None) -> Json:
+    return {"destinationEncryptionConfiguration": {"kmsKeyName": key}} if key else {}
+
+
+def _path(job: JobId, collection: str) -> str:
+    return f"{project_path(job.project)}/{collection}/{quote(job.name, safe='')}"

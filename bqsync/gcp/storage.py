@@ -1,0 +1,87 @@
+"""The buckets that files pass through between locations."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import google.cloud.storage as storage
+from google.api_core.exceptions import NotFound
+
+from bqsync.errors import Failure, ServiceError
+from bqsync.gcp import failures
+from bqsync.gcp.clock import Clock
+from bqsync.model.names import Folder
+
+_Result = TypeVar("_Result")
+_BATCH_SIZE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    """`regions` are those of a custom dual-region. `deletes_files` tells of a lifecycle rule."""
+
+    location: str
+    regions: tuple[str, ...]
+    has_key: bool
+    deletes_files: bool
+
+
+class Storage:
+    """Retries are ours, not the client's, so that they follow one policy and one clock."""
+
+    def __init__(self, client: storage.Client, clock: Clock) -> None:
+        self._client = client
+        self._clock = clock
+
+    def bucket(self, name: str) -> Bucket:
+        found = self._call(self._client.get_bucket, name)
+        rules = found.lifecycle_rules
+        return Bucket(
+            location=found.location,
+            regions=tuple(found.data_locations or ()),
+            has_key=bool(found.default_kms_key_name),
+            deletes_files=any(rule["action"]["type"] == "Delete" for rule in rules),
+        )
+
+    def missing_permissions(self, name: str, wanted: Sequence[str]) -> list[str]:
+        held = self._call(self._client.bucket(name).test_iam_permissions, list(wanted))
+        return [permission for permission in wanted if permission not in held]
+
+    def files(self, folder: Folder) -> list[str]:
+        """Return the full names of the objects below a folder."""
+
+        def names(**options: object) -> list[str]:
+            listed = self._client.list_blobs(folder.bucket, prefix=folder.prefix, **options)
+            return [blob.name for blob in listed]
+
+        return self._call(names)
+
+    def rewrite(
+        self, name: str, token: str | None, *, source: Folder, destination: Folder
+    ) -> str | None:
+        """Copy some of one file. Return the token to go on with, or None once it is whole."""
+        old = self._client.bucket(source.bucket).blob(source.prefix + name)
+        new = self._client.bucket(destination.bucket).blob(destination.prefix + name)
+        token, _, _ = self._call(new.rewrite, old, token)
+        return token
+
+    def clear(self, folder: Folder) -> None:
+        """A batch reports one failure at most, so only an empty listing counts as done."""
+        for _ in range(failures.ATTEMPTS):
+            names = self.files(folder)
+            if not names:
+                return
+            for start in range(0, len(names), _BATCH_SIZE):
+                self._call(self._delete, folder.bucket, names[start : start + _BATCH_SIZE])
+        raise ServiceError(f"files remain in {folder} after deleting them", Failure.PERMANENT)
+
+    def _delete(self, bucket: str, names: Sequence[str], **options: object) -> None:
+        with suppress(NotFound), self._client.batch():
+            for name in names:
+                self._client.bucket(bucket).delete_blob(name, **options)
+
+    def _call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        return failures.retrying(
+            self._clock, lambda: function(*arguments, timeout=failures.TIMEOUT_SECONDS, retry=None)
+        )
