@@ -1,0 +1,206 @@
+"""The JSON that `--json` prints. Every key is public, so each is written out here by name."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from bqsync.model.fingerprints import Fingerprint
+from bqsync.model.names import Pair
+from bqsync.model.partitioning import WHOLE, partition_order
+from bqsync.model.plan import Cost, Outcome, Plan, State, Step
+from bqsync.model.proof import ObjectProof, PartitionProof, Proof, QueryRecord, Verdict
+from bqsync.model.results import SyncResult
+from bqsync.model.schema import Json
+from bqsync.report import summary
+from bqsync.report.steps import describe, is_bookkeeping
+from bqsync.version import __version__
+
+FORMAT_VERSION = 1
+
+
+def plan_document(plan: Plan) -> Json:
+    return {
+        **_envelope("plan"),
+        "ok": plan.ok,
+        "has_changes": plan.has_changes,
+        "pairs": _pairs(plan.pairs),
+        "source_location": plan.source_location,
+        "destination_location": plan.destination_location,
+        "summary": _summary(plan.outcomes),
+        "estimate": _cost(plan.estimate),
+        "cost": _cost(plan.spent),
+        "warnings": list(plan.warnings),
+        "objects": [_outcome(outcome) for outcome in plan.outcomes],
+        "steps": [_step(step) for step in plan.steps if not is_bookkeeping(step)],
+    }
+
+
+def sync_document(result: SyncResult) -> Json:
+    return {
+        **_envelope("sync"),
+        "ok": result.ok,
+        "interrupted": result.interrupted,
+        "run": result.run,
+        "started": _time(result.started),
+        "ended": _time(result.ended),
+        "pairs": _pairs(result.plan.pairs),
+        "source_location": result.plan.source_location,
+        "destination_location": result.plan.destination_location,
+        "summary": _summary(result.outcomes),
+        "cost": _cost(result.cost),
+        "warnings": summary.sync_warnings(result),
+        "objects": [_outcome(outcome) for outcome in result.outcomes],
+    }
+
+
+def proof_document(proof: Proof) -> Json:
+    verdicts = Counter(checked.verdict for checked in proof.objects)
+    return {
+        **_envelope("verify"),
+        "ok": proof.verdict is Verdict.EQUAL,
+        "verdict": proof.verdict.value,
+        "started": _time(proof.started),
+        "ended": _time(proof.ended),
+        "pairs": _pairs(proof.pairs),
+        "check_depth": proof.depth,
+        "window": proof.window or None,
+        "summary": {
+            "equal": verdicts[Verdict.EQUAL],
+            "different": verdicts[Verdict.DIFFERENT],
+            "not_checked": verdicts[Verdict.NOT_CHECKED],
+            "out_of_scope": len(proof.out_of_scope),
+        },
+        "cost": _cost(proof.cost),
+        "warnings": list(proof.warnings),
+        "objects": [_checked(checked) for checked in proof.objects],
+        "out_of_scope": [
+            {"kind": left.kind.value, "name": str(left.name), "reason": left.reason}
+            for left in proof.out_of_scope
+        ],
+    }
+
+
+def _envelope(command: str) -> Json:
+    return {"version": FORMAT_VERSION, "bqsync_version": __version__, "command": command}
+
+
+def _time(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _pairs(pairs: Iterable[Pair]) -> list[Json]:
+    return [{"source": str(pair.source), "destination": str(pair.destination)} for pair in pairs]
+
+
+def _cost(cost: Cost) -> Json:
+    return {
+        "jobs": cost.jobs,
+        "bytes_scanned": cost.bytes_scanned,
+        "bytes_billed": cost.bytes_billed,
+        "bytes_moved": cost.bytes_moved,
+        "dollars": round(cost.dollars, 6),
+    }
+
+
+def _summary(outcomes: tuple[Outcome, ...]) -> Json:
+    tally = summary.Tally.of(outcomes)
+    return {
+        "copied": tally.copied,
+        "unchanged": tally.states[State.UNCHANGED],
+        "removed": tally.states[State.REMOVED],
+        "failed": tally.states[State.FAILED],
+        "refused": tally.states[State.REFUSED],
+        "blocked": tally.states[State.BLOCKED],
+        "skipped": tally.states[State.SKIPPED],
+        "undecided": tally.states[State.UNDECIDED],
+        "shallow_partitions": summary.shallow_count(outcomes),
+    }
+
+
+def _outcome(outcome: Outcome) -> Json:
+    return {
+        "kind": outcome.subject.kind.value,
+        "source": str(outcome.source) if outcome.source else None,
+        "destination": str(outcome.subject.name),
+        "state": outcome.state.value,
+        "reason": outcome.reason or None,
+        "code": outcome.code or None,
+        "route": outcome.route or None,
+        "partitions": [
+            {"id": _partition_id(partition), "state": outcome.partitions[partition].value}
+            for partition in sorted(outcome.partitions, key=partition_order)
+        ],
+        "sql": {"before": outcome.sql[0], "after": outcome.sql[1]} if outcome.sql else None,
+        "warnings": list(outcome.warnings),
+    }
+
+
+def _step(step: Step) -> Json:
+    told = describe(step.action)
+    return {
+        "kind": step.subject.kind.value,
+        "destination": str(step.subject.name),
+        "action": told.name,
+        "description": told.phrase(),
+        "details": list(told.details),
+        "reason": step.reason,
+        "risk": step.risk.value,
+        "conditional": step.conditional,
+        "partitions": list(told.partitions),
+        "bytes_billed": step.bytes_billed,
+        "bytes_moved": step.bytes_moved,
+        "sql": told.sql,
+    }
+
+
+def _checked(checked: ObjectProof) -> Json:
+    return {
+        "kind": checked.kind.value,
+        "source": str(checked.source),
+        "destination": str(checked.destination),
+        "verdict": checked.verdict.value,
+        "reasons": list(checked.reasons),
+        "partitions": [_partition(found) for found in checked.partitions],
+        "queries": [_query(record) for record in checked.queries],
+    }
+
+
+def _partition(found: PartitionProof) -> Json:
+    return {
+        "id": _partition_id(found.id),
+        "verdict": found.verdict.value,
+        "source": _fingerprint(found.source),
+        "destination": _fingerprint(found.destination),
+        "differing_columns": list(found.columns),
+    }
+
+
+def _partition_id(partition: str) -> str | None:
+    return None if partition == WHOLE else partition
+
+
+def _fingerprint(fingerprint: Fingerprint | None) -> Json | None:
+    if fingerprint is None:
+        return None
+    return {
+        "rows": fingerprint.rows,
+        # Sums pass 2^53, where JavaScript and jq begin to round.
+        "sums": [str(total) for total in fingerprint.sums],
+        "average": _finite(fingerprint.average),
+        "deviation": _finite(fingerprint.deviation),
+    }
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _query(record: QueryRecord) -> Json:
+    return {
+        "table": str(record.table),
+        "project": record.project,
+        "location": record.location,
+        "job_id": record.job_id,
+        "sql": record.sql,
+    }

@@ -1,0 +1,197 @@
+"""Says in words what steps do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import assert_never
+
+from bqsync.model import actions
+from bqsync.model.names import ObjectName
+from bqsync.model.partitioning import WHOLE, partition_order
+from bqsync.model.plan import Plan, Risk, Step, Subject
+from bqsync.model.schema import Json
+from bqsync.model.scratch import RunId
+from bqsync.report.text import listed
+from bqsync.report.units import counted, format_bytes
+
+_FORMATS = {"AVRO": "Avro", "NEWLINE_DELIMITED_JSON": "JSON"}
+_PRINCIPALS = {
+    "userByEmail": "user ",
+    "groupByEmail": "group ",
+    "domain": "domain ",
+    "specialGroup": "",
+    "iamMember": "",
+}
+_PARTITIONS_NAMED = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """`name` is public, as the `action` of a step in JSON. `{rows}` in `wording` is filled in."""
+
+    name: str
+    wording: str
+    partitions: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()
+    sql: str | None = None
+
+    def phrase(self, partitions: Sequence[str] | None = None) -> str:
+        ids = self.partitions if partitions is None else partitions
+        return self.wording.replace("{rows}", _rows(ids), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class StepLine:
+    """One step, or several that differ only in their partitions."""
+
+    text: str
+    details: tuple[str, ...]
+    destructive: bool
+
+
+def is_bookkeeping(step: Step) -> bool:
+    """Tell the steps that only keep bqsync's own records."""
+    action = step.action
+    if isinstance(action, actions.UpdateTable):
+        return not action.changes
+    return isinstance(action, actions.Checkpoint | actions.ReadPartitions | actions.WriteMark)
+
+
+def steps_by_subject(plan: Plan) -> dict[Subject, list[Step]]:
+    """Group the steps that a reader cares about, in their order."""
+    grouped: dict[Subject, list[Step]] = {}
+    for step in plan.steps:
+        if not is_bookkeeping(step):
+            grouped.setdefault(step.subject, []).append(step)
+    return grouped
+
+
+def step_lines(steps: Iterable[Step]) -> list[StepLine]:
+    """Word one object's steps, with those that repeat for each partition told once."""
+    alike: dict[object, list[tuple[Step, Description]]] = {}
+    for step in steps:
+        told = describe(step.action)
+        key = (told.wording, told.details, step.reason, step.risk, step.conditional)
+        alike.setdefault(key, []).append((step, told))
+    return [_line(group) for group in alike.values()]
+
+
+def describe(action: actions.Action) -> Description:
+    match action:
+        case actions.TakeFingerprints(table, query):
+            return Description("fingerprint", f"fingerprint {table}", sql=query.sql)
+        case actions.ReadPartitions() | actions.Checkpoint() | actions.WriteMark():
+            return Description("record", "record what is in sync")
+        case actions.CreateDataset(_, resource):
+            place = f" in {resource['location']}" if "location" in resource else ""
+            return Description("create", f"create the dataset{place}")
+        case actions.CreateTable(_, kind, _, staging):
+            return Description(
+                "create", f"create {'a staging table' if staging else f'the {kind}'}"
+            )
+        case actions.UpdateTable(changes=changes):
+            return Description("update", f"update {_properties(changes)}")
+        case actions.SetForeignKeys():
+            return Description("update", "set the foreign keys")
+        case actions.PutRoutine(exists=exists):
+            verb = "update" if exists else "create"
+            return Description(verb, f"{verb} the routine")
+        case actions.PutRowPolicy(table, policy):
+            grants = tuple(f"grant its rows to {grantee}" for grantee in policy.grantees)
+            wording = f"set row access policy {policy.name}{_staged(table, 'on')}"
+            return Description("set-row-policy", wording, details=grants)
+        case actions.DropRowPolicy(_, name):
+            return Description("drop-row-policy", f"drop row access policy {name}")
+        case actions.Copy(source=source, destination=target):
+            wording = f"copy {{rows}}{_staged(source.table, 'from')}{_staged(target.table, 'into')}"
+            return Description("copy", wording, _ids(source.partition or target.partition))
+        case actions.Extract(source, _, file_format):
+            wording = f"extract {{rows}} as {_FORMATS[file_format]}"
+            return Description("extract", wording, _ids(source.partition))
+        case actions.Export(select):
+            return Description("export", "export rows as Avro, by a query", sql=select.sql)
+        case actions.MoveFiles(destination=folder):
+            return Description("move-files", f"move the files to gs://{folder.bucket}")
+        case actions.Load(destination=target) if not target.partition:
+            return Description("load", f"load the files{_staged(target.table, 'into')}")
+        case actions.Load(destination=target):
+            wording = f"load {{rows}}{_staged(target.table, 'into')}"
+            return Description("load", wording, _ids(target.partition))
+        case actions.ChangeRows(table, query, partitions):
+            wording = f"run DML on {{rows}}{_staged(table, 'in')}"
+            return Description("dml", wording, _ids(*partitions), sql=query.sql)
+        case actions.MarkReady():
+            return Description("mark-ready", "mark the staging table as ready")
+        case actions.Rename(query=query):
+            return Description("rename", "rename the staging table into place", sql=query.sql)
+        case actions.Drop(piece, kind):
+            wording = "delete {rows}" if piece.partition else f"drop the {kind}"
+            return Description("drop", wording, _ids(piece.partition))
+        case actions.DropStaging():
+            return Description("drop-staging", "drop the staging table")
+        case actions.RemoveFiles(folder):
+            return Description("remove-files", f"remove the files from gs://{folder.bucket}")
+        case actions.ChangeAccess():
+            return Description("change-access", "change access", details=tuple(_grants(action)))
+        case _:
+            assert_never(action)
+
+
+def _line(group: list[tuple[Step, Description]]) -> StepLine:
+    step, told = group[0]
+    partitions = sorted({p for _, each in group for p in each.partitions}, key=partition_order)
+    moved = sum(each.bytes_moved for each, _ in group)
+    billed = sum(each.bytes_billed for each, _ in group)
+    figures = [
+        *([f"{len(group):,} steps"] if len(group) > max(1, len(partitions)) else []),
+        *([f"{format_bytes(moved)} moved"] if moved else []),
+        *([f"{format_bytes(billed)} billed"] if billed else []),
+    ]
+    text = told.phrase(partitions)
+    text = f"if they differ, {text}" if step.conditional else text
+    text += f": {step.reason}" if step.reason else ""
+    text += f" [{', '.join(figures)}]" if figures else ""
+    return StepLine(text, told.details, step.risk is Risk.DESTROY)
+
+
+def _ids(*partitions: str) -> tuple[str, ...]:
+    return tuple(partition for partition in partitions if partition != WHOLE)
+
+
+def _rows(partitions: Sequence[str]) -> str:
+    if not partitions:
+        return "all rows"
+    if len(partitions) == 1:
+        return f"partition {partitions[0]}"
+    return f"{counted(len(partitions), 'partition')} ({listed(partitions, _PARTITIONS_NAMED)})"
+
+
+def _staged(table: ObjectName, preposition: str) -> str:
+    return f" {preposition} the staging table" if RunId.of_staging(table.name) else ""
+
+
+def _properties(changes: Json) -> str:
+    return ", ".join(sorted(changes)) or "the stamp"
+
+
+def _grants(change: actions.ChangeAccess) -> Iterator[str]:
+    for entry in change.add:
+        yield _grant(entry, "grant {} to", "authorize")
+    for entry in change.renew:
+        yield _grant(entry, "grant {} again to", "authorize again")
+    for entry in change.remove:
+        yield _grant(entry, "revoke {} from", "stop authorizing")
+
+
+def _grant(entry: Json, for_role: str, for_resource: str) -> str:
+    condition = (entry.get("condition") or {}).get("expression")
+    when = f" when {condition}" if condition else ""
+    for key, prefix in _PRINCIPALS.items():
+        if key in entry:
+            return f"{for_role.format(entry.get('role', 'access'))} {prefix}{entry[key]}{when}"
+    for kind in ("view", "routine", "dataset"):
+        if kind in entry:
+            reference = entry[kind].get("dataset", entry[kind])
+            keys = ("projectId", "datasetId", "tableId", "routineId")
+            name = ".".join(reference[key] for key in keys if key in reference)
+            return f"{for_resource} {kind} {name}{when}"
+    return f"{for_resource} {entry}"

@@ -1,0 +1,225 @@
+"""The counts and sentences that every format shares, so that they all say the same."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from bqsync.model.names import DatasetName
+from bqsync.model.objects import Kind
+from bqsync.model.partitioning import WHOLE
+from bqsync.model.plan import Cost, Outcome, PartitionState, Plan, Risk, State, Step
+from bqsync.model.proof import ObjectProof, PartitionProof, Proof, Verdict
+from bqsync.model.results import SyncResult
+from bqsync.report.steps import steps_by_subject
+from bqsync.report.units import counted, format_bytes, format_dollars
+
+Tone = Literal["good", "warn", "bad"]
+
+# How a plan, which has done nothing yet, words each state.
+PLANNED = {
+    State.CREATED: ("+", "create"),
+    State.COPIED: (">", "copy"),
+    State.UPDATED: ("~", "update"),
+    State.REPLACED: ("*", "replace"),
+    State.REMOVED: ("-", "remove"),
+    State.UNCHANGED: ("=", "unchanged"),
+    State.UNDECIDED: ("?", "undecided"),
+    State.SKIPPED: ("/", "skipped"),
+    State.REFUSED: ("!", "refused"),
+    State.FAILED: ("!", "failed"),
+    State.BLOCKED: ("!", "blocked"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    title: str
+    tone: Tone
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """Objects by state. A dataset is no object, so it counts only if something went wrong."""
+
+    states: Counter[State]
+
+    @classmethod
+    def of(cls, outcomes: Iterable[Outcome]) -> Self:
+        return cls(Counter(outcome.state for outcome in outcomes if is_counted(outcome)))
+
+    @property
+    def copied(self) -> int:
+        """Whatever was created, copied, updated or replaced."""
+        changed = sum(n for state, n in self.states.items() if state.is_change)
+        return changed - self.states[State.REMOVED]
+
+    def done(self) -> str:
+        always = (State.UNCHANGED, State.REMOVED, State.FAILED)
+        rare = (State.REFUSED, State.BLOCKED, State.SKIPPED, State.UNDECIDED)
+        shown = [*always, *(state for state in rare if self.states[state])]
+        return ", ".join([f"{self.copied:,} copied", *(f"{self.states[s]:,} {s}" for s in shown)])
+
+    def planned(self) -> str:
+        return ", ".join(
+            f"{self.states[state]:,} {'to ' if state.is_change else ''}{word}"
+            for state, (_, word) in PLANNED.items()
+            if self.states[state] or state is State.UNCHANGED
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An object that a plan has something to say about."""
+
+    outcome: Outcome
+    steps: Sequence[Step]
+
+    @property
+    def destructive(self) -> bool:
+        return any(step.risk is Risk.DESTROY for step in self.steps)
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """One destination dataset's part of a plan."""
+
+    source: DatasetName | None
+    destination: DatasetName
+    entries: list[Entry]
+
+    def __str__(self) -> str:
+        return f"{self.source} -> {self.destination}" if self.source else str(self.destination)
+
+
+def is_counted(outcome: Outcome) -> bool:
+    return outcome.subject.kind is not Kind.DATASET or outcome.state.is_fault
+
+
+def entries(plan: Plan) -> list[Entry]:
+    """Pair every outcome with its steps. Steps that have no outcome get an unchanged one."""
+    steps = steps_by_subject(plan)
+    found = [Entry(outcome, steps.pop(outcome.subject, ())) for outcome in plan.outcomes]
+    return found + [
+        Entry(Outcome(subject=subject, source=None, state=State.UNCHANGED), rest)
+        for subject, rest in steps.items()
+    ]
+
+
+def sections(plan: Plan) -> list[Section]:
+    """Group by dataset all that a plan would do, leave out or warn of."""
+    found = {p.destination: Section(p.source, p.destination, []) for p in plan.pairs}
+    for entry in entries(plan):
+        outcome, dataset = entry.outcome, entry.outcome.subject.dataset
+        if entry.steps or outcome.warnings or outcome.state is not State.UNCHANGED:
+            found.setdefault(dataset, Section(None, dataset, [])).entries.append(entry)
+    return list(found.values())
+
+
+def plan_headline(plan: Plan) -> Headline:
+    counts = Tally.of(plan.outcomes).planned()
+    if not plan.ok:
+        return Headline(f"Plan has problems: {counts}", "bad")
+    if plan.has_changes:
+        return Headline(f"Plan: {counts}", "warn")
+    return Headline(f"Nothing to do: {counts}", "good")
+
+
+def plan_notes(plan: Plan) -> Iterator[str]:
+    """What running the plan would destroy and cost, and what making it did cost."""
+    destructive = sum(step.risk is Risk.DESTROY for step in plan.steps)
+    if destructive:
+        yield f"Destructive: {counted(destructive, 'step')}"
+    cost = plan.estimate
+    if plan.has_changes or cost.jobs:
+        bound = "At most" if any(step.conditional for step in plan.steps) else "Estimate"
+        yield (
+            f"{bound}: {counted(cost.jobs, 'job')}, {format_bytes(cost.bytes_scanned)} to scan, "
+            f"{format_bytes(cost.bytes_moved)} to move, {_billed(cost)}"
+        )
+    yield f"Planning: {counted(plan.spent.jobs, 'job')}, {_billed(plan.spent)}"
+    yield from shallow_notes(plan.outcomes)
+
+
+def sync_headline(result: SyncResult) -> Headline:
+    if result.interrupted:
+        return Headline("Interrupted", "bad")
+    return Headline("Synced", "good") if result.ok else Headline("Not fully synced", "bad")
+
+
+def sync_warnings(result: SyncResult) -> list[str]:
+    """The warnings that are about no one object."""
+    return list(dict.fromkeys((*result.plan.warnings, *result.warnings)))
+
+
+def spending(cost: Cost, *, moves: bool = True) -> str:
+    moved = f"{format_bytes(cost.bytes_moved)} moved, " if moves else ""
+    jobs = counted(cost.jobs, "job")
+    return f"{format_bytes(cost.bytes_scanned)} scanned, {moved}{jobs}, {_billed(cost)}"
+
+
+def shallow_count(outcomes: Iterable[Outcome]) -> int:
+    return sum(outcome.count(PartitionState.SHALLOW) for outcome in outcomes)
+
+
+def shallow_notes(outcomes: Iterable[Outcome]) -> Iterator[str]:
+    if settled := shallow_count(outcomes):
+        yield (
+            f"A shallow fingerprint settled {counted(settled, 'modified partition')}; "
+            "--check-depth all would check everything."
+        )
+
+
+def partitions_moved(outcome: Outcome) -> str:
+    """Say how much of a partitioned table was touched, as in "3 of 365 partitions copied"."""
+    if WHOLE in outcome.partitions:
+        return ""
+    found = Counter(outcome.partitions.values())
+    touched = (PartitionState.COPIED, PartitionState.REMOVED, PartitionState.FAILED)
+    total = counted(len(outcome.partitions), "partition")
+    return ", ".join(f"{found[state]:,} of {total} {state}" for state in touched if found[state])
+
+
+def proof_headline(proof: Proof) -> Headline:
+    if proof.verdict is Verdict.NOT_CHECKED:
+        return Headline("Not fully checked", "warn")
+    if proof.verdict is Verdict.DIFFERENT:
+        return Headline("Different", "bad")
+    return Headline("Equal", "good") if proof.objects else Headline("Nothing to compare", "warn")
+
+
+def proof_counts(proof: Proof) -> str:
+    found = Counter(checked.verdict for checked in proof.objects)
+    counts = [f"{found[verdict]:,} {verdict}" for verdict in Verdict]
+    left_out = [f"{len(proof.out_of_scope):,} out of scope"] if proof.out_of_scope else []
+    return ", ".join(counts + left_out)
+
+
+def proof_limits(proof: Proof) -> Iterator[str]:
+    """What an "equal" in this proof does not vouch for."""
+    if proof.depth != "all":
+        yield f"Checked at depth {proof.depth}; --check-depth all would check everything."
+    if proof.window:
+        yield f"Time partitions were checked only within the window: {proof.window}."
+
+
+def unequal_partitions(checked: ObjectProof) -> list[PartitionProof]:
+    return [found for found in checked.partitions if found.verdict is not Verdict.EQUAL]
+
+
+def partition_finding(found: PartitionProof) -> str:
+    """Say how one partition differs, without any of its values."""
+    place = f"partition {found.id}" if found.id else "rows"
+    if found.verdict is Verdict.NOT_CHECKED:
+        return f"{place}: not checked"
+    source, destination = (side.rows if side else 0 for side in (found.source, found.destination))
+    if source != destination:
+        counts = f"{counted(source, 'row')} at the source, {destination:,} at the destination"
+    else:
+        counts = f"{counted(source, 'row')} on each side"
+    columns = f"; differs in {', '.join(found.columns)}" if found.columns else ""
+    return f"{place}: {counts}{columns}"
+
+
+def _billed(cost: Cost) -> str:
+    return f"{format_bytes(cost.bytes_billed)} billed ({format_dollars(cost.dollars)})"

@@ -1,0 +1,190 @@
+"""Plans, syncs and proofs as text for a terminal or a pipe."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from bqsync.model.plan import Outcome, Plan, State
+from bqsync.model.proof import ObjectProof, Proof, Verdict
+from bqsync.model.results import SyncResult
+from bqsync.report import summary
+from bqsync.report.steps import step_lines
+from bqsync.report.text import diff, lines, one_line
+from bqsync.report.units import counted, format_duration
+
+_TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red"}
+_STATES = {
+    State.CREATED: "green",
+    State.COPIED: "cyan",
+    State.UPDATED: "cyan",
+    State.REPLACED: "magenta",
+    State.REMOVED: "red",
+    State.UNCHANGED: "dim",
+    State.UNDECIDED: "yellow",
+    State.SKIPPED: "yellow",
+    State.REFUSED: "bold red",
+    State.FAILED: "bold red",
+    State.BLOCKED: "red",
+}
+_VERDICTS = {Verdict.EQUAL: "green", Verdict.DIFFERENT: "bold red", Verdict.NOT_CHECKED: "yellow"}
+_DIFF = {"+": "green", "-": "red", "@": "dim"}
+_PARTITIONS_SHOWN = 20
+
+
+def show_plan(plan: Plan, console: Console) -> None:
+    """Print what a sync would do and why, dataset by dataset, then the totals."""
+    page = _Page(console)
+    for section in summary.sections(plan):
+        page.line((str(section), "bold"))
+        for entry in section.entries:
+            _planned(page, entry)
+        if not section.entries:
+            page.prose("nothing to do", 2, "dim")
+        page.gap()
+    page.warnings(plan.warnings)
+    page.gap()
+    headline = summary.plan_headline(plan)
+    page.prose(headline.title, style=_TONES[headline.tone])
+    for note in summary.plan_notes(plan):
+        page.prose(note)
+    page.show()
+
+
+def show_sync(result: SyncResult, console: Console) -> None:
+    """Print what changed, then whatever was left out or went wrong, then the summary."""
+    page = _Page(console)
+    for outcome in result.outcomes:
+        if outcome.state.is_change:
+            moved = summary.partitions_moved(outcome)
+            page.line(*_heading(outcome), (f" ({moved})" if moved else "", "dim"))
+    page.gap()
+    page.warnings(summary.sync_warnings(result))
+    page.warnings(f"{o.subject}: {warning}" for o in result.outcomes for warning in o.warnings)
+    page.gap()
+    for state in (State.SKIPPED, State.UNDECIDED, State.BLOCKED, State.REFUSED, State.FAILED):
+        for outcome in result.outcomes:
+            if outcome.state is state:
+                page.line(*_heading(outcome))
+                page.prose(_reason(outcome), 10)
+    page.gap()
+    headline, counts = summary.sync_headline(result), summary.Tally.of(result.outcomes).done()
+    page.prose(f"{headline.title}: {counts}", style=_TONES[headline.tone])
+    page.prose(f"{summary.spending(result.cost)}, {format_duration(result.ended - result.started)}")
+    for note in summary.shallow_notes(result.outcomes):
+        page.prose(note, style="yellow")
+    if result.interrupted:
+        page.prose("Run the same command again to finish the work.")
+    page.show()
+
+
+def show_proof(proof: Proof, console: Console) -> None:
+    """Print each object's verdict, the worst last, then the verdict on the whole."""
+    page = _Page(console)
+    for exclusion in proof.out_of_scope:
+        page.line((f"{'left out':<12}{exclusion.kind} {exclusion.name}: {exclusion.reason}", "dim"))
+    for verdict in Verdict:
+        for checked in proof.objects:
+            if checked.verdict is verdict:
+                _checked(page, checked)
+    page.gap()
+    page.warnings(proof.warnings)
+    page.gap()
+    headline = summary.proof_headline(proof)
+    page.prose(f"{headline.title}: {summary.proof_counts(proof)}", style=_TONES[headline.tone])
+    took = format_duration(proof.ended - proof.started)
+    page.prose(f"{summary.spending(proof.cost, moves=False)}, {took}")
+    for limit in summary.proof_limits(proof):
+        page.prose(limit, style="yellow")
+    page.show()
+
+
+class _Page:
+    """Styled lines. They reach rich as finished segments, so nothing is read as markup or cut."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._width = max(console.width, 40) if console.is_terminal else None
+        self._segments: list[Segment] = []
+        self._is_after_gap = True
+
+    def line(self, *parts: tuple[str, str]) -> None:
+        self._segments += [
+            Segment(one_line(text), Style.parse(style) if style else None) for text, style in parts
+        ]
+        self._segments.append(Segment.line())
+        self._is_after_gap = False
+
+    def prose(self, text: str, indent: int = 0, style: str = "", bullet: str = "") -> None:
+        """Add text that a terminal gets wrapped between words, and a pipe gets whole."""
+        margin = " " * indent + bullet
+        for paragraph in filter(None, lines(text)):
+            for line in self._wrapped(paragraph, len(margin)):
+                self.line((margin + line, style))
+                margin = " " * len(margin)
+
+    def warnings(self, warnings: Iterable[str], indent: int = 0) -> None:
+        for warning in warnings:
+            self.prose(warning, indent, "yellow", bullet="warning: ")
+
+    def gap(self) -> None:
+        if not self._is_after_gap:
+            self._segments.append(Segment.line())
+            self._is_after_gap = True
+
+    def show(self) -> None:
+        self._console.print(Segments(self._segments), crop=False, end="")
+
+    def _wrapped(self, text: str, margin: int) -> list[str]:
+        if self._width is None:
+            return [text]
+        width = self._width - margin
+        return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
+
+def _planned(page: _Page, entry: summary.Entry) -> None:
+    outcome = entry.outcome
+    sign, verb = summary.PLANNED[outcome.state]
+    page.line(
+        (f"  {sign} {verb} ", _STATES[outcome.state]),
+        (f"{outcome.subject.kind} ", ""),
+        (str(outcome.subject.name), "bold"),
+    )
+    page.prose(_reason(outcome), 4)
+    page.prose(outcome.route, 4, bullet="route: ")
+    for step in step_lines(entry.steps):
+        if step.destructive:
+            page.prose(f"DESTRUCTIVE {step.text}", 6, "bold red", bullet="! ")
+        else:
+            page.prose(step.text, 6, "dim", bullet="- ")
+        for detail in step.details:
+            page.prose(detail, 10)
+    for line in diff(*outcome.sql) if outcome.sql else ():
+        page.line((f"      | {line}", _DIFF.get(line[0], "")))
+    page.warnings(outcome.warnings, 4)
+
+
+def _heading(outcome: Outcome) -> list[tuple[str, str]]:
+    return [(f"{outcome.state:<10}", _STATES[outcome.state]), (str(outcome.subject), "")]
+
+
+def _reason(outcome: Outcome) -> str:
+    return f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
+
+
+def _checked(page: _Page, checked: ObjectProof) -> None:
+    partitions = sum(bool(found.id) for found in checked.partitions)
+    page.line(
+        (f"{checked.verdict:<12}", _VERDICTS[checked.verdict]),
+        (f"{checked.kind} {checked.destination}", ""),
+        (f" ({counted(partitions, 'partition')})" if partitions else "", "dim"),
+    )
+    for reason in checked.reasons:
+        page.prose(reason, 12)
+    unequal = summary.unequal_partitions(checked)
+    for found in unequal[:_PARTITIONS_SHOWN]:
+        page.prose(summary.partition_finding(found), 12, bullet="- ")
+    if rest := len(unequal[_PARTITIONS_SHOWN:]):
+        page.prose(f"and {rest:,} more; --json lists them all", 12, bullet="- ")
