@@ -1,0 +1,82 @@
+"""The proxy that a boto file names. Google's clients read only the environment's."""
+
+import configparser
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from bqsync.errors import UsageError
+
+_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
+# A machine's own token service cannot be reached from a proxy.
+_ALWAYS_DIRECT = ("metadata.google.internal", "169.254.169.254")
+_REMOTE_DNS_SCHEMES = {"socks4": "socks4a", "socks5": "socks5h"}
+
+
+def proxies_from_boto(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return proxies for a `requests` session: none if the environment has its own.
+
+    Raises UsageError for a boto file that cannot be understood. No message holds its password.
+    """
+    variables = {name.lower(): value for name, value in environ.items() if value}
+    if any(name in variables for name in _PROXY_VARIABLES):
+        return {}
+    section = _boto_section(_boto_paths(environ))
+    if not section.get("proxy"):
+        return {}
+    url = _proxy_url(section)
+    direct = [*_ALWAYS_DIRECT, *variables.get("no_proxy", "").replace(",", " ").split()]
+    return {"http": url, "https": url} | {
+        f"{scheme}://{host}": "" for host in direct for scheme in ("http", "https")
+    }
+
+
+def _boto_paths(environ: Mapping[str, str]) -> list[Path]:
+    if environ.get("BOTO_CONFIG"):
+        return [Path(environ["BOTO_CONFIG"]).expanduser()]
+    if environ.get("BOTO_PATH"):
+        return [Path(part).expanduser() for part in environ["BOTO_PATH"].split(os.pathsep) if part]
+    home = environ.get("HOME") or environ.get("USERPROFILE")
+    return [Path("/etc/boto.cfg"), *([Path(home, ".boto")] if home else [])]
+
+
+def _boto_section(paths: list[Path]) -> dict[str, str]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    for path in paths:
+        try:
+            data = path.read_bytes()
+        except OSError:
+            continue
+        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+        try:
+            parser.read_file(line.strip() for line in data.decode(encoding, "replace").splitlines())
+        except configparser.Error:
+            # The parser's own message quotes the line, which may hold a secret.
+            raise UsageError(
+                f"{path} is not a valid boto file; fix it, or set HTTPS_PROXY instead"
+            ) from None
+    return dict(parser["Boto"]) if parser.has_section("Boto") else {}
+
+
+def _proxy_url(section: Mapping[str, str]) -> str:
+    named_scheme, _, address = section["proxy"].rstrip("/").rpartition("://")
+    scheme = (section.get("proxy_type") or named_scheme or "http").lower()
+    if scheme not in ("http", "https", *_REMOTE_DNS_SCHEMES):
+        raise UsageError(f"boto file: proxy_type {scheme!r} is not one of http, socks4, socks5")
+    if scheme in _REMOTE_DNS_SCHEMES:
+        if not find_spec("socks"):
+            raise UsageError("boto file: a SOCKS proxy needs PySocks; run: pip install PySocks")
+        if section.get("proxy_rdns", "").lower() in ("true", "yes", "on", "1"):
+            scheme = _REMOTE_DNS_SCHEMES[scheme]
+    if port := section.get("proxy_port"):
+        address = f"{address.removesuffix(f':{port}')}:{port}"
+    try:
+        urlsplit(f"//{address}").port  # noqa: B018 - reading it is what checks it
+    except ValueError:
+        raise UsageError("boto file: proxy and proxy_port must be a host and a port") from None
+    if user := section.get("proxy_user"):
+        password = section.get("proxy_pass", "")
+        address = f"{quote(user, safe='')}:{quote(password, safe='')}@{address}"
+    return f"{scheme}://{address}"
