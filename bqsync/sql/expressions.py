@@ -1,0 +1,41 @@
+"""The shapes of SQL that reach into records and arrays without changing their structure."""
+
+from collections.abc import Callable, Iterable
+
+from bqsync.model.schema import Json
+from bqsync.sql.templates import identifier
+
+# The alias of the table in every template. Columns are always named through it, and a table's
+# alias wins over a column of the same name.
+ROW = "_row"
+
+
+def member(record: str, name: str) -> str:
+    return f"{record}.{identifier(name)}"
+
+
+def struct(members: Iterable[tuple[str, str]]) -> str:
+    """Build a record from pairs of an expression and its quoted name."""
+    return f"STRUCT({', '.join(f'{value} AS {name}' for value, name in members)})"
+
+
+def convert(value: str, field: Json, change: Callable[[str], str], level: int) -> str:
+    """Apply `change` to a field's value, or to each of its elements, keeping order and NULL.
+
+    `level` is how deep the field lies, which keeps the aliases of nested arrays apart.
+
+    >>> convert("x", {"type": "DATE", "mode": "REPEATED"}, "STRING({})".format, 0)
+    'ARRAY(SELECT STRING(_e0) FROM UNNEST(x) AS _e0 WITH OFFSET AS _o0 ORDER BY _o0)'
+    """
+    if field.get("mode") == "REPEATED":
+        element, offset = f"_e{level}", f"_o{level}"
+        changed = change(element)
+        if changed == element:
+            return value
+        elements = f"UNNEST({value}) AS {element} WITH OFFSET AS {offset}"
+        return f"ARRAY(SELECT {changed} FROM {elements} ORDER BY {offset})"
+    changed = change(value)
+    # STRUCT() and TO_JSON_STRING() both make a value out of NULL.
+    if changed != value and field["type"] in ("RECORD", "JSON"):
+        return f"IF({value} IS NULL, NULL, {changed})"
+    return changed

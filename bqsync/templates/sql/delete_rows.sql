@@ -1,0 +1,2 @@
+DELETE FROM {{ table | identifier }} AS _row
+WHERE {{ condition }}

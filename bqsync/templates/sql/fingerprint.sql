@@ -1,0 +1,19 @@
+{# Count and exact sum decide. Average and deviation are floats, which vary from run to run. #}
+SELECT
+  partition_id,
+  COUNT(*) AS row_count,
+  SUM(CAST(row_hash AS BIGNUMERIC)) AS hash_sum,
+  AVG(row_hash) AS hash_average,
+  STDDEV(row_hash) AS hash_deviation
+FROM (
+  SELECT
+    {{ partition_id }} AS partition_id,
+    FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(
+{% for value, name in columns %}
+      {{ value }} AS {{ name }}{{ "" if loop.last else "," }}
+{% endfor %}
+    ))) AS row_hash
+  FROM {{ table | identifier }} AS _row
+  WHERE {{ condition }}
+)
+GROUP BY partition_id
