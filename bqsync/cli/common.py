@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from bqsync.config.options import OPTIONS
+from bqsync.version import __version__
 
 OUTPUT = "Output"
 
@@ -36,6 +37,13 @@ DbtManifest = Annotated[
         help="A dbt project's target/manifest.json.",
     ),
 ]
+
+
+def envelope(command: str) -> dict[str, object]:
+    """Return the keys that every JSON document starts with."""
+    from bqsync.report.documents import FORMAT_VERSION
+
+    return {"version": FORMAT_VERSION, "bqsync_version": __version__, "command": command}
 
 
 def print_document(document: Mapping[str, object]) -> None:

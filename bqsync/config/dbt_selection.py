@@ -68,8 +68,7 @@ def _by_name(node: Node, value: str) -> bool:
         return False
     return (
         fnmatchcase(node.name, value)
-        or _starts_with(node.fqn[-2:], value)
-        and "." in value
+        or (_starts_with(node.fqn[-2:], value) and "." in value)
         or _starts_with(node.fqn, value)
         or _starts_with(node.fqn[1:], value)
     )

@@ -1,0 +1,119 @@
+"""The list of commands, and the one place where a failure becomes a message and an exit code."""
+
+import io
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Annotated, cast
+
+import typer
+
+from bqsync.cli import exit_codes, older_syntax
+from bqsync.cli.common import envelope, print_document
+from bqsync.cli.dbt_sources import dbt_sources
+from bqsync.cli.help import Command, Group
+from bqsync.cli.logs import Logs
+from bqsync.cli.rewrite import rewrite
+from bqsync.cli.syncing import plan, render_sql, sync, verify
+from bqsync.cli.trying import demo, sandbox
+from bqsync.errors import BqsyncError, PreflightError, UsageError
+from bqsync.version import __version__
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Sync": [sync, plan, verify],
+    "SQL and dbt": [render_sql, rewrite, dbt_sources],
+    "Try it": [demo, sandbox],
+}
+# Typer turns a KeyboardInterrupt into this code.
+_INTERRUPTED = 130
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"bqsync {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Keep BigQuery datasets in sync across projects and regions, and prove the copy.
+
+    Exit codes: 0 done or equal; 1 something failed, was refused or could not be checked;
+    2 bad usage; 3 differences found.
+
+    Example:
+        bqsync demo
+        bqsync plan shop.sales=shop-dr.sales
+    """
+
+
+def build() -> Group:
+    app = typer.Typer(
+        cls=Group,
+        callback=_root,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for panel, commands in _COMMANDS.items():
+        for command in commands:
+            app.command(cls=Command, rich_help_panel=panel)(command)
+    return cast(Group, typer.main.get_command(app))
+
+
+def run(arguments: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        # A name that the terminal cannot spell must not cost the user the report.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    group = build()
+    with Logs() as logs:
+        try:
+            arguments = older_syntax.translate(arguments, group.commands) or ["--help"]
+            return _invoke(group, arguments, logs)
+        except BqsyncError as error:
+            logs.failure(error)
+            if _wants_json(arguments):
+                command = next((word for word in arguments if word in group.commands), "sync")
+                print_document(envelope(command) | _error_document(error))
+            return exit_codes.BAD_USAGE if isinstance(error, UsageError) else exit_codes.FAILED
+
+
+def _invoke(group: Group, arguments: list[str], logs: Logs) -> int:
+    if arguments[0] in group.commands and arguments[1:] in (["--help"], ["-h"]):
+        # Parsing would first load Typer's validators, which doubles the time that help takes.
+        command = group.commands[arguments[0]]
+        typer.echo(command.get_help(typer.Context(command)))
+        return exit_codes.DONE
+    try:
+        code = group.main(
+            arguments, "bqsync", standalone_mode=False, windows_expand_args=False, obj=logs
+        )
+    except typer.TyperException as error:
+        name = f" {arguments[0]}" if arguments[0] in group.commands else ""
+        message = error.format_message().removesuffix(".")
+        raise UsageError(f"{message} (see bqsync{name} --help)") from error
+    if code == _INTERRUPTED:
+        raise BqsyncError("interrupted")
+    return code or exit_codes.DONE
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    """Judged from the raw arguments, since it may be their parsing that failed."""
+    words = [word.lower() for word in arguments]
+    return "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
+
+
+def _error_document(error: BqsyncError) -> dict[str, object]:
+    problems = error.problems if isinstance(error, UsageError | PreflightError) else [str(error)]
+    return {
+        "ok": False,
+        "error": {
+            "kind": "usage" if isinstance(error, UsageError) else "failure",
+            "message": str(error),
+            "problems": list(problems),
+        },
+    }

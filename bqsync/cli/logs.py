@@ -1,0 +1,107 @@
+"""Where the `bqsync` logger's records go: stderr, as text or JSON, and perhaps Cloud Logging."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Self
+
+from bqsync.errors import BqsyncError
+
+if TYPE_CHECKING:
+    from bqsync.config.request import Request
+
+_log = logging.getLogger("bqsync")
+# It has a level of its own, so that totals reach Cloud Logging whatever --log-level says.
+_totals = logging.getLogger("bqsync.totals")
+
+
+class Logs(ExitStack):
+    """Until `configure` is called, only warnings and errors are shown."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stderr = _StderrHandler()
+        self._is_collected = False
+        self.has_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+    def __enter__(self) -> Self:
+        self.callback(_log.setLevel, _log.level)
+        _log.setLevel(logging.WARNING)
+        self._stderr.setFormatter(_TextFormatter(timed=False))
+        self._attach(self._stderr)
+        return self
+
+    def configure(self, request: "Request") -> None:
+        self.has_terminal &= not request.structured_logging
+        self._is_collected = request.structured_logging or request.gcp_logging_monitoring
+        _log.setLevel(request.log_level or "INFO")
+        _totals.setLevel(logging.INFO)
+        self._stderr.setLevel(request.log_level or ("WARNING" if self.has_terminal else "INFO"))
+        if request.structured_logging:
+            self._stderr.setFormatter(_JsonFormatter())
+        else:
+            self._stderr.setFormatter(_TextFormatter(timed=not self.has_terminal))
+        if request.gcp_logging_monitoring and request.job_project:
+            from bqsync.gcp.log_sink import cloud_logging
+
+            sink = cloud_logging(request.job_project, request.spec.endpoint)
+            self._attach(self.enter_context(sink))
+
+    def totals(self, document: Mapping[str, object]) -> None:
+        """Log a result's figures as fields, for log-based metrics and alerts."""
+        if self._is_collected:
+            keys = ("command", "ok", "run", "verdict", "summary", "cost")
+            fields = {key: document[key] for key in keys if key in document}
+            _totals.info("Totals of the %s", fields["command"], extra={"json_fields": fields})
+
+    def failure(self, error: BqsyncError) -> None:
+        _log.error("%s", error, extra={"is_final": True})
+
+    def _attach(self, handler: logging.Handler) -> None:
+        _log.addHandler(handler)
+        self.callback(_log.removeHandler, handler)
+
+
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` each time: live progress replaces it, to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+        except OSError:
+            self.handleError(record)
+
+
+class _TextFormatter(logging.Formatter):
+    def __init__(self, *, timed: bool) -> None:
+        super().__init__()
+        self._timed = timed
+
+    def format(self, record: logging.LogRecord) -> str:
+        from bqsync.report.text import lines
+
+        message = "\n".join(lines(super().format(record)))
+        if self._timed and not hasattr(record, "is_final"):
+            return f"{_time(record):%Y-%m-%dT%H:%M:%SZ} {record.levelname:<7} {message}"
+        return f"{record.levelname.lower()}: {message}"
+
+
+class _JsonFormatter(logging.Formatter):
+    """One line in the form that Cloud Run and GKE turn into a structured entry."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "severity": record.levelname,
+            "time": _time(record).isoformat(timespec="milliseconds"),
+            "message": super().format(record),
+        }
+        return json.dumps(entry | getattr(record, "json_fields", {}), default=str)
+
+
+def _time(record: logging.LogRecord) -> datetime:
+    return datetime.fromtimestamp(record.created, UTC)
