@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _Paths = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[PATH]...",
+        metavar="PATH",
         help="SQL files, or folders to search for .sql files. With none, or -, stdin is read.",
         show_default=False,
     ),

@@ -23,7 +23,7 @@ _INTRODUCERS: dict[str, Kind] = {
 }
 _AFTER_FROM = {
     *("WHERE", "GROUP BY", "GROUP", "HAVING", "QUALIFY", "WINDOW", "ORDER BY", "ORDER", "LIMIT"),
-    *("UNION", "INTERSECT", "EXCEPT", "SET", "MATCHED"),
+    *("SET", "MATCHED"),
 }
 _NEVER_AN_ALIAS = {"MATCH_RECOGNIZE", "OMIT", "PIVOT", "UNPIVOT"}
 _FROM_AS_ARGUMENT = {"EXTRACT", "OVERLAY", "SUBSTRING", "TRIM"}
@@ -66,6 +66,7 @@ def read_clauses(text: Text, words: list[Word]) -> Reading:
 
 class _Reader:
     def __init__(self, text: Text, words: list[Word]) -> None:
+        self._text = text
         self._legacy = text.legacy
         self._cursor = Cursor(text.sql, words)
         self._levels = [_Level(Scope())]
@@ -110,6 +111,8 @@ class _Reader:
         self._wants_item = False
         if self._legacy:
             cursor.take("EACH")
+        else:
+            self._refuse_legacy_name()
         if cursor.take("("):
             self._open_item(level)
             return True
@@ -126,6 +129,12 @@ class _Reader:
             site = Site(path, "table", scope=scope, is_own_alias=self._alias(path))
             self._reading.sites.append(site)
         return True
+
+    def _refuse_legacy_name(self) -> None:
+        word = self._cursor.peek()
+        if word and word.key == "[":
+            message = "a table in [brackets] is legacy SQL; use --legacy, or begin with #legacySQL"
+            raise self._text.error(message, word.start)
 
     def _open_item(self, level: _Level) -> None:
         # Until a SELECT shows otherwise, this may be a join in brackets, whose aliases are ours.
@@ -159,7 +168,7 @@ class _Reader:
         is_chained = [cursor.key(at) for at in (-3, -2, 0, 1)] == [".", "(", ")", "("]  # x.(d.f)()
         if cursor.key() == "(" or is_chained:
             self._reading.sites.append(Site(path, "routine"))
-        elif cursor.key(-2) != "AS":
+        elif cursor.key(-2) != "AS" and (cursor.key(), cursor.key(1)) != ("AS", "("):
             self._reading.others.append(path)
 
     def _open(self, word: Word) -> None:
@@ -177,6 +186,8 @@ class _Reader:
             self._object("table")
         elif self._legacy and opener in _LEGACY_TABLE_FUNCTIONS and cursor.key(1) != "(":
             self._object(_LEGACY_TABLE_FUNCTIONS[opener])
+        elif level.in_from and opener in _LEGACY_TABLE_FUNCTIONS and not self._legacy:
+            self._refuse_legacy_name()
 
     def _close(self) -> None:
         if len(self._levels) == 1:
@@ -203,6 +214,9 @@ class _Reader:
             level.in_from = self._wants_item = True
         elif key == "|>":
             self._pipe(level)
+        elif key in ("UNION", "INTERSECT", "EXCEPT") and cursor.key() != "(":
+            level.start_block()
+            level.in_from = False
         elif key in _AFTER_FROM or (self._legacy and key == "OMIT"):
             level.in_from = False
         elif key in _INTRODUCERS:

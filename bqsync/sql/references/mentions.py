@@ -21,9 +21,12 @@ _NAME_AFTER = re.compile(rf"{_QUOTES}\.{_QUOTES}\w")
 _OPEN_ENDED = re.compile(rf"{_QUOTES}(?:[.:]{_QUOTES}(?:$|[%{{$@<])|$)")
 _DOT_BEFORE = re.compile(rf"[.:]{_QUOTES}$")
 _PROJECT_BEFORE = re.compile(rf"(?<![\w%@$#{{<-])([a-z][a-z0-9-]*){_QUOTES}[.:]{_QUOTES}$")
-_WORD_BEFORE = re.compile(r"(\w+),?\s+$")
-_WORD_AFTER = re.compile(r",?\s+\w")
+_WORD_BEFORE = re.compile(r"\b(\w++)\s+$")
+_WORD_AFTER = re.compile(r"\s+\w")
 _REGION = re.compile(rf"\bregion-([\w-]{{1,40}}){_QUOTES}\.{_QUOTES}INFORMATION_SCHEMA", re.I)
+_JOINT = re.compile(r"\s*(?:,|\|\|)\s*")
+_UNFINISHED = re.compile(r"`?\.(?:$|[%{`*])")
+_BEFORE_NAMES = {"CALL", "EXISTS", "FROM", "INTO", "JOIN", "SCHEMA", "TABLE", "UPDATE"}
 _CONTEXT = 80
 
 
@@ -59,9 +62,10 @@ def find_open_ended(text: Text, projects: dict[str, DatasetName]) -> Iterator[Me
         value = word.token.text
         for match in _WORD.finditer(value):
             if match[1] in projects and _OPEN_ENDED.match(value, match.end()):
-                rest = value[match.end() :][:_CONTEXT] + (following.token.text if following else "")
-                is_completed = _NAME_AFTER.match(rest) and not value.rstrip("`").endswith(".")
-                if not is_completed:
+                rest = value[match.end() : match.end() + _CONTEXT]
+                if following and _JOINT.fullmatch(text.sql, word.end, following.start):
+                    rest += following.token.text[:_CONTEXT]
+                if not _NAME_AFTER.match(rest):
                     yield Mention(_locate(text, word, match), projects[match[1]], is_whole=False)
 
 
@@ -86,14 +90,14 @@ def _is_mention(
             return True
         if "-" in project[1]:  # Another project's dataset, where a plain word may be a placeholder.
             return False
+    previous = _WORD_BEFORE.search(before)
+    is_prose = previous is not None and previous[1].upper() not in _BEFORE_NAMES
     if is_dynamic:
-        previous = _WORD_BEFORE.search(before)
-        is_prose = previous and previous[1].upper() not in ("SCHEMA", "EXISTS")
         return not (is_prose and _WORD_AFTER.match(after))
     if _DOT_BEFORE.search(before):
         return not project and bool(_DOT_AFTER.match(after))
     is_alone = not before.strip("` ") and not after.strip("`. ")
-    return is_alone or bool(_NAME_AFTER.match(after) or re.match(r"`?\.(?:$|[%{`*])", after))
+    return is_alone or bool(_NAME_AFTER.match(after) or (_UNFINISHED.match(after) and not is_prose))
 
 
 def _locate(text: Text, word: Word, match: re.Match[str]) -> int:

@@ -34,7 +34,8 @@ class Scope:
         while scope:
             if scope.aliases.get(alias, horizon) < horizon:
                 return True
-            scope, horizon = scope.outer, scope.horizon
+            horizon = scope.horizon
+            scope = scope.outer
         return False
 
 

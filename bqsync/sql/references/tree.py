@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 from sqlglot.dialects.bigquery import BigQuery
-from sqlglot.tokens import Token, TokenType
+from sqlglot.parsers.bigquery import BigQueryParser
+from sqlglot.tokenizer_core import Token, TokenType
 
 from bqsync.sql.references.clauses import Reading
 from bqsync.sql.references.headings import ROW_CHANGES
@@ -19,12 +20,23 @@ from bqsync.sql.references.words import Word
 
 _DIALECT = BigQuery()
 _BLOCKS = (exp.Select, exp.Update, exp.Delete, exp.Merge)
-# The parser backtracks, on some nestings exponentially, so its work is capped.
-_NODES_PER_TOKEN = 6
 _MAX_DEPTH = 20
+_REREADS_PER_TOKEN = 4
 
 # What the tree makes of the path at each offset: a FROM item in this scope, or else a column.
 Verdicts = dict[int, Scope | None]
+
+
+class _BoundedParser(BigQueryParser):
+    """Gives up where backtracking would take exponential time, as on STRUCT(STRUCT(...))."""
+
+    rereads_left = 0
+
+    def _retreat(self, index: int) -> None:
+        self.rereads_left -= self._index - index
+        if self.rereads_left < 0:
+            raise TimeoutError  # Not a ParseError, which would only prompt another try.
+        super()._retreat(index)
 
 
 def review(sql: str, words: list[Word], reading: Reading) -> Reading:
@@ -60,6 +72,8 @@ def _queries(words: list[Word]) -> Iterator[list[Word]]:
     depth = deepest = 0
     for at, word in enumerate(words):
         if start is None:
+            if word.key == "FROM":
+                return  # A query that begins with FROM: its subqueries cannot be judged alone.
             if word.key == "SELECT":
                 start, depth, deepest = at, 0, 0
         elif word.key in ("(", "["):
@@ -83,8 +97,9 @@ def _parse(sql: str, words: list[Word], paths: dict[int, Path]) -> exp.Expr | No
             end = path.end
             token = Token(TokenType.IDENTIFIER, "path", token.line, token.col, word.start, end - 1)
         tokens.append(token)
-    parser = _DIALECT.parser(max_nodes=_NODES_PER_TOKEN * len(tokens), error_message_context=0)
     try:
+        parser = _BoundedParser(dialect=_DIALECT, error_message_context=0)
+        parser.rereads_left = _REREADS_PER_TOKEN * len(tokens)
         return parser.parse(tokens, sql)[0]
     except Exception:
         # Besides ParseError, odd arguments to a function that sqlglot knows raise all sorts.
@@ -133,6 +148,8 @@ def _declare(item: exp.Expr, path: Path | None, scope: Scope) -> None:
         scope.declare(name.name.lower(), _offset(name))
     elif path:
         scope.declare(implicit_alias(path), path.start)
+    elif isinstance(item, exp.Table):
+        scope.declare(item.name.lower(), _offset(item.this))
 
 
 def _offset(node: object) -> int:

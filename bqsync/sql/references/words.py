@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from sqlglot.dialects.bigquery import BigQuery
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from bqsync.errors import SqlError
 from bqsync.sql.references.paths import RESERVED, Path, read_path
