@@ -46,9 +46,11 @@ def review(sql: str, words: list[Word], reading: Reading) -> Reading:
         return reading
     paths = {path.start: path for path in reading.others}
     paths |= {site.path.start: site.path for site in reading.sites}
+    # Parsing is most of the cost, and a query that reads only CTEs has nothing to decide.
+    items = {site.path.start for site in reading.sites if site.scope and site.path.is_dotted}
     verdicts: Verdicts = {}
-    for query in _queries(words):
-        if any(word.start in paths for word in query) and (tree := _parse(sql, query, paths)):
+    for query in _queries(words) if items else ():
+        if any(word.start in items for word in query) and (tree := _parse(sql, query, paths)):
             verdicts |= _judge(tree, paths)
 
     sites, others = [], []
