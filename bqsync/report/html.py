@@ -1,0 +1,239 @@
+"""A sync or a proof as one self-contained page, with no scripts."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bqsync.model.fingerprints import Fingerprint
+from bqsync.model.names import Pair
+from bqsync.model.partitioning import WHOLE
+from bqsync.model.plan import Cost, Outcome, PartitionState, State
+from bqsync.model.proof import ObjectProof, PartitionProof, Proof, Verdict
+from bqsync.model.results import SyncResult
+from bqsync.report import summary
+from bqsync.report.strips import Segment, strip
+from bqsync.report.text import diff, lines, listed, shortened
+from bqsync.report.units import counted, format_bytes, format_dollars, format_duration
+from bqsync.version import __version__
+
+# Each state of a partition and its class in the style sheet, the most serious first.
+_PATTERNS: dict[str, str] = {
+    PartitionState.FAILED: "bad",
+    Verdict.DIFFERENT: "bad",
+    Verdict.NOT_CHECKED: "open",
+    PartitionState.UNDECIDED: "open",
+    PartitionState.REMOVED: "gone",
+    PartitionState.COPIED: "moved",
+    PartitionState.SHALLOW: "thin",
+    PartitionState.SAME: "same",
+    Verdict.EQUAL: "same",
+    PartitionState.OUTSIDE: "out",
+}
+# The sections of a page in their order, each with its tone.
+_SYNC_GROUPS = {
+    State.FAILED: "bad",
+    State.REFUSED: "bad",
+    State.BLOCKED: "bad",
+    State.UNDECIDED: "warn",
+    State.SKIPPED: "warn",
+    State.REMOVED: "drop",
+    State.REPLACED: "work",
+    State.CREATED: "work",
+    State.COPIED: "work",
+    State.UPDATED: "work",
+    State.UNCHANGED: "good",
+}
+_PROOF_GROUPS = {Verdict.DIFFERENT: "bad", Verdict.NOT_CHECKED: "warn", Verdict.EQUAL: "good"}
+
+# What a whole page may hold. Its rows share these, so that it stays light at any size.
+_SEGMENTS_PER_PAGE = 40_000
+_FINDINGS_PER_PAGE = 5_000
+_DIFF_LINES_PER_PAGE = 20_000
+_MAX_DESCRIPTION = 240
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Row:
+    kind: str
+    name: str
+    description: str = ""
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    segments: Sequence[Segment] = ()
+    caption: str = ""
+    diff: Sequence[str] = ()
+    findings: Sequence[PartitionProof] = ()
+    omitted: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Group:
+    title: str
+    tone: str
+    rows: Sequence[_Row]
+
+
+def sync_page(result: SyncResult) -> str:
+    outcomes = [o for o in result.outcomes if summary.is_counted(o) or _is_notable(o)]
+    segments = _share(_SEGMENTS_PER_PAGE, sum(len(o.partitions) > 1 for o in outcomes), 8, 160)
+    diff_lines = _share(_DIFF_LINES_PER_PAGE, sum(bool(o.sql) for o in outcomes), 4, 400)
+    groups = [
+        _Group(
+            state, tone, [_synced(o, segments, diff_lines) for o in outcomes if o.state is state]
+        )
+        for state, tone in _SYNC_GROUPS.items()
+    ]
+    plan = result.plan
+    return _page(
+        command="sync",
+        headline=summary.sync_headline(result),
+        counts=summary.Tally.of(result.outcomes).done(),
+        limits=list(summary.shallow_notes(result.outcomes)),
+        warnings=summary.sync_warnings(result),
+        pairs=plan.pairs,
+        facts={
+            **_times(result.started, result.ended),
+            "Locations": f"{plan.source_location} to {plan.destination_location}",
+            "Moved": format_bytes(result.cost.bytes_moved),
+            **_spending(result.cost),
+        },
+        groups=groups,
+        footnote=f"Run {result.run}.",
+    )
+
+
+def proof_page(proof: Proof) -> str:
+    objects = proof.objects
+    segments = _share(_SEGMENTS_PER_PAGE, sum(len(o.partitions) > 1 for o in objects), 8, 160)
+    unequal = sum(o.verdict is not Verdict.EQUAL for o in objects)
+    findings = _share(_FINDINGS_PER_PAGE, unequal, 1, 100)
+    groups = [
+        _Group(found, tone, [_proved(o, segments, findings) for o in objects if o.verdict is found])
+        for found, tone in _PROOF_GROUPS.items()
+    ]
+    left_out = [_Row(kind=x.kind, name=str(x.name), notes=[x.reason]) for x in proof.out_of_scope]
+    return _page(
+        command="verify",
+        headline=summary.proof_headline(proof),
+        counts=summary.proof_counts(proof),
+        limits=list(summary.proof_limits(proof)),
+        warnings=proof.warnings,
+        pairs=proof.pairs,
+        facts={**_times(proof.started, proof.ended), "Depth": proof.depth, **_spending(proof.cost)},
+        groups=[*groups, _Group("out of scope", "none", left_out)],
+        footnote="With --json, verify gives every fingerprint, query and job id.",
+    )
+
+
+def _page(*, groups: Sequence[_Group], pairs: Sequence[Pair], **values: object) -> str:
+    shown = {segment.state for group in groups for row in group.rows for segment in row.segments}
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            values,
+            pairs=pairs,
+            groups=[group for group in groups if group.rows],
+            legend=[state for state in reversed(_PATTERNS) if state in shown],
+            patterns=_PATTERNS,
+            version=__version__,
+        )
+    )
+
+
+def _is_notable(outcome: Outcome) -> bool:
+    return outcome.state is not State.UNCHANGED or bool(outcome.warnings)
+
+
+def _synced(outcome: Outcome, segments: int, diff_lines: int) -> _Row:
+    changes = diff(*outcome.sql) if outcome.sql else []
+    reason = f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
+    return _Row(
+        kind=outcome.subject.kind,
+        name=str(outcome.subject.name),
+        description=shortened(outcome.description, _MAX_DESCRIPTION),
+        notes=[note for note in (reason, outcome.route and f"Route: {outcome.route}") if note],
+        warnings=outcome.warnings,
+        segments=strip(outcome.partitions, worst_first=list(_PATTERNS), limit=segments),
+        caption=_caption(outcome.partitions),
+        diff=[shortened(line, 400) for line in changes[:diff_lines]],
+        omitted=len(changes[diff_lines:]),
+    )
+
+
+def _proved(checked: ObjectProof, segments: int, findings: int) -> _Row:
+    states = {found.id: found.verdict for found in checked.partitions}
+    unequal = summary.unequal_partitions(checked)
+    rows = sum(found.source.rows for found in checked.partitions if found.source)
+    return _Row(
+        kind=checked.kind,
+        name=str(checked.destination),
+        description=shortened(checked.description, _MAX_DESCRIPTION),
+        notes=checked.reasons,
+        segments=strip(states, worst_first=list(_PATTERNS), limit=segments),
+        caption=_caption(states) + (f"; {counted(rows, 'row')} at the source" if rows else ""),
+        findings=unequal[:findings],
+        omitted=len(unequal[findings:]),
+    )
+
+
+def _caption(states: Mapping[str, str]) -> str:
+    """Say in words what a strip shows."""
+    if WHOLE in states:
+        return f"not partitioned: {states[WHOLE]}"
+    counts = Counter(states.values())
+    parts = ", ".join(f"{counts[state]:,} {state}" for state in _PATTERNS if counts[state])
+    return f"{counted(len(states), 'partition')}: {parts}" if states else ""
+
+
+def _share(total: int, rows: int, least: int, most: int) -> int:
+    return max(least, min(most, total // max(rows, 1)))
+
+
+def _times(started: datetime, ended: datetime) -> dict[str, str]:
+    return {
+        "Started": f"{started.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+        "Took": format_duration(ended - started),
+    }
+
+
+def _spending(cost: Cost) -> dict[str, str]:
+    return {
+        "Scanned": format_bytes(cost.bytes_scanned),
+        "Billed": format_bytes(cost.bytes_billed),
+        "Jobs": f"{cost.jobs:,}",
+        "Cost": format_dollars(cost.dollars),
+    }
+
+
+def _rows(fingerprint: Fingerprint | None) -> str:
+    return f"{fingerprint.rows if fingerprint else 0:,}"
+
+
+def _columns(names: Iterable[str]) -> str:
+    return listed(list(names), 12)
+
+
+def _shown(value: object) -> object:
+    """Keep controls and direction marks out of plain text. Markup is a subclass, and passes."""
+    return "\n".join(lines(value)) if type(value) is str and not value.isprintable() else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("bqsync", "templates/html"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters.update(rows=_rows, columns=_columns, thousands="{:,}".format)
+    return environment

@@ -1,0 +1,175 @@
+"""A plan as a SQL script, for review and for golden files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import assert_never
+
+from bqsync.errors import SqlError
+from bqsync.model import actions
+from bqsync.model.objects import Kind
+from bqsync.model.plan import Outcome, Plan, Risk, State, Step, Subject
+from bqsync.report.paths import file_paths
+from bqsync.report.steps import describe, is_bookkeeping
+from bqsync.report.text import lines, one_line
+from bqsync.sql import ddl
+from bqsync.sql.ddl import Ddl, Gap
+from bqsync.sql.transfer import export_statement
+
+_CONDITIONAL = "[conditional] Only if the fingerprints differ."
+_HELD = "[held] Unsafe without the steps above that have no SQL form."
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """A plan as SQL. The same plan always gives the same bytes.
+
+    `text` is the whole script, in an order in which it can run. `files` holds each object's part
+    of it, by a relative path with forward slashes. `ok` is false if any object was refused, failed
+    or blocked; the script names each in a comment.
+    """
+
+    text: str
+    files: Mapping[str, str]
+    ok: bool
+
+
+def render_script(plan: Plan) -> Script:
+    """Write a plan as SQL, with a marked comment for whatever has no SQL form."""
+    parts = [(o.subject, notes) for o in plan.outcomes if (notes := _outcome_notes(o))]
+    parts += _step_blocks(step for step in plan.steps if _is_shown(step))
+
+    paths = file_paths([*(o.subject for o in plan.outcomes), *(subject for subject, _ in parts)])
+    files: dict[str, list[str]] = {}
+    for subject, block in parts:
+        files.setdefault(paths[subject], []).append(block)
+    blocks = [block for _, block in parts] or [_comment("Nothing to do.")]
+    return Script(
+        text="\n".join([_header(plan), *blocks]),
+        files={path: "\n".join(files[path]) for path in sorted(files)},
+        ok=plan.ok,
+    )
+
+
+def _header(plan: Plan) -> str:
+    places = f"({plan.source_location} to {plan.destination_location})"
+    pairs = (f"bqsync: {pair.source} -> {pair.destination} {places}" for pair in plan.pairs)
+    return _comment(*pairs, *(f"[warning] {warning}" for warning in plan.warnings))
+
+
+def _outcome_notes(outcome: Outcome) -> str:
+    notes = [f"[warning] {outcome.subject}: {warning}" for warning in outcome.warnings]
+    if outcome.state.is_fault or outcome.state is State.SKIPPED:
+        code = f" ({outcome.code})" if outcome.code else ""
+        notes.insert(0, f"[{outcome.state}] {outcome.subject}: {outcome.reason}{code}")
+    return _comment(*notes)
+
+
+def _is_shown(step: Step) -> bool:
+    is_stamp = isinstance(step.action, actions.UpdateTable) and step.action.stamp is not None
+    return is_stamp or not is_bookkeeping(step)
+
+
+def _step_blocks(steps: Iterable[Step]) -> Iterator[tuple[Subject, str]]:
+    """Write each step, and comment out what would do harm if only the SQL were run.
+
+    A script cannot fill a staging table, so its swap would put an empty table in place of a full
+    one; nor can it tag a column, so its DML would leave rows unprotected.
+    """
+    incomplete: set[object] = set()
+    held: set[object] = set()
+    for step in steps:
+        key = (step.subject.name, step.subject.kind is Kind.ROUTINE)
+        try:
+            parts = _sql(step.action)
+        except SqlError as error:
+            parts = [Gap(f"{describe(step.action).phrase()} ({error})")]
+        if key in incomplete and isinstance(
+            step.action, actions.ChangeRows | actions.Rename | actions.Drop | actions.DropRowPolicy
+        ):
+            held.add(key)
+        if step.conditional or any(isinstance(part, Gap) for part in parts):
+            incomplete.add(key)
+        caveat = _CONDITIONAL if step.conditional else _HELD if key in held else None
+        yield step.subject, _block(step, parts, caveat)
+
+
+def _block(step: Step, parts: Ddl, caveat: str | None) -> str:
+    mark = "[destructive] " if step.risk is Risk.DESTROY else ""
+    text = _comment(f"{mark}{step.subject}: {step.reason}")
+    has_sql = any(isinstance(part, str) for part in parts)
+    if caveat and (has_sql or step.conditional):
+        text += _comment(caveat)
+    if query := _query(step.action):
+        text += _comment(f"Runs in {query.location}{f' under {query.key}' if query.key else ''}.")
+    for part in parts:
+        if isinstance(part, Gap):
+            text += _comment(f"[no SQL] {part.text}")
+        else:
+            statement = ddl.terminated(part)
+            text += _comment(*lines(statement)) if caveat else f"{statement}\n"
+    return text
+
+
+def _sql(action: actions.Action) -> Ddl:
+    match action:
+        case actions.TakeFingerprints() | actions.ChangeRows() | actions.Rename():
+            return [action.query.sql]
+        case actions.Export(select, folder):
+            return [export_statement(select.sql, f"{folder}1/part-*.avro")]
+        case actions.CreateDataset(name, resource):
+            return ddl.create_schema(name, resource)
+        case actions.CreateTable(table, kind, resource):
+            return ddl.create_table(table, kind, resource)
+        case actions.UpdateTable(table, kind, resource, changes, before) if changes:
+            return ddl.alter_table(table, kind, before=before, after=resource, changed=changes)
+        case actions.UpdateTable():
+            return [Gap("write the stamp")]
+        case actions.SetForeignKeys(table, keys):
+            return ddl.add_foreign_keys(table, keys)
+        case actions.PutRoutine(routine, resource, exists):
+            return ddl.create_routine(routine, resource, replace=exists)
+        case actions.PutRowPolicy(table, policy, exists):
+            return ddl.create_row_policy(table, policy, replace=exists)
+        case actions.DropRowPolicy(table, policy_name):
+            return ddl.drop_row_policy(table, policy_name)
+        case actions.Drop(piece, Kind.ROUTINE):
+            return ddl.drop_routine(piece.table, action.routine_type)
+        case actions.Drop(piece, kind):
+            return (
+                [Gap(f"delete {piece}")] if piece.partition else ddl.drop_table(piece.table, kind)
+            )
+        case actions.DropStaging(table):
+            return ddl.drop_table(table, Kind.TABLE)
+        case actions.Copy(source=source, destination=destination):
+            return [*_created(action), Gap(f"copy job from {source} to {destination}")]
+        case actions.Load(folders=folders, destination=destination):
+            files = ", ".join(map(str, folders))
+            return [*_created(action), Gap(f"load job from {files} to {destination}")]
+        case actions.Extract(source, folder, file_format):
+            return [Gap(f"extract job from {source} to {folder} as {file_format}")]
+        case actions.MoveFiles(source=origin, destination=target):
+            return [Gap(f"move the files in {origin} to {target}")]
+        case actions.RemoveFiles(folder):
+            return [Gap(f"remove the files in {folder}")]
+        case actions.MarkReady(staging=staging, replaces=table):
+            return [Gap(f"give {staging} the IAM policy of {table}, and mark it as ready")]
+        case actions.ChangeAccess():
+            return [Gap(grant) for grant in describe(action).details]
+        case actions.Checkpoint() | actions.ReadPartitions() | actions.WriteMark():
+            return []
+        case _:
+            assert_never(action)
+
+
+def _created(job: actions.Copy | actions.Load) -> Ddl:
+    return ddl.create_table(job.destination.table, Kind.TABLE, job.creates) if job.creates else []
+
+
+def _query(action: actions.Action) -> actions.Query | None:
+    if isinstance(action, actions.TakeFingerprints | actions.ChangeRows):
+        return action.query
+    return action.select if isinstance(action, actions.Export) else None
+
+
+def _comment(*texts: str) -> str:
+    return "".join(f"-- {one_line(text)}".rstrip() + "\n" for text in texts)

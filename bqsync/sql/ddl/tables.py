@@ -1,0 +1,197 @@
+"""CREATE and DROP for datasets, tables, views and row access policies."""
+
+from bqsync.errors import SqlError
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind, RowPolicy
+from bqsync.model.partitioning import Partitioning
+from bqsync.model.schema import Json, normal_fields, walk
+from bqsync.sql.ddl import options
+from bqsync.sql.ddl.bodies import enclosed
+from bqsync.sql.ddl.gaps import Ddl, Gap, unsaid
+from bqsync.sql.ddl.options import at, properties, spelled
+from bqsync.sql.ddl.types import column, column_gaps, column_options, keyword
+from bqsync.sql.rewrite import rewrite_sql
+from bqsync.sql.templates import identifier, render
+
+NOUNS = {
+    Kind.TABLE: "TABLE",
+    Kind.VIEW: "VIEW",
+    Kind.MATERIALIZED_VIEW: "MATERIALIZED VIEW",
+    Kind.EXTERNAL: "EXTERNAL TABLE",
+    Kind.SNAPSHOT: "SNAPSHOT TABLE",
+    Kind.MODEL: "MODEL",
+}
+_IDENTITY = {"kind", "id", "type", "location", "tableReference", "datasetReference", "schema"}
+_LAYOUT = {"timePartitioning", "rangePartitioning", "clustering"}
+
+
+def create_schema(name: DatasetName, resource: Json) -> Ddl:
+    statement = render(
+        "ddl/create_schema",
+        name=name,
+        collation=resource.get("defaultCollation"),
+        options=spelled(resource, options.SCHEMA),
+    )
+    said = {*_IDENTITY, "defaultCollation", *properties(options.SCHEMA)}
+    return [statement, *unsaid(resource, said)]
+
+
+def create_table(name: ObjectName, kind: Kind, resource: Json, *, replace: bool = False) -> Ddl:
+    """Create a table or view of any kind. `replace` is for those kinds that hold no rows."""
+    match kind:
+        case Kind.TABLE:
+            return _table(name, resource)
+        case Kind.VIEW:
+            return _view(name, resource, replace)
+        case Kind.MATERIALIZED_VIEW:
+            return _materialized_view(name, resource)
+        case Kind.EXTERNAL:
+            return _external_table(name, resource, replace)
+        case _:
+            raise SqlError(f"DDL cannot define this {kind}")
+
+
+def drop_table(name: ObjectName, kind: Kind) -> Ddl:
+    if kind not in NOUNS:
+        raise SqlError("its type is unknown")
+    return [render("ddl/drop", noun=NOUNS[kind], name=name)]
+
+
+def create_row_policy(table: ObjectName, policy: RowPolicy, *, replace: bool) -> Ddl:
+    statement = render(
+        "ddl/create_row_policy",
+        name=table,
+        policy=policy.name,
+        grantees=policy.grantees,
+        predicate=qualified(policy.predicate, table),
+        replace=replace,
+    )
+    return [statement]
+
+
+def drop_row_policy(table: ObjectName, policy: str) -> Ddl:
+    return [render("ddl/drop_row_policy", name=table, policy=policy)]
+
+
+def qualified(sql: str, owner: ObjectName) -> str:
+    """Name the project in each reference, since DDL may run in another project than `owner`'s."""
+    home = owner.project
+    rewrite = rewrite_sql(sql, {}, source_project=home, destination_project=home, qualify=True)
+    return enclosed(rewrite.sql)
+
+
+def fields_of(resource: Json) -> list[Json]:
+    return normal_fields(at(resource, "schema.fields") or ())
+
+
+def _table(name: ObjectName, resource: Json) -> Ddl:
+    fields = fields_of(resource)
+    statement = render(
+        "ddl/create_table",
+        name=name,
+        columns=[column(field) for field in fields],
+        primary_key=at(resource, "tableConstraints.primaryKey.columns"),
+        collation=resource.get("defaultCollation"),
+        options=spelled(resource, options.TABLE),
+        **_layout(resource),
+    )
+    said = {
+        *_IDENTITY,
+        *_LAYOUT,
+        "tableConstraints",
+        "defaultCollation",
+        *properties(options.TABLE),
+    }
+    return [statement, *column_gaps(fields), *unsaid(resource, said)]
+
+
+def _view(name: ObjectName, resource: Json, replace: bool) -> Ddl:
+    view, fields = resource["view"], fields_of(resource)
+    # The API takes a view that does not name its dialect for a legacy one.
+    if view.get("useLegacySql", True):
+        raise SqlError("DDL cannot define a view in legacy SQL")
+    # A view's stored schema may be stale, so it names the columns only where its author did.
+    named = fields if view.get("useExplicitColumnNames") else []
+    statement = render(
+        "ddl/create_view",
+        name=name,
+        columns=[identifier(field["name"]) + column_options(field) for field in named],
+        options=spelled(resource, options.VIEW),
+        query=qualified(view["query"], name),
+        replace=replace,
+    )
+    descriptions = [
+        render("ddl/set_options", noun="VIEW", name=name, column=field["name"], options=found)
+        for field in ([] if named else fields)
+        if (found := spelled(field, options.COLUMN))
+    ]
+    return [
+        statement,
+        *descriptions,
+        *_description_gaps(fields, depth=2),
+        *unsaid(view, {"query", "useExplicitColumnNames", "privacyPolicy"}, "the view"),
+        *unsaid(resource, {*_IDENTITY, *properties(options.VIEW)}),
+    ]
+
+
+def _materialized_view(name: ObjectName, resource: Json) -> Ddl:
+    statement = render(
+        "ddl/create_materialized_view",
+        name=name,
+        options=spelled(resource, options.MATERIALIZED_VIEW),
+        query=qualified(resource["materializedView"]["query"], name),
+        **_layout(resource),
+    )
+    said = {*_IDENTITY, *_LAYOUT, *properties(options.MATERIALIZED_VIEW)}
+    return [statement, *_description_gaps(fields_of(resource), depth=1), *unsaid(resource, said)]
+
+
+def _external_table(name: ObjectName, resource: Json, replace: bool) -> Ddl:
+    data = resource["externalDataConfiguration"]
+    fields = fields_of(resource) or fields_of(data)
+    hive = data.get("hivePartitioningOptions")
+    keys = (hive or {}).get("fields", ())
+    statement = render(
+        "ddl/create_external_table",
+        name=name,
+        columns=[column(field) for field in fields if field["name"] not in keys],
+        hive=hive is not None,
+        hive_columns=[column(field) for key in keys for field in fields if field["name"] == key],
+        connection=data.get("connectionId"),
+        options=spelled(data, options.EXTERNAL_DATA) | spelled(resource, options.EXTERNAL_TABLE),
+        replace=replace,
+    )
+    return [
+        statement,
+        *column_gaps(fields),
+        *unsaid(data, {"schema", "autodetect", "connectionId", *properties(options.EXTERNAL_DATA)}),
+        *unsaid(
+            resource, {*_IDENTITY, "externalDataConfiguration", *properties(options.EXTERNAL_TABLE)}
+        ),
+    ]
+
+
+def _description_gaps(fields: list[Json], *, depth: int) -> list[Gap]:
+    return [
+        Gap(f"describe column {'.'.join(path)}: {field['description']}")
+        for path, field in walk(fields)
+        if len(path) >= depth and "description" in field
+    ]
+
+
+def _layout(resource: Json) -> Json:
+    partitioning = Partitioning.of(resource)
+    return {
+        "partitioning": _partition_expression(partitioning) if partitioning else None,
+        "clustering": at(resource, "clustering.fields"),
+    }
+
+
+def _partition_expression(by: Partitioning) -> str:
+    name = identifier(by.column) if by.column else "_PARTITIONTIME"
+    if not by.by_time:
+        return f"RANGE_BUCKET({name}, GENERATE_ARRAY({by.start}, {by.end}, {by.interval}))"
+    kind, unit = keyword(by.column_type), keyword(by.unit)
+    if unit == "DAY":
+        return name if kind == "DATE" else f"DATE({name})"
+    return f"{kind}_TRUNC({name}, {unit})"

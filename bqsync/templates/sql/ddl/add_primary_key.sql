@@ -1,0 +1,2 @@
+ALTER TABLE {{ name | identifier }}
+ADD PRIMARY KEY ({{ columns | map("identifier") | join(", ") }}) NOT ENFORCED

@@ -1,0 +1,5 @@
+CREATE MATERIALIZED VIEW {{ name | identifier }}
+{% include "ddl/_layout.sql" %}
+{% include "ddl/_options.sql" %}
+AS
+{{ query }}

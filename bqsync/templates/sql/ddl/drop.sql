@@ -1,0 +1,1 @@
+DROP {{ noun }} IF EXISTS {{ name | identifier }}

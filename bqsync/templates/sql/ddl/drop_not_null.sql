@@ -1,0 +1,2 @@
+ALTER TABLE {{ name | identifier }}
+ALTER COLUMN {{ column | identifier }} DROP NOT NULL

@@ -1,0 +1,1 @@
+ALTER TABLE {{ name | identifier }} DROP PRIMARY KEY IF EXISTS

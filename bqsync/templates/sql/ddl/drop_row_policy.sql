@@ -1,0 +1,1 @@
+DROP ROW ACCESS POLICY IF EXISTS {{ policy | identifier }} ON {{ name | identifier }}

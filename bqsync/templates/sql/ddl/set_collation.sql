@@ -1,0 +1,1 @@
+ALTER TABLE {{ name | identifier }} SET DEFAULT COLLATE {{ collation | string }}
