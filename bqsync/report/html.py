@@ -34,18 +34,17 @@ _PATTERNS: dict[str, str] = {
     PartitionState.OUTSIDE: "out",
 }
 # The sections of a page in their order, each with its tone.
-_SYNC_GROUPS = {
+_DATASETS = "datasets"
+_SYNC_GROUPS: dict[str, str] = {
     State.FAILED: "bad",
     State.REFUSED: "bad",
     State.BLOCKED: "bad",
     State.UNDECIDED: "warn",
     State.SKIPPED: "warn",
     State.REMOVED: "drop",
-    State.REPLACED: "work",
-    State.CREATED: "work",
     State.COPIED: "work",
-    State.UPDATED: "work",
     State.UNCHANGED: "good",
+    _DATASETS: "none",
 }
 _PROOF_GROUPS = {Verdict.DIFFERENT: "bad", Verdict.NOT_CHECKED: "warn", Verdict.EQUAL: "good"}
 
@@ -79,13 +78,14 @@ class _Group:
 
 def sync_page(result: SyncResult) -> str:
     outcomes = [o for o in result.outcomes if summary.is_counted(o) or _is_notable(o)]
+    by_title: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        by_title.setdefault(_group_title(outcome), []).append(outcome)
     segments = _share(_SEGMENTS_PER_PAGE, sum(len(o.partitions) > 1 for o in outcomes), 8, 160)
     diff_lines = _share(_DIFF_LINES_PER_PAGE, sum(bool(o.sql) for o in outcomes), 4, 400)
     groups = [
-        _Group(
-            state, tone, [_synced(o, segments, diff_lines) for o in outcomes if o.state is state]
-        )
-        for state, tone in _SYNC_GROUPS.items()
+        _Group(title, tone, [_synced(o, segments, diff_lines) for o in by_title.get(title, ())])
+        for title, tone in _SYNC_GROUPS.items()
     ]
     plan = result.plan
     return _page(
@@ -149,11 +149,18 @@ def _is_notable(outcome: Outcome) -> bool:
     return outcome.state is not State.UNCHANGED or bool(outcome.warnings)
 
 
+def _group_title(outcome: Outcome) -> str:
+    """Group as the summary counts, so that the two agree."""
+    if not summary.is_counted(outcome):
+        return _DATASETS
+    return State.COPIED if outcome.state in summary.COUNTED_AS_COPIED else outcome.state
+
+
 def _synced(outcome: Outcome, segments: int, diff_lines: int) -> _Row:
     changes = diff(*outcome.sql) if outcome.sql else []
-    reason = f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
+    reason, kind = summary.coded_reason(outcome), outcome.subject.kind
     return _Row(
-        kind=outcome.subject.kind,
+        kind=kind if _group_title(outcome) == outcome.state else f"{kind}, {outcome.state}",
         name=str(outcome.subject.name),
         description=shortened(outcome.description, _MAX_DESCRIPTION),
         notes=[note for note in (reason, outcome.route and f"Route: {outcome.route}") if note],

@@ -15,9 +15,10 @@ _MAX_ENTRY = 20_000
 _MAX_LINE = 1_000
 _MAX_DIFF_LINES = 60
 _MAX_WARNINGS = 10
-_PUNCTUATION = re.compile(r"[\\`*_\[\]<>&|~#$!]|^[-+=]|(?<=\d)[.)](?= |$)")
+_PUNCTUATION = re.compile(r"[\\`*_\[\]<>&|~#$!]|^[-+=]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)])")
 # A forge turns these into mentions and links even when they are escaped, but not inside code.
-_LIVE_WORD = re.compile(r"(\S*(?:@|://|www\.|#\d)\S*)")
+_LIVE_WORD = re.compile(r"(?<!\S)(\S*(?:@|://|www\.|#\d)\S*?)(?=[,:;.]?(?:\s|$))")
 
 
 def plan_markdown(plan: Plan) -> str:
@@ -111,9 +112,10 @@ def _fenced(changes: list[str]) -> list[str]:
 
 def _text(text: str) -> str:
     parts = _LIVE_WORD.split(shortened(one_line(text).strip(), _MAX_LINE))
-    return "".join(
+    escaped = (
         _code(part) if n % 2 else _PUNCTUATION.sub(r"\\\g<0>", part) for n, part in enumerate(parts)
     )
+    return _LIST_NUMBER.sub(r"\g<0>\\", "".join(escaped))
 
 
 def _code(value: object) -> str:

@@ -1,5 +1,6 @@
 """Says in words what steps do."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import assert_never
@@ -20,6 +21,14 @@ _PRINCIPALS = {
     "domain": "domain ",
     "specialGroup": "",
     "iamMember": "",
+}
+_PROPERTIES = {
+    "view": "definition",
+    "materializedView": "refresh options",
+    "encryptionConfiguration": "key",
+    "timePartitioning": "partition options",
+    "requirePartitionFilter": "partition filter",
+    "tableConstraints": "constraints",
 }
 _PARTITIONS_NAMED = 4
 
@@ -170,14 +179,15 @@ def _staged(table: ObjectName, preposition: str) -> str:
 
 
 def _properties(changes: Json) -> str:
-    return ", ".join(sorted(changes)) or "the stamp"
+    words = (_PROPERTIES.get(key) or re.sub("(?=[A-Z])", " ", key).lower() for key in changes)
+    return f"its {', '.join(sorted(words)) or 'stamp'}"
 
 
 def _grants(change: actions.ChangeAccess) -> Iterator[str]:
     for entry in change.add:
         yield _grant(entry, "grant {} to", "authorize")
     for entry in change.renew:
-        yield _grant(entry, "grant {} again to", "authorize again")
+        yield _grant(entry, "grant {} again to", "reauthorize")
     for entry in change.remove:
         yield _grant(entry, "revoke {} from", "stop authorizing")
 

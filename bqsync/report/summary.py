@@ -16,6 +16,7 @@ from bqsync.report.units import counted, format_bytes, format_dollars
 
 Tone = Literal["good", "warn", "bad"]
 
+COUNTED_AS_COPIED = (State.CREATED, State.COPIED, State.UPDATED, State.REPLACED)
 # How a plan, which has done nothing yet, words each state.
 PLANNED = {
     State.CREATED: ("+", "create"),
@@ -50,9 +51,7 @@ class Tally:
 
     @property
     def copied(self) -> int:
-        """Whatever was created, copied, updated or replaced."""
-        changed = sum(n for state, n in self.states.items() if state.is_change)
-        return changed - self.states[State.REMOVED]
+        return sum(self.states[state] for state in COUNTED_AS_COPIED)
 
     def done(self) -> str:
         always = (State.UNCHANGED, State.REMOVED, State.FAILED)
@@ -94,6 +93,10 @@ class Section:
 
 def is_counted(outcome: Outcome) -> bool:
     return outcome.subject.kind is not Kind.DATASET or outcome.state.is_fault
+
+
+def coded_reason(outcome: Outcome) -> str:
+    return f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
 
 
 def entries(plan: Plan) -> list[Entry]:
@@ -182,6 +185,8 @@ def partitions_moved(outcome: Outcome) -> str:
 
 def proof_headline(proof: Proof) -> Headline:
     if proof.verdict is Verdict.NOT_CHECKED:
+        if any(checked.verdict is Verdict.DIFFERENT for checked in proof.objects):
+            return Headline("Different, and not fully checked", "bad")
         return Headline("Not fully checked", "warn")
     if proof.verdict is Verdict.DIFFERENT:
         return Headline("Different", "bad")

@@ -68,7 +68,7 @@ def show_sync(result: SyncResult, console: Console) -> None:
         for outcome in result.outcomes:
             if outcome.state is state:
                 page.line(*_heading(outcome))
-                page.prose(_reason(outcome), 10)
+                page.prose(summary.coded_reason(outcome), 10)
     page.gap()
     headline, counts = summary.sync_headline(result), summary.Tally.of(result.outcomes).done()
     page.prose(f"{headline.title}: {counts}", style=_TONES[headline.tone])
@@ -152,7 +152,7 @@ def _planned(page: _Page, entry: summary.Entry) -> None:
         (f"{outcome.subject.kind} ", ""),
         (str(outcome.subject.name), "bold"),
     )
-    page.prose(_reason(outcome), 4)
+    page.prose(summary.coded_reason(outcome), 4)
     page.prose(outcome.route, 4, bullet="route: ")
     for step in step_lines(entry.steps):
         if step.destructive:
@@ -168,10 +168,6 @@ def _planned(page: _Page, entry: summary.Entry) -> None:
 
 def _heading(outcome: Outcome) -> list[tuple[str, str]]:
     return [(f"{outcome.state:<10}", _STATES[outcome.state]), (str(outcome.subject), "")]
-
-
-def _reason(outcome: Outcome) -> str:
-    return f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
 
 
 def _checked(page: _Page, checked: ObjectProof) -> None:
