@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint flights faults bench
+.PHONY: demo test lint reference dbt-check flights faults bench
 
 demo: .venv/.sandbox
 	@$(BIN)/bqsync demo
@@ -14,6 +14,17 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.dev
+	$(BIN)/python -m bqsync.cli.reference > docs/cli-reference.md
+
+# dbt has an environment of its own, since it pins Google's clients differently.
+dbt-check: .venv/.dev .venv-dbt/bin/dbt
+	DBT=.venv-dbt/bin/dbt $(BIN)/pytest -q tests/cli/test_dbt.py
+
+.venv-dbt/bin/dbt:
+	$(PYTHON) -m venv .venv-dbt
+	.venv-dbt/bin/pip install -q "dbt-core>=1.11,<1.12" "dbt-bigquery>=1.11,<1.12"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import yaml
 
 from bqsync.errors import PreflightError
-from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.objects import Dataset, Kind, Object, Sides
 from bqsync.model.schema import Json, Path, walk
 
 _QUERYABLE = (Kind.TABLE, Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.EXTERNAL, Kind.SNAPSHOT)
@@ -17,12 +17,9 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 def sources_document(sides: Sequence[Sides]) -> Json:
     """Raises PreflightError if anything was unreadable: a partial file would look complete."""
-    unreadable = [
-        f"{each.name} could not be read: {each.problem}"
-        for pair in sides
-        for each in (pair.source, *pair.source.objects)
-        if each.problem
-    ]
+    read: list[Dataset | Object] = [pair.source for pair in sides]
+    read += [table for pair in sides for table in pair.source.objects]
+    unreadable = [f"{each.name} could not be read: {each.problem}" for each in read if each.problem]
     if unreadable:
         raise PreflightError(*unreadable)
     uses = Counter(pair.destination.name.dataset for pair in sides)
@@ -57,7 +54,7 @@ def _table(table: Object) -> Json:
 
 
 def _column(path: Path, field: Json) -> Json:
-    data_type = _SQL_TYPES.get(field["type"], field["type"])
+    data_type = _SQL_TYPES.get(field["type"]) or str(field["type"])
     if element := field.get("rangeElementType"):
         data_type += f"<{element['type']}>"
     return {
