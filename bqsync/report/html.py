@@ -48,11 +48,24 @@ _SYNC_GROUPS: dict[str, str] = {
 }
 _PROOF_GROUPS = {Verdict.DIFFERENT: "bad", Verdict.NOT_CHECKED: "warn", Verdict.EQUAL: "good"}
 
-# What a whole page may hold. Its rows share these, so that it stays light at any size.
-_SEGMENTS_PER_PAGE = 40_000
-_FINDINGS_PER_PAGE = 5_000
-_DIFF_LINES_PER_PAGE = 20_000
 _MAX_DESCRIPTION = 240
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Budget:
+    """What the rows of one section share, so that a page is light and its few faults detailed."""
+
+    total: int
+    least: int
+    most: int
+
+    def each(self, rows: int) -> int:
+        return max(self.least, min(self.most, self.total // rows))
+
+
+_SEGMENTS = _Budget(total=30_000, least=8, most=160)
+_FINDINGS = _Budget(total=5_000, least=1, most=100)
+_DIFF_LINES = _Budget(total=20_000, least=8, most=400)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -77,14 +90,12 @@ class _Group:
 
 
 def sync_page(result: SyncResult) -> str:
-    outcomes = [o for o in result.outcomes if summary.is_counted(o) or _is_notable(o)]
-    by_title: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        by_title.setdefault(_group_title(outcome), []).append(outcome)
-    segments = _share(_SEGMENTS_PER_PAGE, sum(len(o.partitions) > 1 for o in outcomes), 8, 160)
-    diff_lines = _share(_DIFF_LINES_PER_PAGE, sum(bool(o.sql) for o in outcomes), 4, 400)
+    outcomes: dict[str, list[Outcome]] = {title: [] for title in _SYNC_GROUPS}
+    for outcome in result.outcomes:
+        if summary.is_counted(outcome) or outcome.state is not State.UNCHANGED or outcome.warnings:
+            outcomes[_group_title(outcome)].append(outcome)
     groups = [
-        _Group(title, tone, [_synced(o, segments, diff_lines) for o in by_title.get(title, ())])
+        _Group(title, tone, [_synced(o, len(outcomes[title])) for o in outcomes[title]])
         for title, tone in _SYNC_GROUPS.items()
     ]
     plan = result.plan
@@ -107,12 +118,9 @@ def sync_page(result: SyncResult) -> str:
 
 
 def proof_page(proof: Proof) -> str:
-    objects = proof.objects
-    segments = _share(_SEGMENTS_PER_PAGE, sum(len(o.partitions) > 1 for o in objects), 8, 160)
-    unequal = sum(o.verdict is not Verdict.EQUAL for o in objects)
-    findings = _share(_FINDINGS_PER_PAGE, unequal, 1, 100)
+    objects = {found: [o for o in proof.objects if o.verdict is found] for found in Verdict}
     groups = [
-        _Group(found, tone, [_proved(o, segments, findings) for o in objects if o.verdict is found])
+        _Group(found, tone, [_proved(o, len(objects[found])) for o in objects[found]])
         for found, tone in _PROOF_GROUPS.items()
     ]
     left_out = [_Row(kind=x.kind, name=str(x.name), notes=[x.reason]) for x in proof.out_of_scope]
@@ -145,10 +153,6 @@ def _page(*, groups: Sequence[_Group], pairs: Sequence[Pair], **values: object) 
     )
 
 
-def _is_notable(outcome: Outcome) -> bool:
-    return outcome.state is not State.UNCHANGED or bool(outcome.warnings)
-
-
 def _group_title(outcome: Outcome) -> str:
     """Group as the summary counts, so that the two agree."""
     if not summary.is_counted(outcome):
@@ -156,7 +160,8 @@ def _group_title(outcome: Outcome) -> str:
     return State.COPIED if outcome.state in summary.COUNTED_AS_COPIED else outcome.state
 
 
-def _synced(outcome: Outcome, segments: int, diff_lines: int) -> _Row:
+def _synced(outcome: Outcome, neighbours: int) -> _Row:
+    segments, diff_lines = _SEGMENTS.each(neighbours), _DIFF_LINES.each(neighbours)
     changes = diff(*outcome.sql) if outcome.sql else []
     reason, kind = summary.coded_reason(outcome), outcome.subject.kind
     return _Row(
@@ -172,7 +177,8 @@ def _synced(outcome: Outcome, segments: int, diff_lines: int) -> _Row:
     )
 
 
-def _proved(checked: ObjectProof, segments: int, findings: int) -> _Row:
+def _proved(checked: ObjectProof, neighbours: int) -> _Row:
+    segments, findings = _SEGMENTS.each(neighbours), _FINDINGS.each(neighbours)
     states = {found.id: found.verdict for found in checked.partitions}
     unequal = summary.unequal_partitions(checked)
     rows = sum(found.source.rows for found in checked.partitions if found.source)
@@ -195,10 +201,6 @@ def _caption(states: Mapping[str, str]) -> str:
     counts = Counter(states.values())
     parts = ", ".join(f"{counts[state]:,} {state}" for state in _PATTERNS if counts[state])
     return f"{counted(len(states), 'partition')}: {parts}" if states else ""
-
-
-def _share(total: int, rows: int, least: int, most: int) -> int:
-    return max(least, min(most, total // max(rows, 1)))
 
 
 def _times(started: datetime, ended: datetime) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Says in words what steps do."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import assert_never
@@ -11,6 +10,7 @@ from bqsync.model.partitioning import WHOLE, partition_order
 from bqsync.model.plan import Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
+from bqsync.planning import diff
 from bqsync.report.text import listed
 from bqsync.report.units import counted, format_bytes
 
@@ -21,14 +21,6 @@ _PRINCIPALS = {
     "domain": "domain ",
     "specialGroup": "",
     "iamMember": "",
-}
-_PROPERTIES = {
-    "view": "definition",
-    "materializedView": "refresh options",
-    "encryptionConfiguration": "key",
-    "timePartitioning": "partition options",
-    "requirePartitionFilter": "partition filter",
-    "tableConstraints": "constraints",
 }
 _PARTITIONS_NAMED = 4
 
@@ -98,7 +90,7 @@ def describe(action: actions.Action) -> Description:
                 "create", f"create {'a staging table' if staging else f'the {kind}'}"
             )
         case actions.UpdateTable(changes=changes):
-            return Description("update", f"update {_properties(changes)}")
+            return Description("update", f"update its {diff.describe(changes) or 'stamp'}")
         case actions.SetForeignKeys():
             return Description("update", "set the foreign keys")
         case actions.PutRoutine(exists=exists):
@@ -176,11 +168,6 @@ def _rows(partitions: Sequence[str]) -> str:
 
 def _staged(table: ObjectName, preposition: str) -> str:
     return f" {preposition} the staging table" if RunId.of_staging(table.name) else ""
-
-
-def _properties(changes: Json) -> str:
-    words = (_PROPERTIES.get(key) or re.sub("(?=[A-Z])", " ", key).lower() for key in changes)
-    return f"its {', '.join(sorted(words)) or 'stamp'}"
 
 
 def _grants(change: actions.ChangeAccess) -> Iterator[str]:
