@@ -1,0 +1,71 @@
+"""IAM policies on tables and routines. They are stored, and grant or deny nothing."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import re
+
+from bqsync.sandbox.bigquery.resources import DATASET, named_by
+from bqsync.sandbox.cloud import Cloud, dotted
+from bqsync.sandbox.errors import ApiError, invalid
+from bqsync.sandbox.warehouse import Routine, Table
+from bqsync.sandbox.web.messages import Json, Request, required
+from bqsync.sandbox.web.routing import Routes, read_only
+
+route = Routes[Cloud](DATASET)
+
+_EMPTY_POLICY = {"etag": "ACAB"}
+_MEMBER = re.compile(
+    r"allUsers|allAuthenticatedUsers|(user|group|serviceAccount|domain|principal|principalSet"
+    r"|deleted|projectOwner|projectEditor|projectViewer):\S+"
+)
+
+
+def check_members(members: list[str]) -> None:
+    for member in members:
+        if not _MEMBER.fullmatch(member):
+            raise invalid(f"Invalid IAM member {member!r}: it needs a type, such as user:")
+
+
+def get_policy(cloud: Cloud, request: Request) -> Json:
+    return _holder(cloud, request).iam_policy or _EMPTY_POLICY
+
+
+def set_policy(cloud: Cloud, request: Request) -> Json:
+    holder, policy = _holder(cloud, request), required(request.body, "policy")
+    if policy.get("etag") not in (None, (holder.iam_policy or _EMPTY_POLICY)["etag"]):
+        raise ApiError(409, "aborted", "There were concurrent policy changes")
+    bindings = [binding for binding in policy.get("bindings") or [] if binding.get("members")]
+    for binding in bindings:
+        check_members(binding["members"])
+        if "roles/" not in required(binding, "role") or binding.get("condition"):
+            raise invalid(f"Unsupported role or condition in the binding for {binding['role']}")
+    etag = base64.b64encode(cloud.warehouse.tick().to_bytes(9)).decode()
+    holder.iam_policy = {"version": 1, "etag": etag}
+    if bindings:
+        holder.iam_policy["bindings"] = copy.deepcopy(bindings)
+    return holder.iam_policy
+
+
+def check_permissions(cloud: Cloud, request: Request) -> Json:
+    resource = dotted(_holder(cloud, request).id)
+    held = cloud.permissions.held(request.body.get("permissions") or [], resource)
+    return {"permissions": held} if held else {}
+
+
+def _holder(cloud: Cloud, request: Request) -> Table | Routine:
+    if request.path.split("/")[-2] == "routines":
+        return cloud.warehouse.routine(named_by(request))
+    return cloud.warehouse.table(named_by(request))
+
+
+for _kind in ("tables", "routines"):
+    _path, _may = f"POST /{_kind}/<name>", f"bigquery.{_kind}"
+    route(f"{_path}:getIamPolicy", f"{_kind}.getIamPolicy", f"{_may}.getIamPolicy", read_only)(
+        get_policy
+    )
+    route(f"{_path}:setIamPolicy", f"{_kind}.setIamPolicy", f"{_may}.setIamPolicy")(set_policy)
+    route(f"{_path}:testIamPermissions", f"{_kind}.testIamPermissions", None, read_only)(
+        check_permissions
+    )

@@ -1,0 +1,71 @@
+"""Everything that the simulated services know. Handlers read and change it under its lock."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from bqsync.sandbox.conditions.faults import Fault, Faults
+from bqsync.sandbox.conditions.keys import Keys, check_tags, key_in
+from bqsync.sandbox.conditions.permissions import Permissions
+from bqsync.sandbox.conditions.quotas import Quotas
+from bqsync.sandbox.conditions.settings import Settings
+from bqsync.sandbox.conditions.usage import Usage
+from bqsync.sandbox.engine import Engine, Export
+from bqsync.sandbox.errors import duplicate
+from bqsync.sandbox.jobs.queue import JobQueue
+from bqsync.sandbox.storage.exports import FileFormat, write_files
+from bqsync.sandbox.storage.store import Store
+from bqsync.sandbox.warehouse import Dataset, Json, Table, TableId, Warehouse
+
+
+class Cloud:
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.usage = Usage()
+        self.faults = Faults()
+        self.keys = Keys()
+        self.permissions = Permissions()
+        self.quotas = Quotas(clock)
+        self.store = Store(clock, self.keys)
+        self.warehouse = Warehouse(clock)
+        self.warehouse.table_checks.append(self._check_protection)
+        self.lock = self.warehouse.lock
+        self.engine = Engine(self.warehouse, self._write_export, self._job_history)
+        self.jobs = JobQueue(clock, self.warehouse.tick)
+        self.log_entries: list[Json] = []
+        # The state that each authorized view, routine or dataset had when it was granted access.
+        self.authorized_versions: dict[tuple[Dataset, str], str] = {}
+        # The fault that struck the call now being answered.
+        self.current_fault: Fault | None = None
+
+    def pause(self, seconds: float) -> None:
+        """Let other calls in for a while. The caller holds the lock."""
+        threading.Condition(self.lock).wait(seconds)
+
+    def spend_table_update(self, table_id: TableId, table: Table | None) -> None:
+        partitioned = table is not None and table.partitioning is not None
+        limit = "partitioned_table_updates_per_10s" if partitioned else "table_updates_per_10s"
+        self.quotas.spend(limit, dotted(table_id))
+
+    def _check_protection(self, resource: Json, dataset: Dataset) -> None:
+        self.keys.check(key_in(resource), dataset.location)
+        check_tags((resource.get("schema") or {}).get("fields") or [], dataset.location)
+
+    def _write_export(self, export: Export) -> int:
+        self.permissions.require("storage.objects.create", export.uri)
+        if not export.overwrite and self.store.matching(export.uri):
+            raise duplicate(f"Files match {export.uri}, and the overwrite option is not set")
+        file_format = FileFormat(export.format, export.compression, export.use_avro_logical_types)
+        rows_per_file = self.settings.rows_per_file
+        return write_files(self.store, [export.uri], export.rows, file_format, rows_per_file)[0]
+
+    def _job_history(self, project: str, location: str) -> list[Json]:
+        self.permissions.require("bigquery.jobs.listAll", project)
+        return self.jobs.history(project, location)
+
+
+def dotted(table_id: TableId) -> str:
+    """A name as calls, faults and denials spell it."""
+    return ".".join(table_id)

@@ -1,0 +1,24 @@
+"""The sandbox's knobs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(kw_only=True, eq=False)
+class Settings:
+    """Plain attributes, which may be changed while the sandbox runs."""
+
+    caller: str = "user:sandbox@example.com"
+    """Who every request comes from, as an IAM member."""
+    call_latency: float = 0.0
+    """Real seconds added to each request."""
+    job_latency: float = 0.0
+    """Seconds on the sandbox's clock that each job runs for."""
+    unpolled_job_seconds: float = 2.0
+    """With no job latency, when a copy, extract or load ends if nobody polls it."""
+    page_size: int = 50
+    rows_per_file: int = 50_000
+    rewrite_bytes_per_call: int = 1 << 20
+
+    @property
+    def caller_email(self) -> str:
+        return self.caller.rpartition(":")[2]

@@ -1,0 +1,1 @@
+"""Rows as files and as API replies, losing what BigQuery loses on the way."""

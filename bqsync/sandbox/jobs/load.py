@@ -1,0 +1,186 @@
+"""Load jobs, from a bucket or an upload. The files are read when the job ends."""
+
+from __future__ import annotations
+
+import gzip
+from collections.abc import Iterator
+from copy import deepcopy
+
+from bqsync.sandbox.cloud import Cloud
+from bqsync.sandbox.errors import invalid, not_found
+from bqsync.sandbox.formats import csv_files, json_lines
+from bqsync.sandbox.formats.avro import AvroFile
+from bqsync.sandbox.formats.detection import detect
+from bqsync.sandbox.jobs.defaults import with_defaults
+from bqsync.sandbox.jobs.destination import (
+    LAYOUT,
+    Destination,
+    check_fits,
+    clustering_of,
+    dataset_in_reach,
+)
+from bqsync.sandbox.jobs.queue import Effect, Job
+from bqsync.sandbox.warehouse import Partitioning, Rows, Table, TableId, normalise_fields
+from bqsync.sandbox.warehouse.schema import walk_fields
+from bqsync.sandbox.web.messages import Json, pick, required, unsupported
+
+_DISPOSITIONS = ("WRITE_APPEND", "WRITE_EMPTY", "WRITE_TRUNCATE", "WRITE_TRUNCATE_DATA")
+_JSON = "NEWLINE_DELIMITED_JSON"
+_MOST_URIS = 10_000
+_GZIP_MAGIC = b"\x1f\x8b"
+_SHAPE = ("name", "type", "mode", "precision", "scale", "maxLength", "rangeElementType")
+
+
+def prepare(cloud: Cloud, job: Job, media: bytes | None) -> Effect:
+    dataset_in_reach(cloud, job, TableId.of(required(job.settings, "destinationTable")))
+    return _Load(cloud, job.settings, Destination(cloud, job, _DISPOSITIONS), media).run
+
+
+class _Load:
+    def __init__(
+        self, cloud: Cloud, settings: Json, destination: Destination, media: bytes | None
+    ) -> None:
+        self._cloud, self._destination, self._media = cloud, destination, media
+        self._settings = dict(settings)
+        self._format = settings.get("sourceFormat") or "CSV"
+        if self._format not in ("AVRO", "CSV", _JSON):
+            raise unsupported(f"loading {self._format}")
+        if settings.get("columnNameCharacterMap") and self._format != "CSV":
+            raise invalid("columnNameCharacterMap is supported only for CSV and Parquet")
+
+    def run(self) -> Json:
+        files, table = self._files(), self._destination.existing()
+        offered = self._offered_fields(files[0], table)
+        keeps_schema = table and table.fields and not self._destination.replaces_table
+        fields = self._updated_fields(table, offered) if table and keeps_schema else offered
+        if any("generatedColumn" in field for field in walk_fields(fields)):
+            raise invalid("A table with a generated column cannot be loaded")
+        batches = (with_defaults(self._cloud, fields, self._records(f, offered)) for f in files)
+        rows = Rows.concat(fields, [Rows.from_dicts(fields, batch) for batch in batches])
+        if table is None:
+            with self._destination.created(self._definition(fields)) as created:
+                self._write(created, rows, None)
+        else:
+            self._write_existing(table, rows)
+        details = {
+            "inputFiles": len(files),
+            "inputFileBytes": sum(map(len, files)),
+            "outputRows": len(rows),
+            "outputBytes": rows.size_bytes,
+            "badRecords": 0,
+        }
+        return {"load": {name: str(number) for name, number in details.items()}}
+
+    def _files(self) -> list[bytes]:
+        files = [] if self._media is None else [self._media]
+        uris = [] if files else required(self._settings, "sourceUris")
+        if not files and not 0 < len(uris) <= _MOST_URIS:
+            raise invalid(f"A load job takes 1 to {_MOST_URIS} source URIs")
+        for uri in uris:
+            self._cloud.permissions.require("storage.objects.get", uri)
+            if not (blobs := self._cloud.store.matching(uri)):
+                raise not_found(f"URI {uri}")
+            files += [blob.content for blob in blobs]
+        if self._format == "AVRO":
+            return files
+        return [gzip.decompress(f) if f.startswith(_GZIP_MAGIC) else f for f in files]
+
+    def _offered_fields(self, first_file: bytes, table: Table | None) -> list[Json]:
+        """The schema that the job brings: its own, the file's, or else the table's."""
+        if fields := (self._settings.get("schema") or {}).get("fields"):
+            return normalise_fields(fields)
+        replaces = self._destination.replaces_table
+        detects = self._format == "AVRO" or self._settings.get("autodetect")
+        if table and table.fields and not (detects and (replaces or self._may("ADDITION"))):
+            return _bare(table.fields) if replaces else table.fields
+        if self._format == "AVRO":
+            return normalise_fields(self._avro(first_file).fields())
+        if detects and (fields := self._detect(first_file)):
+            return normalise_fields(fields)
+        raise invalid("No schema specified on job or table.")
+
+    def _detect(self, file: bytes) -> list[Json]:
+        if self._format == _JSON:
+            return detect(json_lines.parse(file, []))
+        self._settings.setdefault("skipLeadingRows", 1)
+        lines = csv_files.parse(file, self._settings)
+        names = next(lines, [])
+        return detect(
+            {n: cell or None for n, cell in zip(names, line, strict=False)} for line in lines
+        )
+
+    def _updated_fields(self, table: Table, offered: list[Json]) -> list[Json]:
+        fields = table.fields
+        if self._settings.get("schemaUpdateOptions"):
+            fields = deepcopy(fields)
+            self._widen(fields, offered)
+        check_fits(offered, fields)
+        return fields
+
+    def _widen(self, fields: list[Json], offered: list[Json]) -> None:
+        stored = {field["name"].lower(): field for field in fields}
+        for field in offered:
+            column = stored.get(field["name"].lower())
+            if column is None:
+                if self._may("ADDITION") and field.get("mode") != "REQUIRED":
+                    fields.append(field)
+                continue
+            relaxed = (column.get("mode"), field.get("mode", "NULLABLE")) == (
+                "REQUIRED",
+                "NULLABLE",
+            )
+            if relaxed and self._may("RELAXATION"):
+                column["mode"] = "NULLABLE"
+            self._widen(column.get("fields", []), field.get("fields", []))
+
+    def _may(self, change: str) -> bool:
+        return f"ALLOW_FIELD_{change}" in (self._settings.get("schemaUpdateOptions") or [])
+
+    def _records(self, file: bytes, fields: list[Json]) -> Iterator[Json]:
+        lenient = bool(self._settings.get("ignoreUnknownValues"))
+        if self._format == "AVRO":
+            return self._avro(file).records(fields, ignore_unknown=lenient)
+        if self._format == _JSON:
+            return json_lines.read(json_lines.parse(file, fields), fields, ignore_unknown=lenient)
+        return csv_files.read(file, fields, self._settings)
+
+    def _avro(self, file: bytes) -> AvroFile:
+        targets = self._settings.get("decimalTargetTypes") or ["NUMERIC"]
+        return AvroFile(file, bool(self._settings.get("useAvroLogicalTypes")), targets)
+
+    def _definition(self, fields: list[Json]) -> Json:
+        properties = self._settings.get("destinationTableProperties") or {}
+        definition = pick(self._settings, *LAYOUT) | {"schema": {"fields": fields}}
+        if self._destination.partition and not Partitioning.of(definition):
+            definition["timePartitioning"] = {"type": "DAY"}
+        return definition | pick(properties, "description", "friendlyName", "labels")
+
+    def _write_existing(self, table: Table, rows: Rows) -> None:
+        if Partitioning.of(self._settings) not in (None, table.partitioning):
+            raise invalid(f"Incompatible table partitioning specification for {table.id}")
+        if clustering_of(self._settings) not in ([], clustering_of(table.resource)):
+            raise invalid(f"Incompatible table clustering specification for {table.id}")
+        if self._destination.replaces_table:
+            with self._destination.truncating(table, rows.fields):
+                self._write(table, rows, rows.fields)
+            return
+        self._write(table, rows, None if rows.fields is table.fields else rows.fields)
+        # Google promises to keep row policies under neither kind of truncate.
+        if self._destination.disposition.startswith("WRITE_TRUNCATE"):
+            table.row_policies = {}
+
+    def _write(self, table: Table, rows: Rows, fields: list[Json] | None) -> None:
+        destination, usage = self._destination, self._cloud.usage
+        if self._cloud.quotas.enabled:
+            destination.spend_partitions(table, len(table.route(rows, destination.partition)))
+        truncate = destination.disposition.startswith("WRITE_TRUNCATE")
+        usage.partitions_moved += table.write(rows, destination.partition, truncate, fields)
+        usage.bytes_moved += rows.size_bytes
+
+
+def _bare(fields: list[Json]) -> list[Json]:
+    """The columns without descriptions, defaults, collation or tags."""
+    return [
+        pick(field, *_SHAPE) | ({"fields": _bare(field["fields"])} if "fields" in field else {})
+        for field in fields
+    ]

@@ -1,0 +1,150 @@
+"""Query jobs: the engine runs the SQL, and this module reports it as BigQuery would."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from bqsync.sandbox.cloud import Cloud, dotted
+from bqsync.sandbox.conditions.keys import key_in
+from bqsync.sandbox.engine import Destination, Query, QueryResult
+from bqsync.sandbox.errors import ApiError, invalid
+from bqsync.sandbox.jobs.destination import KEY_SETTING, admit_write
+from bqsync.sandbox.jobs.queue import Effect, Job
+from bqsync.sandbox.jobs.statements import dml_targets, is_script
+from bqsync.sandbox.warehouse import TableId
+from bqsync.sandbox.web.messages import Json, omit, pick, required
+
+_LONGEST_QUERY = 1 << 20
+_MOST_PARAMETERS = 10_000
+_RESULTS_DATASET = "_query_results"
+_BYTE_STATISTICS = ("totalBytesProcessed", "totalBytesBilled")
+
+
+def dry_run(cloud: Cloud, job: Job) -> Json:
+    result = cloud.engine.run(replace(_query_of(cloud, job), dry_run=True))
+    _require_permissions(cloud, result)
+    job.run_in(result.location)
+    return _statistics(result)
+
+
+def prepare(cloud: Cloud, job: Job, at_once: bool) -> Effect:
+    query, key = _query_of(cloud, job), key_in(job.settings, KEY_SETTING)
+    must_locate = job.location is None and (key or not at_once or cloud.current_fault)
+    if must_locate or cloud.permissions.denials or cloud.quotas.enabled:
+        _look_ahead(cloud, job, query)
+    if key and is_script(query.sql):
+        raise invalid(f"configuration.query.{KEY_SETTING} cannot be set for scripts")
+    cloud.keys.check(key, job.location or "US")
+    if query.destination:
+        admit_write(cloud, query.destination.table.split_decorator()[0])
+    for table in dml_targets(query.sql, job.project):
+        cloud.permissions.require("bigquery.tables.updateData", table)
+        cloud.quotas.spend("dml_per_table_per_10s", table)
+    return lambda: _run(cloud, job, query)
+
+
+def _query_of(cloud: Cloud, job: Job) -> Query:
+    settings = job.settings
+    sql, parameters = required(settings, "query"), settings.get("queryParameters") or []
+    if len(sql) > _LONGEST_QUERY or len(parameters) > _MOST_PARAMETERS:
+        raise invalid("The query is too large: over 1 MB of text, or 10,000 parameters")
+    destination = None
+    if settings.get("destinationTable"):
+        destination = Destination(
+            TableId.of(settings["destinationTable"]),
+            settings.get("createDisposition") or "CREATE_IF_NEEDED",
+            settings.get("writeDisposition") or "WRITE_EMPTY",
+            settings,
+        )
+    cap = settings.get("maximumBytesBilled")
+    return Query(
+        sql=sql,
+        project=job.project,
+        location=job.location,
+        default_dataset=settings.get("defaultDataset"),
+        parameters=parameters,
+        legacy=settings.get("useLegacySql") is not False,
+        caller=cloud.settings.caller_email,
+        destination=destination,
+        maximum_bytes_billed=None if cap is None else int(cap),
+    )
+
+
+def _look_ahead(cloud: Cloud, job: Job, query: Query) -> None:
+    """Learn from a dry run what must be known before the query has any effect."""
+    preview = None
+    # If the SQL is wrong, the real run will say so.
+    with suppress(ApiError):
+        preview = cloud.engine.run(replace(query, dry_run=True))
+    if preview:
+        job.run_in(preview.location)
+        _require_permissions(cloud, preview)
+        cloud.quotas.spend("query_bytes_per_day", job.project, preview.bytes_processed)
+
+
+def _require_permissions(cloud: Cloud, result: QueryResult) -> None:
+    for table_id in (*result.referenced_tables, *result.referenced_views):
+        cloud.permissions.require("bigquery.tables.getData", dotted(table_id))
+    if result.target and result.ddl_operation:
+        verb = {"DROP": "delete", "ALTER": "update"}.get(result.ddl_operation, "create")
+        cloud.permissions.require(f"bigquery.tables.{verb}", dotted(result.target))
+    for child in result.children:
+        _require_permissions(cloud, child)
+
+
+def _run(cloud: Cloud, job: Job, query: Query) -> Json:
+    result = cloud.engine.run(query)
+    usage = cloud.usage
+    usage.table_bytes_scanned += result.table_bytes_processed
+    usage.metadata_bytes_scanned += result.bytes_processed - result.table_bytes_processed
+    usage.bytes_billed += result.bytes_billed
+    _adopt(cloud, job, result)
+    for number, statement in enumerate(result.children):
+        configuration = {
+            "query": {"query": statement.sql, "useLegacySql": False},
+            **pick(job.resource["configuration"], "labels"),
+        }
+        child_id, user = f"script_job_{job.id}_{number}", job.resource["user_email"]
+        child = Job.new(job.project, child_id, configuration, user, cloud.warehouse.tick())
+        _adopt(cloud, child, statement)
+        child.statistics.update(_statistics(statement), parentJobId=job.id)
+        child.mark_done(cloud.warehouse.tick())
+        cloud.jobs.record(child)
+    return _statistics(result)
+
+
+def _adopt(cloud: Cloud, job: Job, result: QueryResult) -> None:
+    job.run_in(result.location)
+    job.rows = result.rows
+    job.views_read, job.columns_read = list(result.referenced_views), dict(result.columns_read)
+    if result.target and "FUNCTION" not in result.statement_type:
+        job.settings.setdefault("destinationTable", result.target.reference())
+    elif result.rows is not None:
+        anonymous = TableId(job.project, _RESULTS_DATASET, f"anon_{job.id}".replace("-", "_"))
+        cloud.jobs.results[anonymous] = result.rows
+        job.settings["destinationTable"] = anonymous.reference()
+
+
+def _statistics(result: QueryResult) -> Json:
+    details = result.statistics()
+    if result.row_security_applied:
+        # They would tell how much lies behind the filter.
+        details = omit(details, *_BYTE_STATISTICS)
+    statistics = {
+        "query": details,
+        **pick(details, "totalBytesProcessed"),
+        **security_flags(result),
+    }
+    if result.children:
+        statistics["numChildJobs"] = str(len(result.children))
+    return statistics
+
+
+def security_flags(result: QueryResult) -> Json:
+    flags: Json = {}
+    if result.row_security_applied:
+        flags["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
+    if result.masking_applied:
+        flags["dataMaskingStatistics"] = {"dataMaskingApplied": True}
+    return flags

@@ -1,0 +1,111 @@
+"""The controls of a sandbox: what it measures, and the conditions that it imposes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from bqsync.sandbox.cloud import Cloud
+from bqsync.sandbox.conditions.faults import Fault
+from bqsync.sandbox.conditions.settings import Settings
+from bqsync.sandbox.conditions.usage import Call, Usage
+from bqsync.sandbox.contents import Contents
+from bqsync.sandbox.gateway import Gateway
+from bqsync.sandbox.warehouse import Json
+
+
+class Simulation(Settings, Contents):
+    """A sandbox without its socket."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._begin()
+
+    def reset(self) -> None:
+        """Forget all data, calls, hooks, faults and settings."""
+        self._gateway.end_stalls()
+        self._begin()
+
+    def _begin(self) -> None:
+        Settings.__init__(self)
+        self._cloud = Cloud(self, self._clock)
+        self._gateway = Gateway(self._cloud)
+
+    @property
+    def calls(self) -> list[Call]:
+        return self._gateway.calls
+
+    @property
+    def writes(self) -> list[Call]:
+        return [call for call in self.calls if call.mutates]
+
+    @property
+    def usage(self) -> Usage:
+        return self._cloud.usage
+
+    def reset_usage(self) -> None:
+        with self._cloud.lock:
+            self._cloud.usage = Usage()
+            self.calls.clear()
+
+    @property
+    def before_call(self) -> list[Callable[[Call], object]]:
+        """Hooks run with the sandbox locked, so they must not call it over HTTP."""
+        return self._gateway.hooks.before_call
+
+    @property
+    def after_call(self) -> list[Callable[[Call], object]]:
+        return self._gateway.hooks.after_call
+
+    @property
+    def after_job(self) -> list[Callable[[Json], object]]:
+        return self._gateway.hooks.after_job
+
+    @property
+    def hook_errors(self) -> list[BaseException]:
+        return self._gateway.hooks.errors
+
+    def finish_jobs(self) -> None:
+        with self._cloud.lock:
+            self._cloud.jobs.settle(everything=True)
+
+    def inject(self, fault: Fault) -> Fault:
+        with self._cloud.lock:
+            self._cloud.faults.active.append(fault)
+        return fault
+
+    def seed_faults(self, seed: int) -> None:
+        self._cloud.faults.dice.seed(seed)
+
+    def clear_faults(self) -> None:
+        with self._cloud.lock:
+            self._cloud.faults.clear()
+            self._gateway.end_stalls()
+
+    def enable_quotas(self, **overrides: int) -> None:
+        with self._cloud.lock:
+            self._cloud.quotas.enable(overrides)
+
+    def disable_quotas(self) -> None:
+        with self._cloud.lock:
+            self._cloud.quotas.disable()
+
+    def deny(self, permission: str, resource: str = "*") -> None:
+        """Take a permission from the caller. Both arguments are glob patterns."""
+        self._cloud.permissions.denials.append((permission, resource))
+
+    def mask_tag(self, tag: str) -> None:
+        self._cloud.warehouse.masked_tags[tag] = {"*"}
+
+    def deny_tag(self, tag: str) -> None:
+        self._cloud.warehouse.denied_tags[tag] = {"*"}
+
+    def allow_all(self) -> None:
+        """Undo `deny`, `mask_tag` and `deny_tag`."""
+        with self._cloud.lock:
+            self._cloud.permissions.denials.clear()
+            self._cloud.warehouse.masked_tags.clear()
+            self._cloud.warehouse.denied_tags.clear()
+
+    def add_key(self, name: str, granted: bool = True) -> None:
+        """Register a Cloud KMS key. From the first one on, unregistered keys do not exist."""
+        self._cloud.keys.granted[name] = granted

@@ -1,0 +1,1 @@
+"""Cloud Storage: buckets and objects in memory, and their JSON API."""

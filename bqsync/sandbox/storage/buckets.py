@@ -1,0 +1,59 @@
+"""The `buckets` methods."""
+
+from __future__ import annotations
+
+from bqsync.sandbox.cloud import Cloud
+from bqsync.sandbox.errors import ApiError
+from bqsync.sandbox.web.messages import Json, Request, required
+from bqsync.sandbox.web.paging import page
+from bqsync.sandbox.web.routing import Routes, Subject
+
+route = Routes[Cloud]("/storage/v1/b")
+
+
+def _new_bucket(request: Request) -> Subject:
+    return Subject(f"gs://{request.body.get('name', '')}", mutates=True)
+
+
+@route("POST", "buckets.insert", "storage.buckets.create", _new_bucket)
+def insert(cloud: Cloud, request: Request) -> Json:
+    return cloud.store.create_bucket(required(request.params, "project"), request.body).resource
+
+
+@route("GET", "buckets.list", "storage.buckets.list")
+def list_buckets(cloud: Cloud, request: Request) -> Json:
+    project, prefix = required(request.params, "project"), request.params.get("prefix", "")
+    buckets = cloud.store.buckets
+    names = (n for n, b in buckets.items() if b.project == project and n.startswith(prefix))
+    items = page(request, "items", names, lambda n: buckets[n].resource, cloud.settings.page_size)
+    return {"kind": "storage#buckets", **items}
+
+
+@route("GET /<bucket>", "buckets.get", "storage.buckets.get")
+def get(cloud: Cloud, request: Request) -> Json:
+    return cloud.store.bucket(request.args["bucket"]).resource
+
+
+@route("PATCH /<bucket>", "buckets.patch", "storage.buckets.update")
+def patch(cloud: Cloud, request: Request) -> Json:
+    bucket = cloud.store.bucket(request.args["bucket"])
+    current = bucket.resource["metageneration"]
+    if request.params.get("ifMetagenerationMatch", current) != current:
+        raise ApiError(412, "conditionNotMet", "The precondition ifMetagenerationMatch failed")
+    cloud.store.patch_bucket(bucket, request.body)
+    return bucket.resource
+
+
+@route("DELETE /<bucket>", "buckets.delete", "storage.buckets.delete")
+def delete(cloud: Cloud, request: Request) -> None:
+    bucket = cloud.store.bucket(request.args["bucket"])
+    if bucket.blobs:
+        raise ApiError(409, "conflict", f"The bucket {bucket.name} is not empty")
+    del cloud.store.buckets[bucket.name]
+
+
+@route("GET /<bucket>/iam/testPermissions", "buckets.testIamPermissions")
+def check_permissions(cloud: Cloud, request: Request) -> Json:
+    bucket = cloud.store.bucket(request.args["bucket"])
+    held = cloud.permissions.held(request.repeated("permissions"), f"gs://{bucket.name}")
+    return {"kind": "storage#testIamPermissionsResponse", **({"permissions": held} if held else {})}

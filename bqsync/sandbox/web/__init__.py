@@ -1,0 +1,1 @@
+"""HTTP plumbing: the listening socket, requests and replies, routes, uploads and batches."""
