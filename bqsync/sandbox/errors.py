@@ -11,17 +11,19 @@ class ApiError(Exception):
         self.message = message
 
 
+class UnsupportedError(ApiError):
+    """SQL that BigQuery may well accept, but that the sandbox cannot answer truthfully."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(400, "invalidQuery", f"The sandbox does not implement {what}")
+
+
 def invalid(message: str) -> ApiError:
     return ApiError(400, "invalid", message)
 
 
 def invalid_query(message: str) -> ApiError:
     return ApiError(400, "invalidQuery", message)
-
-
-def unsupported(what: str) -> ApiError:
-    """SQL that BigQuery may well accept, but that the sandbox cannot answer truthfully."""
-    return invalid_query(f"The sandbox does not implement {what}")
 
 
 def access_denied(message: str) -> ApiError:

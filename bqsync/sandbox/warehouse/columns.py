@@ -27,7 +27,7 @@ def encode(type_: Type, items: Sequence[Any]) -> pa.Array:
     if type_.kind == "ARRAY":
         lengths = pa.array([None if item is None else len(item) for item in items], pa.int32())
         elements = [element for item in items for element in item or ()]
-        return _lists(lengths, encode(type_.element, elements))
+        return lists(lengths, encode(type_.element, elements))
     if type_.members:
         children = [
             encode(t, [_member(item, i, name) for item in items])
@@ -72,7 +72,7 @@ def reshape(column: pa.Array, old: Type, new: Type, path: str, drop: bool) -> pa
         raise invalid(f"Field {path} has changed type from {new} to {old}")
     if old.kind == "ARRAY":
         elements = reshape(column.flatten(), old.element, new.element, path, drop)
-        return _lists(column.value_lengths(), elements)
+        return lists(column.value_lengths(), elements)
     children = reshape_members(column.flatten(), len(column), old, new, f"{path}.", drop)
     return _structs(children, column.is_null())
 
@@ -109,7 +109,7 @@ def constrain(column: pa.Array, field: Json, type_: Type, absent: int = 0) -> pa
         if elements.null_count:
             raise invalid(f"Array cannot have a null element; error in writing field {name}")
         lengths = column.value_lengths().fill_null(0)
-        return _lists(lengths, constrain(elements, field, type_.element))
+        return lists(lengths, constrain(elements, field, type_.element))
     if field.get("mode") == "REQUIRED" and column.null_count > absent:
         raise invalid(f"Required field {name} cannot be null")
     if type_.kind == "STRUCT":
@@ -162,7 +162,7 @@ def _member(item: Any, index: int, name: str) -> Any:
     return item[index] if isinstance(item, tuple) else item.get(name)
 
 
-def _lists(lengths: pa.Array, elements: pa.Array) -> pa.Array:
+def lists(lengths: pa.Array, elements: pa.Array) -> pa.Array:
     ends = pc.cumulative_sum(lengths.fill_null(0))
     offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
     return pa.ListArray.from_arrays(offsets, elements, mask=lengths.is_null())

@@ -43,7 +43,9 @@ class Table(Entity):
         self.row_policies: dict[str, Json] = {}
         # For a materialized view: the creation time of each table that it was built on.
         self.base_tables: dict[TableId, str] = {}
-        self._buffered_since_ms = 0
+        self.buffered_since_ms = 0
+        # When the table was created or last lost all its rows.
+        self.emptied_ms = int(resource["creationTime"])
         self._schema = Schema([])
 
     @property
@@ -96,7 +98,7 @@ class Table(Entity):
             described["streamingBuffer"] = {
                 "estimatedRows": str(sum(map(len, self.buffer))),
                 "estimatedBytes": str(sum(rows.size_bytes for rows in self.buffer)),
-                "oldestEntryTime": str(self._buffered_since_ms),
+                "oldestEntryTime": str(self.buffered_since_ms),
             }
         return described
 
@@ -169,7 +171,7 @@ class Table(Entity):
 
     def stream(self, rows: Rows) -> None:
         if not self.buffer:
-            self._buffered_since_ms = self._clock.now_ms()
+            self.buffered_since_ms = self._clock.now_ms()
         if len(rows):
             self.buffer.append(rows.reshaped(self.schema).constrained())
 
@@ -218,6 +220,8 @@ class Table(Entity):
         for key, rows in written.items():
             modified_ms = self.partitions[key].modified_ms if key in keep_times else now_ms
             kept[key] = Partition(rows, modified_ms)
+        if self.partitions and not kept:
+            self.emptied_ms = now_ms
         self.partitions, self.buffer, self._schema = kept, buffer, schema
         if schema.fields is not self.fields and (schema.fields or self.fields):
             self.resource["schema"] = {"fields": schema.fields}

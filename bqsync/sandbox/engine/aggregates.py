@@ -1,0 +1,188 @@
+"""Aggregate and window functions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, reduce
+from typing import Any
+
+from bqsync.sandbox.engine import operators
+from bqsync.sandbox.engine.casts import NUMBERS, cast, coerce, unify
+from bqsync.sandbox.engine.database import Function, call
+from bqsync.sandbox.engine.operators import mismatch
+from bqsync.sandbox.engine.value import Value
+from bqsync.sandbox.errors import invalid_query
+from bqsync.sandbox.warehouse.types import BOOL, FLOAT64, INT64, STRING, Type, array_of
+from bqsync.sandbox.warehouse.values import EXACT, checked_decimal
+
+# DuckDB's name, the type of the one argument, and the type of the result.
+_PLAIN = {
+    "LOGICAL_AND": ("bool_and", BOOL, BOOL),
+    "LOGICAL_OR": ("bool_or", BOOL, BOOL),
+    "BIT_AND": ("bit_and", INT64, INT64),
+    "BIT_OR": ("bit_or", INT64, INT64),
+    "BIT_XOR": ("bit_xor", INT64, INT64),
+}
+_SPREADS = {
+    "STDDEV": "stddev_samp",
+    "STDDEV_SAMP": "stddev_samp",
+    "STDDEV_POP": "stddev_pop",
+    "VARIANCE": "var_samp",
+    "VAR_SAMP": "var_samp",
+    "VAR_POP": "var_pop",
+}
+_RANKS = ("ROW_NUMBER", "RANK", "DENSE_RANK", "NTILE", "PERCENT_RANK", "CUME_DIST")
+WINDOW_ONLY = frozenset((*_RANKS, "LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE"))
+AGGREGATES = frozenset(
+    (
+        *_PLAIN,
+        *_SPREADS,
+        *("COUNT", "COUNTIF", "APPROX_COUNT_DISTINCT", "SUM", "AVG", "MIN", "MAX"),
+        *("ANY_VALUE", "MIN_BY", "MAX_BY", "ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG"),
+    )
+)
+
+
+@dataclass
+class Aggregation:
+    """One call's modifiers, in DuckDB's SQL."""
+
+    noise: float
+    distinct: bool = False
+    ignore_nulls: bool = False
+    order: str = ""
+    limit: int | None = None
+    over: str = ""
+
+    def compile(self, name: str, arguments: Sequence[Value]) -> Value:
+        if self.distinct and arguments:
+            operators.check_groupable(arguments[0].type, "DISTINCT")
+        if name in WINDOW_ONLY:
+            return self._navigate(name, arguments)
+        match name, arguments:
+            case "COUNT", []:
+                return Value(self._sql("count", "*"), INT64)
+            case "MIN_BY" | "MAX_BY", [value, key]:
+                both = f"{value.sql}, {operators.sort_key(key, name).sql}"
+                return Value(self._sql(f"arg_{name[:3]}_null", both), value.type)
+            case "STRING_AGG", [value, *rest] if len(rest) < 2:
+                separator = coerce(rest[0], STRING, name).sql if rest else "','"
+                texts = self._list(coerce(value, STRING, name), skip_nulls=True)
+                return Value(f"list_aggregate({texts.sql}, 'string_agg', {separator})", STRING)
+            case "SUM" | "AVG", [value] if value.kind in NUMBERS:
+                return self._sum(value) if name == "SUM" else self._average(value)
+            case _, [value] if name in _SPREADS and value.kind in NUMBERS:
+                return self._spread(_SPREADS[name], value)
+            case _, [value] if result := self._of_one(name, value):
+                return result
+        raise mismatch(f"aggregate function {name}", arguments)
+
+    def _of_one(self, name: str, value: Value) -> Value | None:
+        match name:
+            case "COUNT":
+                return Value(self._sql("count", value.sql), INT64)
+            case "APPROX_COUNT_DISTINCT":
+                self.distinct = True
+                return self.compile("COUNT", [value])
+            case "COUNTIF":
+                true = f"nullif({coerce(value, BOOL, name).sql}, false)"
+                return Value(self._sql("count", true), INT64)
+            case "ANY_VALUE":
+                return Value(self._sql("any_value", value.sql), value.type)
+            case "MIN" | "MAX":
+                return self._extreme(name, value)
+            case "ARRAY_AGG" if value.kind != "ARRAY":
+                return self._list(value, self.ignore_nulls)
+            case "ARRAY_CONCAT_AGG" if value.kind == "ARRAY":
+                return Value(f"flatten({self._list(value, skip_nulls=True).sql})", value.type)
+            case _ if name in _PLAIN:
+                native, parameter, result = _PLAIN[name]
+                return Value(self._sql(native, coerce(value, parameter, name).sql), result)
+        return None
+
+    def _sql(self, name: str, arguments: str, only: str = "") -> str:
+        condition = f" FILTER (WHERE {only})" if only else ""
+        return f"{name}({'DISTINCT ' * self.distinct}{arguments}{self.order}){condition}{self.over}"
+
+    def _list(self, value: Value, skip_nulls: bool) -> Value:
+        sql = self._sql("list", value.sql, f"{value.sql} IS NOT NULL" * skip_nulls)
+        limited = sql if self.limit is None else f"list_slice({sql}, 1, {self.limit})"
+        return Value(limited, array_of(value.type))
+
+    def _extreme(self, name: str, value: Value) -> Value:
+        key = operators.sort_key(value, name)
+        if key is not value:
+            return Value(self._sql(f"arg_{name}", f"{value.sql}, {key.sql}"), value.type)
+        sql = self._sql(name, value.sql)
+        if value.kind == "FLOAT64":
+            greatest = self._sql("max", value.sql)
+            sql = f"CASE WHEN isnan({greatest}) THEN {greatest} ELSE {sql} END"
+        return Value(sql, value.type)
+
+    def _sum(self, value: Value) -> Value:
+        if value.integer_sql:
+            return Value(f"CAST({self._sql('sum', value.integer_sql)} AS VARCHAR)", value.type)
+        if value.kind == "INT64":
+            return Value(f"CAST({self._sql('sum', value.sql)} AS BIGINT)", INT64)
+        if value.kind == "FLOAT64":
+            return self._noisy(self._sql("sum", value.sql))
+        return call(_decimal_total(value.type, False), [self._list(value, True)], value.type)
+
+    def _average(self, value: Value) -> Value:
+        if value.kind in ("INT64", "FLOAT64"):
+            return self._noisy(self._sql("avg", value.sql))
+        return call(_decimal_total(value.type, True), [self._list(value, True)], value.type)
+
+    def _spread(self, native: str, value: Value) -> Value:
+        number = Value(value.integer_sql, INT64) if value.integer_sql else value
+        if number.kind == "FLOAT64":
+            # DuckDB fails where the result is not finite.
+            sql = call(_float_spread(native), [self._list(number, True)], FLOAT64).sql
+        else:
+            sql = self._sql(native, cast(number, FLOAT64).sql)
+        return self._noisy(sql) if value.kind in ("INT64", "FLOAT64") else Value(sql, FLOAT64)
+
+    def _noisy(self, sql: str) -> Value:
+        factor = (
+            f"CASE WHEN abs({sql}) BETWEEN 9e15 AND 1e300 THEN '{self.noise}'::DOUBLE ELSE 1 END"
+        )
+        return Value(f"({sql} * {factor})", FLOAT64)
+
+    def _navigate(self, name: str, arguments: Sequence[Value]) -> Value:
+        if not self.over:
+            raise invalid_query(f"Analytic function {name} cannot be called without an OVER clause")
+        items = list(arguments)
+        if name in _RANKS:
+            type_ = FLOAT64 if name in ("PERCENT_RANK", "CUME_DIST") else INT64
+        elif not items:
+            raise mismatch(f"analytic function {name}", arguments)
+        else:
+            items[::2] = unify(items[::2], name)
+            type_ = items[0].type
+        sql = ", ".join(item.sql for item in items) + " IGNORE NULLS" * self.ignore_nulls
+        return Value(self._sql(name, sql), type_)
+
+
+@cache
+def _decimal_total(type_: Type, average: bool) -> Function:
+    def total(numbers: list[Decimal]) -> Decimal | None:
+        if not numbers:
+            return None
+        result = EXACT.divide(reduce(EXACT.add, numbers), len(numbers) if average else 1)
+        return checked_decimal(type_.kind, result)
+
+    return total
+
+
+@cache
+def _float_spread(native: str) -> Function:
+    def spread(numbers: list[float]) -> Any:
+        degrees = len(numbers) - native.endswith("samp")
+        if degrees < 1:
+            return None
+        mean = sum(number / len(numbers) for number in numbers)
+        variance = sum((number - mean) * (number - mean) for number in numbers) / degrees
+        return math.sqrt(variance) if native.startswith("stddev") else variance
+
+    return spread

@@ -1,0 +1,189 @@
+"""Checks the SQL of views, routines and row policies when they are defined.
+
+A body is compiled in full where the sandbox can. Where it cannot, the objects that the body names
+must still exist, in the owner's location.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlglot import exp
+
+from bqsync.sandbox.engine import metadata, queries, results, routines, tables
+from bqsync.sandbox.engine.plan import Plan
+from bqsync.sandbox.engine.scope import Scope
+from bqsync.sandbox.engine.session import Session, declared_type
+from bqsync.sandbox.engine.syntax import Cursor, Node, parse, path_of, split_path
+from bqsync.sandbox.engine.value import Value, duckdb_type
+from bqsync.sandbox.errors import ApiError, UnsupportedError, duplicate, invalid, invalid_query
+from bqsync.sandbox.warehouse import Json, Routine, Table, TableId
+
+MAX_VIEW_LENGTH = 256 * 1024
+
+_LEGACY_NOISE = re.compile(r"""--.*|//.*|#.*|/\*[\s\S]*?\*/|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+_LEGACY_TABLE = re.compile(r"\[([^\[\]]+\.[^\[\]]+)\]")
+_STATEMENT_STARTS = ("SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "MERGE")
+
+
+def define_table(resource: Json, session: Session, replace: bool = False) -> Table:
+    table_id = TableId.of(resource.get("tableReference"))
+    if not replace and session.warehouse.find_table(table_id):
+        raise duplicate(f"Table {table_id}")
+    resource = dict(resource)
+    bases = analyse_view(resource, session)
+    table = session.warehouse.create_table(resource, replace)
+    if table.type == "MATERIALIZED_VIEW":
+        table.base_tables = {base.id: base.resource["creationTime"] for base in bases}
+    return table
+
+
+def analyse_view(resource: Json, session: Session) -> list[Table]:
+    """Set a view's schema from its query, and return the tables that it reads."""
+    definition = resource.get("view") or resource.get("materializedView")
+    if definition is None:
+        return []
+    text, scope = (
+        definition.get("query"),
+        _scope_in(TableId.of(resource["tableReference"]), session),
+    )
+    if not text or len(text) > MAX_VIEW_LENGTH:
+        raise invalid(f"A view needs a query of 1 to {MAX_VIEW_LENGTH} characters")
+    if resource.get("view") and definition.get("useLegacySql", True):
+        _check_legacy(text, scope)
+        return []
+    try:
+        relation = queries.flattened(queries.compile_query(parse(text), scope), scope)
+    except UnsupportedError:
+        return _check_names(parse(text), scope)
+    given = (resource.get("schema") or {}).get("fields") or []
+    if definition.get("useExplicitColumnNames") and given:
+        if len(given) != len(relation.columns):
+            raise invalid_query("The number of column names does not match the view's query")
+        pairs = zip(relation.columns, given, strict=True)
+        relation.columns = [replace(column, name=field["name"]) for column, field in pairs]
+    resource["schema"] = {"fields": _described(results.fields_of(relation, True), given)}
+    return [scan.table for scan in scope.plan.scans]
+
+
+def define_routine(resource: Json, session: Session, replace: bool = False) -> Routine:
+    routine_id = TableId.of(resource.get("routineReference"), "routineId")
+    scope = _scope_in(routine_id, session)
+    if routines.is_sql(resource) and not resource.get("sparkOptions"):
+        if not resource.get("definitionBody"):
+            raise invalid("A routine needs a definitionBody")
+        if resource.get("routineType") != "PROCEDURE":
+            check_function(resource, scope)
+        elif resource.get("strictMode", True):
+            _check_procedure(resource["definitionBody"], routine_id, scope)
+        resource = {"language": "SQL"} | resource
+    return session.warehouse.create_routine(resource, replace)
+
+
+def check_function(resource: Json, scope: Scope) -> None:
+    is_table = resource.get("routineType") == "TABLE_VALUED_FUNCTION"
+    declared = [argument.get("dataType") for argument in resource.get("arguments") or []]
+    if all(declared) and resource.get("routineType") != "AGGREGATE_FUNCTION":
+        with suppress(UnsupportedError):
+            types = map(declared_type, declared)
+            routines.bind(resource, [Value(f"NULL::{duckdb_type(t)}", t) for t in types], scope)
+            (routines.compile_table_body if is_table else routines.compile_body)(resource, scope)
+            return
+    body = resource["definitionBody"]
+    _check_names(parse(body if is_table else f"({body}\n)"), scope, _argument_names(resource))
+
+
+def check_row_policy(table: Table, predicate: str, session: Session) -> None:
+    scope = _scope_in(table.id, session)
+    tables.compile_row_filter(predicate, scope.plan.scan(table), scope)
+
+
+def _scope_in(owner: TableId, session: Session) -> Scope:
+    """A body is analysed in its owner's location, and sees nothing of the job that defines it."""
+    location = session.warehouse.dataset(owner.project, owner.dataset).location
+    own = Session(session.warehouse, session.database, replace(session.query, location=location))
+    return Scope(Plan(own), owner.project, depth=1)
+
+
+def _described(fields: list[Json], given: list[Json]) -> list[Json]:
+    by_name = {field["name"].lower(): field for field in given}
+    for field in fields:
+        old = by_name.get(field["name"].lower(), {})
+        field |= {"description": old["description"]} if old.get("description") else {}
+        _described(field.get("fields") or [], old.get("fields") or [])
+    return fields
+
+
+def _argument_names(resource: Json) -> set[str]:
+    return {str(argument.get("name")).lower() for argument in resource.get("arguments") or []}
+
+
+def _check_legacy(text: str, scope: Scope) -> None:
+    code = _LEGACY_NOISE.sub(" ", text)
+    if "`" in code:
+        raise invalid_query("Invalid table name: backticks are not legacy SQL. Set useLegacySql.")
+    bare = re.findall(r"(?i)\b(?:FROM|JOIN)\s+(\w+\.\w+)", code)
+    for name in _LEGACY_TABLE.findall(code) + bare:
+        project, _, rest = name.strip().rpartition(":")
+        path = [project] * bool(project) + split_path(re.split("[$@]", rest)[0])
+        if not re.search(r"(?i)TABLE_DATE_RANGE\w*\(\s*\[" + re.escape(name), code):
+            tables.find_table(path, scope)
+
+
+def _check_names(
+    tree: Node, scope: Scope, local: set[str] | None = None, created: set[TableId] | None = None
+) -> list[Table]:
+    """Look up each qualified table and routine, and return the tables."""
+    aliases = {alias.name.lower() for alias in tree.find_all(exp.TableAlias)} | (local or set())
+    aliases |= {c.name.lower() for a in tree.find_all(exp.TableAlias) for c in a.columns}
+    found = []
+    for node in tree.find_all(exp.Table, exp.Anonymous):
+        is_qualified = isinstance(node.parent, exp.Dot) and node.arg_key == "expression"
+        path = path_of(node.parent if is_qualified and node.parent else node)
+        if len(path) not in (2, 3) or scope.qualify(path) in (created or ()):
+            continue
+        if isinstance(node, exp.Anonymous) or isinstance(node.this, exp.Anonymous):
+            with suppress(UnsupportedError):
+                routines.find(path, scope)
+        elif path[-1].endswith("*") or metadata.is_metadata(path):
+            with suppress(UnsupportedError):
+                tables.open_table(path, "unused", scope)
+        elif path[0].lower() not in aliases and path[0] != "_SESSION":
+            found.append(tables.find_table(path, scope))
+    return found
+
+
+def _check_procedure(body: str, own_id: TableId, scope: Scope) -> None:
+    """Check statement by statement, past the words of control flow and what the body creates."""
+    script, created = Cursor(body), {own_id}
+    while script:
+        statement = script.until(";")
+        script.index += 1
+        while statement:
+            word = statement.peek()
+            if word in _STATEMENT_STARTS:
+                _check_fragment(statement.until("THEN" * (word != "MERGE")), scope, created)
+                continue
+            statement.take()
+            if word == "CREATE":
+                statement.until("TABLE", "VIEW", "FUNCTION", "PROCEDURE")
+                while statement.peek() in ("TABLE", "VIEW", "FUNCTION", "PROCEDURE"):
+                    statement.take()
+                statement.accept("IF", "NOT", "EXISTS")
+                if statement and len(path := statement.path()) > 1:
+                    created.add(scope.qualify(path))
+            elif word == "CALL" and scope.qualify(path := statement.path()) not in created:
+                with suppress(UnsupportedError):
+                    routines.find(path, scope)
+            elif word == "TRUNCATE" and statement.accept("TABLE"):
+                if len(path := statement.path()) > 1 and scope.qualify(path) not in created:
+                    tables.find_table(path, scope)
+
+
+def _check_fragment(fragment: Cursor, scope: Scope, created: set[TableId]) -> None:
+    try:
+        tree = fragment.tree()
+    except ApiError:
+        # Scripts allow syntax that sqlglot cannot read; that is no reason to refuse one.
+        return
+    _check_names(tree, scope, created=created)

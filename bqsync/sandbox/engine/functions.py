@@ -1,0 +1,200 @@
+"""Calls of built-in scalar functions: those that take any type, and the choice of overload."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from bqsync.sandbox.engine import json_functions, library, operators
+from bqsync.sandbox.engine.casts import can_coerce, cast, coerce, unify
+from bqsync.sandbox.engine.database import Function, call, call_kernel
+from bqsync.sandbox.engine.operators import mismatch
+from bqsync.sandbox.engine.session import Session
+from bqsync.sandbox.engine.syntax import KNOWN_FUNCTIONS
+from bqsync.sandbox.engine.value import Value, constant, untyped_null
+from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
+from bqsync.sandbox.warehouse import json_text
+from bqsync.sandbox.warehouse.types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    JSON,
+    STRING,
+    TIMESTAMP,
+    Type,
+)
+
+_CLOCKS = ("CURRENT_DATE", "CURRENT_DATETIME", "CURRENT_TIME", "CURRENT_TIMESTAMP")
+_FORMAT_ELEMENT = re.compile(r"%[-+ 0]*\d*(?:\.\d+)?(.)")
+
+
+def call_builtin(
+    session: Session,
+    name: str,
+    arguments: Sequence[Value],
+    options: Mapping[str, Any] | None = None,
+    safe: bool = False,
+) -> Value:
+    if name in library.SIGNATURES:
+        return call_overload(name, arguments, options, safe)
+    if safe or options:
+        raise UnsupportedError(f"SAFE or named arguments with {name}")
+    if name == "SESSION_USER":
+        return constant(STRING, session.query.caller)
+    if name in _CLOCKS:
+        now = constant(TIMESTAMP, session.now)
+        return call_overload(name.removeprefix("CURRENT_"), [now, *arguments])
+    try:
+        inspect.signature(_GENERIC[name]).bind(*arguments)
+    except TypeError:
+        raise mismatch(f"function {name}", arguments) from None
+    return _GENERIC[name](*arguments)
+
+
+def unknown(name: str) -> ApiError:
+    if name in KNOWN_FUNCTIONS or name.startswith(("ST_", "LAX_", "JSON_", "RANGE_")):
+        return UnsupportedError(f"the function {name}")
+    return invalid_query(f"Function not found: {name}")
+
+
+def call_overload(
+    name: str,
+    arguments: Sequence[Value],
+    options: Mapping[str, Any] | None = None,
+    safe: bool = False,
+) -> Value:
+    def coercions(signature: library.Signature) -> int:
+        return sum(a.type != t for a, t in zip(arguments, signature.parameters, strict=False))
+
+    fitting = [
+        signature
+        for signature in library.SIGNATURES[name]
+        if signature.required <= len(arguments) <= len(signature.parameters)
+        and all(map(can_coerce, arguments, signature.parameters))
+    ]
+    if not fitting:
+        raise mismatch(f"function {name}", arguments)
+    best = min(fitting, key=coercions)
+    coerced = [coerce(a, t, name) for a, t in zip(arguments, best.parameters, strict=False)]
+    function = _with_options(best.function, *options.items()) if options else best.function
+    return call(function, coerced, best.result, safe=safe, takes_nulls=best.takes_nulls)
+
+
+def choose(conditions: Sequence[Value], results: Sequence[Value], purpose: str) -> Value:
+    """CASE. There is one more result than there are conditions."""
+    *branches, otherwise = unify(results, purpose)
+    whens = " ".join(
+        f"WHEN {coerce(condition, BOOL, purpose).sql} THEN {branch.sql}"
+        for condition, branch in zip(conditions, branches, strict=True)
+    )
+    return Value(f"CASE {whens} ELSE {otherwise.sql} END", otherwise.type)
+
+
+def concatenate(first: Value, *others: Value) -> Value:
+    parts = [first, *others]
+    if any(part.kind == "ARRAY" for part in parts):
+        parts = unify(parts, "ARRAY_CONCAT")
+        return call(_concatenate, parts, parts[0].type)
+    if any(part.kind == "BYTES" for part in parts):
+        parts = unify(parts, "CONCAT")
+        return call(_concatenate, parts, parts[0].type)
+    return call(_concatenate, [cast(part, STRING) for part in parts], STRING)
+
+
+def _concatenate(*parts: Any) -> Any:
+    if isinstance(parts[0], list):
+        return [element for part in parts for element in part]
+    return parts[0][:0].join(parts)
+
+
+@cache
+def _with_options(function: Function, *options: tuple[str, Any]) -> Function:
+    for name, _ in options:
+        if name not in inspect.signature(function).parameters:
+            raise UnsupportedError(f"the named argument {name}")
+    return partial(function, **dict(options))
+
+
+def _coalesce(first: Value, *others: Value) -> Value:
+    items = unify([first, *others], "COALESCE")
+    return Value(f"coalesce({', '.join(item.sql for item in items)})", items[0].type)
+
+
+def _null_if(value: Value, unwanted: Value) -> Value:
+    return choose([operators.compare("=", value, unwanted)], [untyped_null(), value], "NULLIF")
+
+
+def _extreme(pick: Function, first: Value, *others: Value) -> Value:
+    items = unify([first, *others], "GREATEST or LEAST")
+    if items[0].type.members or items[0].kind in ("JSON", "GEOGRAPHY", "INTERVAL"):
+        raise UnsupportedError(f"GREATEST or LEAST of {items[0].type}")
+    return call(pick, items, items[0].type)
+
+
+def _greatest(*items: Any) -> Any:
+    return next((item for item in items if item != item), max(items))
+
+
+def _least(*items: Any) -> Any:
+    return next((item for item in items if item != item), min(items))
+
+
+def _on_array(template: str, result: Type | None, array: Value) -> Value:
+    if array.kind != "ARRAY":
+        raise mismatch("an array function", [array])
+    return Value(template.format(array.sql), result or array.type)
+
+
+def _to_json_string(value: Value) -> Value:
+    return call_kernel(json_functions.to_json_kernel(value.type), [value], STRING)
+
+
+def _error(message: Value) -> Value:
+    return call(library.fail, [coerce(message, STRING, "ERROR")], INT64)
+
+
+def _format(layout: Value, *items: Value) -> Value:
+    if not isinstance(layout.constant, str):
+        raise UnsupportedError("FORMAT with a layout that is not a constant")
+    letters = [letter for letter in _FORMAT_ELEMENT.findall(layout.constant) if letter != "%"]
+    if len(letters) != len(items):
+        raise invalid_query(f"FORMAT expects {len(letters)} arguments but got {len(items)}")
+    types = {"d": INT64, "s": STRING, "f": FLOAT64, "e": FLOAT64, "g": FLOAT64}
+    if unknown := set(letters) - types.keys():
+        raise UnsupportedError(f"%{unknown.pop()} in FORMAT")
+    coerced = [coerce(item, types[c], "FORMAT") for item, c in zip(items, letters, strict=True)]
+    return call(_interpolate, [layout, *coerced], STRING)
+
+
+def _interpolate(layout: str, *items: Any) -> str:
+    return layout % items
+
+
+def _safely(symbol: str, left: Value, right: Value) -> Value:
+    return operators.arithmetic(symbol, left, right, safe=True)
+
+
+_GENERIC: dict[str, Callable[..., Value]] = {
+    "IF": lambda condition, yes, no: choose([condition], [yes, no], "IF"),
+    "IFNULL": lambda value, fallback: _coalesce(value, fallback),
+    "COALESCE": _coalesce,
+    "NULLIF": _null_if,
+    "GREATEST": partial(_extreme, _greatest),
+    "LEAST": partial(_extreme, _least),
+    "CONCAT": concatenate,
+    "FORMAT": _format,
+    "ARRAY_CONCAT": concatenate,
+    "ARRAY_LENGTH": partial(_on_array, "len({})", INT64),
+    "ARRAY_REVERSE": partial(_on_array, "list_reverse({})", None),
+    "TO_JSON_STRING": _to_json_string,
+    "TO_JSON": lambda value: call(json_text.normalise, [_to_json_string(value)], JSON),
+    "SAFE_ADD": partial(_safely, "+"),
+    "SAFE_SUBTRACT": partial(_safely, "-"),
+    "SAFE_MULTIPLY": partial(_safely, "*"),
+    "SAFE_DIVIDE": partial(_safely, "/"),
+    "ERROR": _error,
+    "RAND": lambda: Value("random()", FLOAT64),
+    "GENERATE_UUID": lambda: Value("uuid()::VARCHAR", STRING),
+}
+NAMES = frozenset((*library.SIGNATURES, *_GENERIC, *_CLOCKS, "SESSION_USER", "COLLATE"))

@@ -1,0 +1,80 @@
+"""INFORMATION_SCHEMA.JOBS, from the job resources that the server keeps."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from bqsync.sandbox.engine.scans import Record
+from bqsync.sandbox.engine.session import Session
+from bqsync.sandbox.warehouse import Json
+from bqsync.sandbox.warehouse.types import BOOL, INT64, STRING, TIMESTAMP, Type, array_of, struct_of
+from bqsync.sandbox.warehouse.values import EPOCH
+
+VIEWS = ("JOBS", "JOBS_BY_PROJECT", "JOBS_BY_USER")
+RETENTION = timedelta(days=180)
+
+
+def _strings(*names: str) -> Type:
+    return struct_of((name, STRING) for name in names)
+
+
+_TABLE = _strings("project_id", "dataset_id", "table_id")
+COLUMNS = struct_of(
+    [
+        *((name, TIMESTAMP) for name in ("creation_time", "start_time", "end_time")),
+        *_strings("project_id", "job_id", "user_email", "job_type", "statement_type").members,
+        *_strings("priority", "query", "state", "parent_job_id").members,
+        ("error_result", _strings("reason", "location", "debug_info", "message")),
+        ("cache_hit", BOOL),
+        ("total_bytes_processed", INT64),
+        ("total_bytes_billed", INT64),
+        ("total_slot_ms", INT64),
+        ("destination_table", _TABLE),
+        ("referenced_tables", array_of(_TABLE)),
+        ("labels", array_of(_strings("key", "value"))),
+    ]
+)
+
+
+def records(session: Session, project: str, view: str) -> Iterator[Record]:
+    for job in session.job_history(project, session.location) if session.job_history else ():
+        if view == "JOBS_BY_USER" and job.get("user_email") != session.query.caller:
+            continue
+        record = _record(job)
+        if record[0] is None or record[0] >= session.now - RETENTION:
+            yield record
+
+
+def _record(job: Json) -> Record:
+    configuration, statistics = job.get("configuration") or {}, job.get("statistics") or {}
+    kind = next((k for k in ("query", "load", "copy", "extract") if k in configuration), "")
+    settings, outcome = configuration.get(kind) or {}, statistics.get("query") or {}
+    status = job.get("status") or {}
+    error = status.get("errorResult")
+    counts = (outcome.get(k) for k in ("totalBytesProcessed", "totalBytesBilled", "totalSlotMs"))
+    return (
+        *(_time(statistics.get(key)) for key in ("creationTime", "startTime", "endTime")),
+        job["jobReference"]["projectId"],
+        job["jobReference"]["jobId"],
+        job.get("user_email"),
+        kind.upper(),
+        outcome.get("statementType"),
+        settings.get("priority", "INTERACTIVE") if kind == "query" else None,
+        settings.get("query"),
+        status.get("state"),
+        statistics.get("parentJobId"),
+        error and tuple(error.get(key) for key in ("reason", "location", "debugInfo", "message")),
+        outcome.get("cacheHit"),
+        *(None if count is None else int(count) for count in counts),
+        _table(settings.get("destinationTable") or outcome.get("ddlTargetTable")),
+        [_table(table) for table in outcome.get("referencedTables") or ()],
+        list((configuration.get("labels") or {}).items()),
+    )
+
+
+def _time(epoch_ms: str | None) -> datetime | None:
+    return EPOCH + timedelta(milliseconds=int(epoch_ms)) if epoch_ms else None
+
+
+def _table(reference: Json | None) -> Record | None:
+    keys = ("projectId", "datasetId", "tableId")
+    return tuple(reference.get(key) for key in keys) if reference else None

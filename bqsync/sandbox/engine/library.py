@@ -1,0 +1,293 @@
+"""The scalar functions that have fixed signatures, each as a function of canonical values."""
+
+import base64
+import hashlib
+import math
+import operator
+import re
+from collections import defaultdict
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, NoReturn
+
+import farmhash
+
+from bqsync.sandbox.engine import datetimes, json_functions
+from bqsync.sandbox.engine.casts import TIMES, make_range
+from bqsync.sandbox.engine.database import Function
+from bqsync.sandbox.warehouse import geography, values
+from bqsync.sandbox.warehouse.types import SCALARS, Type, array_of, range_of
+
+_MAX_GENERATED = 10_000_000
+
+
+class Signature(NamedTuple):
+    parameters: list[Type]
+    required: int
+    result: Type
+    function: Function
+    takes_nulls: bool
+
+
+SIGNATURES: dict[str, list[Signature]] = defaultdict(list)
+
+
+def _define(
+    names: str, signature: str, function: Function, over: str = "T", takes_nulls: bool = False
+) -> None:
+    """`signature` reads "A B? -> R", where ? marks an option and T is each type in `over`."""
+    for kind in over.split():
+        *parameters, _, result = re.sub(r"\bT\b", kind, signature).split()
+        required = sum(not parameter.endswith("?") for parameter in parameters)
+        types = [_type(parameter.rstrip("?")) for parameter in parameters]
+        for name in names.split():
+            SIGNATURES[name].append(
+                Signature(types, required, _type(result), function, takes_nulls)
+            )
+
+
+def _type(text: str) -> Type:
+    outer, _, inner = text.rstrip(">").partition("<")
+    return {"ARRAY": array_of, "RANGE": range_of}[outer](SCALARS[inner]) if inner else SCALARS[text]
+
+
+def _fingerprint(data: str | bytes) -> int:
+    unsigned: int = farmhash.fingerprint64(data.encode() if isinstance(data, str) else data)
+    return unsigned - (unsigned >> 63 << 64)
+
+
+def _digest(algorithm: str, data: str | bytes) -> bytes:
+    return hashlib.new(algorithm, data.encode() if isinstance(data, str) else data).digest()
+
+
+def _divide_whole(dividend: Any, divisor: Any) -> Any:
+    """Rounds toward zero, where Python's // rounds down."""
+    if not divisor:
+        raise ValueError(f"division by zero: {dividend} / 0")
+    if isinstance(dividend, Decimal):
+        return values.EXACT.divide_int(dividend, divisor)
+    quotient = abs(dividend) // abs(divisor)
+    return values.checked_integer(quotient if (dividend < 0) == (divisor < 0) else -quotient)
+
+
+def _remainder(dividend: Any, divisor: Any) -> Any:
+    if not divisor:
+        raise ValueError(f"division by zero: MOD({dividend}, 0)")
+    return type(dividend)(values.EXACT.remainder(Decimal(dividend), Decimal(divisor)))
+
+
+def _round(rounding: str, number: Any, digits: int = 0) -> Any:
+    if isinstance(number, float) and not abs(number) < 2**63:
+        return number
+    rounded = values.round_decimal(Decimal(str(number)), digits, rounding)
+    return rounded if isinstance(number, Decimal) else float(rounded)
+
+
+def _absolute(number: Any) -> Any:
+    if isinstance(number, int):
+        return values.checked_integer(abs(number))
+    return number.copy_abs() if isinstance(number, Decimal) else abs(number)
+
+
+def _ieee_divide(dividend: float, divisor: float) -> float:
+    return dividend / divisor if divisor else dividend * math.copysign(math.inf, divisor)
+
+
+def _generate(first: Any, last: Any, step: Any = 1) -> list[Any]:
+    if not step or (count := int((last - first) // step) + 1) > _MAX_GENERATED:
+        raise ValueError("GENERATE_ARRAY needs a step that is not 0, and a bounded length")
+    return [first + i * step for i in range(count)]
+
+
+def _substring(text: Any, position: int, length: int | None = None) -> Any:
+    if length is not None and length < 0:
+        raise ValueError("A length cannot be negative")
+    start = max(0, position - 1 if position >= 0 else len(text) + position)
+    return text[start:][:length]
+
+
+def _pad(left: bool, text: str, length: int, pattern: str = " ") -> str:
+    padding = (pattern * length)[: max(0, length - len(text))]
+    return str(_substring(padding + text if left else text + padding, 1, length))
+
+
+def _join(array: list[Any], separator: Any, for_null: Any = None) -> Any:
+    items = (for_null if item is None else item for item in array)
+    return separator.join(item for item in items if item is not None)
+
+
+@lru_cache(maxsize=256)
+def _regex(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise ValueError(f"Cannot parse regular expression: {error}") from error
+
+
+def _matches(text: str, pattern: str) -> list[str | None]:
+    regex = _regex(pattern)
+    if regex.groups > 1:
+        raise ValueError("Regular expression must have at most one capturing group")
+    return [match[regex.groups] for match in regex.finditer(text)]
+
+
+def _substitute(text: str, pattern: str, replacement: str) -> str:
+    def expand(match: re.Match[str]) -> str:
+        return re.sub(r"\\(\d)|\\(\\)", lambda m: m[2] or match[int(m[1])] or "", replacement)
+
+    return _regex(pattern).sub(expand, text)
+
+
+@lru_cache(maxsize=256)
+def _like_regex(pattern: str) -> re.Pattern[str]:
+    pieces = re.findall(r"\\.|.", pattern, re.DOTALL)
+    if pieces[-1:] == ["\\"]:
+        raise ValueError("LIKE pattern ends with a backslash")
+    wildcards = {"%": ".*", "_": "."}
+    return re.compile("".join(wildcards.get(p) or re.escape(p[-1]) for p in pieces), re.DOTALL)
+
+
+def _from_epoch(micros_per_unit: int, count: int) -> datetime:
+    return values.EPOCH + count * micros_per_unit * datetimes.MICROSECOND
+
+
+def _point(longitude: float, latitude: float) -> str:
+    return geography.normalise(f"POINT({longitude} {latitude})")
+
+
+def _coordinate(index: int, wkt: str) -> float:
+    if not wkt.startswith("POINT("):
+        raise ValueError("The argument must be a single point")
+    return float(wkt[6:-1].split()[index])
+
+
+def fail(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+_TEXT = "STRING BYTES"
+_EXACT = "INT64 NUMERIC BIGNUMERIC"
+_FRACTIONAL = "FLOAT64 NUMERIC BIGNUMERIC"
+_DATED = "DATE DATETIME TIMESTAMP"
+
+_define("FARM_FINGERPRINT", "T -> INT64", _fingerprint, _TEXT)
+for _name in ("MD5", "SHA1", "SHA256", "SHA512"):
+    _define(_name, "T -> BYTES", partial(_digest, _name.lower()), _TEXT)
+
+_define("DIV", "T T -> T", _divide_whole, _EXACT)
+_define("MOD", "T T -> T", _remainder, _EXACT)
+_define("ABS", "T -> T", _absolute, f"{_EXACT} FLOAT64")
+_define("SIGN", "T -> T", lambda number: type(number)((number > 0) - (number < 0)), _EXACT)
+_define("ROUND", "T INT64? -> T", partial(_round, ROUND_HALF_UP), _FRACTIONAL)
+_define("TRUNC", "T INT64? -> T", partial(_round, ROUND_DOWN), _FRACTIONAL)
+_define("FLOOR", "T -> T", partial(_round, ROUND_FLOOR), _FRACTIONAL)
+_define("CEIL CEILING", "T -> T", partial(_round, ROUND_CEILING), _FRACTIONAL)
+_define("POW POWER", "T T -> T", math.pow, "FLOAT64")
+_define("IEEE_DIVIDE", "T T -> T", _ieee_divide, "FLOAT64")
+for _name, _function in {"SQRT": math.sqrt, "EXP": math.exp, "LOG10": math.log10}.items():
+    _define(_name, "FLOAT64 -> FLOAT64", _function)
+_define("LN", "FLOAT64 -> FLOAT64", math.log)
+_define("LOG", "FLOAT64 FLOAT64? -> FLOAT64", math.log)
+_define("IS_NAN", "FLOAT64 -> BOOL", math.isnan)
+_define("IS_INF", "FLOAT64 -> BOOL", math.isinf)
+_define("&", "T T -> T", operator.and_, "INT64")
+_define("|", "T T -> T", operator.or_, "INT64")
+_define("^", "T T -> T", operator.xor, "INT64")
+_define("GENERATE_ARRAY", "T T T? -> ARRAY<T>", _generate, "INT64 FLOAT64")
+
+_define("LIKE", "T T -> BOOL", lambda text, p: bool(_like_regex(p).fullmatch(text)), "STRING")
+_define("LENGTH", "T -> INT64", len, _TEXT)
+_define("CHAR_LENGTH CHARACTER_LENGTH", "STRING -> INT64", len)
+_define("BYTE_LENGTH OCTET_LENGTH", "STRING -> INT64", lambda text: len(text.encode()))
+_define("BYTE_LENGTH OCTET_LENGTH", "BYTES -> INT64", len)
+_define("LOWER", "T -> T", operator.methodcaller("lower"), _TEXT)
+_define("UPPER", "T -> T", operator.methodcaller("upper"), _TEXT)
+_define("TRIM", "T T? -> T", str.strip, "STRING")
+_define("LTRIM", "T T? -> T", str.lstrip, "STRING")
+_define("RTRIM", "T T? -> T", str.rstrip, "STRING")
+_define("LPAD", "T INT64 T? -> T", partial(_pad, True), "STRING")
+_define("RPAD", "T INT64 T? -> T", partial(_pad, False), "STRING")
+_define("SUBSTR SUBSTRING", "T INT64 INT64? -> T", _substring, _TEXT)
+_define("LEFT", "T INT64 -> T", lambda text, n: _substring(text, 1, n), _TEXT)
+_define("RIGHT", "T INT64 -> T", lambda text, n: _substring(text, -n, n), _TEXT)
+_define("REVERSE", "T -> T", lambda text: text[::-1], _TEXT)
+_define("REPEAT", "T INT64 -> T", operator.mul, _TEXT)
+_define("REPLACE", "T T T -> T", lambda text, a, b: text.replace(a, b) if a else text, _TEXT)
+_define("STARTS_WITH", "T T -> BOOL", lambda text, prefix: text.startswith(prefix), _TEXT)
+_define("ENDS_WITH", "T T -> BOOL", lambda text, suffix: text.endswith(suffix), _TEXT)
+_define("STRPOS INSTR", "T T -> INT64", lambda text, part: text.find(part) + 1, _TEXT)
+_define("SPLIT", "T T? -> ARRAY<T>", lambda s, by=",": s.split(by) if by else list(s), "STRING")
+_define("ARRAY_TO_STRING", "ARRAY<T> T T? -> T", _join, _TEXT)
+_define("CHR", "INT64 -> STRING", chr)
+_define("TO_HEX", "BYTES -> STRING", bytes.hex)
+_define("FROM_HEX", "STRING -> BYTES", lambda text: bytes.fromhex("0" * (len(text) % 2) + text))
+_define("TO_BASE64", "BYTES -> STRING", values.FORMATTERS["BYTES"])
+_define("FROM_BASE64", "STRING -> BYTES", lambda text: base64.urlsafe_b64decode(text + "=="))
+_define("REGEXP_CONTAINS", "T T -> BOOL", lambda text, p: bool(_regex(p).search(text)), "STRING")
+_define("REGEXP_EXTRACT", "T T -> T", lambda text, p: [*_matches(text, p), None][0], "STRING")
+_define("REGEXP_EXTRACT_ALL", "T T -> ARRAY<T>", _matches, "STRING")
+_define("REGEXP_REPLACE", "T T T -> T", _substitute, "STRING")
+
+_define("DATE", "INT64 INT64 INT64 -> DATE", date)
+_define("DATE", "T -> DATE", lambda value: datetimes.civil(value).date(), "DATE DATETIME")
+_define("DATE", "TIMESTAMP STRING? -> DATE", lambda *given: datetimes.civil(*given).date())
+_define("TIME", "INT64 INT64 INT64 -> TIME", time)
+_define("TIME", "T -> TIME", lambda value: datetimes.civil(value).time(), "TIME DATETIME")
+_define("TIME", "TIMESTAMP STRING? -> TIME", lambda *given: datetimes.civil(*given).time())
+_define("DATETIME", "T T T T T T -> DATETIME", datetime, "INT64")
+_define("DATETIME", "T -> DATETIME", datetimes.civil, "DATETIME DATE")
+_define("DATETIME", "DATE TIME -> DATETIME", datetime.combine)
+_define("DATETIME", "TIMESTAMP STRING? -> DATETIME", datetimes.civil)
+_define("TIMESTAMP", "STRING STRING? -> TIMESTAMP", values.parse_timestamp)
+_define(
+    "TIMESTAMP",
+    "T STRING? -> TIMESTAMP",
+    lambda value, zone="": values.in_zone(datetimes.civil(value, zone), zone),
+    _DATED,
+)
+for _kind in TIMES:
+    # Each family also takes the other dated types. A string literal takes the first listed.
+    _over = "TIME" if _kind == "TIME" else f"{_kind} {_DATED.replace(f'{_kind} ', '')}"
+    _define(f"{_kind}_ADD", "T INTERVAL -> T", datetimes.add, _over)
+    _define(f"{_kind}_SUB", "T INTERVAL -> T", datetimes.subtract, _over)
+    _define(f"{_kind}_DIFF", "T T STRING -> INT64", datetimes.difference, _over)
+    _define(f"{_kind}_TRUNC", "T STRING -> T", datetimes.truncate, _over)
+    _define(f"FORMAT_{_kind}", "STRING T -> STRING", datetimes.format_moment, _over)
+_define("TIMESTAMP_TRUNC", "T STRING STRING -> T", datetimes.truncate, "TIMESTAMP")
+_define("FORMAT_TIMESTAMP", "STRING TIMESTAMP STRING -> STRING", datetimes.format_moment)
+_define("LAST_DAY", "T STRING? -> DATE", datetimes.last_day, "DATE DATETIME")
+_define("PARSE_DATE", "STRING STRING -> DATE", lambda *a: datetimes.parse_moment(*a).date())
+_define("PARSE_TIME", "STRING STRING -> TIME", lambda *a: datetimes.parse_moment(*a).time())
+_define("PARSE_DATETIME", "STRING STRING -> DATETIME", datetimes.parse_moment)
+_define("PARSE_TIMESTAMP", "STRING STRING STRING? -> TIMESTAMP", datetimes.parse_instant)
+for _name, _micros in {"SECONDS": 10**6, "MILLIS": 1000, "MICROS": 1}.items():
+    _since = partial(datetimes.since_epoch, micros_per_unit=_micros)
+    _define(f"UNIX_{_name}", "TIMESTAMP -> INT64", _since)
+    _define(f"TIMESTAMP_{_name}", "INT64 -> TIMESTAMP", partial(_from_epoch, _micros))
+_define("UNIX_DATE", "DATE -> INT64", lambda day: (day - values.EPOCH.date()).days)
+_define("DATE_FROM_UNIX_DATE", "INT64 -> DATE", lambda n: values.EPOCH.date() + timedelta(n))
+_define("GENERATE_DATE_ARRAY", "T T INTERVAL? -> ARRAY<T>", datetimes.series, "DATE")
+_define("GENERATE_TIMESTAMP_ARRAY", "T T INTERVAL -> ARRAY<T>", datetimes.series, "TIMESTAMP")
+_define("RANGE", "T T -> RANGE<T>", make_range, _DATED, takes_nulls=True)
+_define("RANGE_START", "RANGE<T> -> T", operator.itemgetter(0), _DATED)
+_define("RANGE_END", "RANGE<T> -> T", operator.itemgetter(1), _DATED)
+
+_define("PARSE_JSON", "STRING -> JSON", json_functions.parse_json)
+_define("JSON_TYPE", "JSON -> STRING", json_functions.type_name)
+_define("JSON_QUERY JSON_EXTRACT", "STRING STRING -> STRING", json_functions.query_text)
+_define("JSON_QUERY JSON_EXTRACT", "JSON STRING -> JSON", json_functions.query_json)
+for _names, _result, _function in (
+    ("JSON_VALUE JSON_EXTRACT_SCALAR", "STRING", json_functions.value),
+    ("JSON_QUERY_ARRAY JSON_EXTRACT_ARRAY", "ARRAY<T>", json_functions.query_array),
+    ("JSON_VALUE_ARRAY JSON_EXTRACT_STRING_ARRAY", "ARRAY<STRING>", json_functions.value_array),
+):
+    _define(_names, f"T STRING? -> {_result}", _function, "STRING JSON")
+
+_define("ST_GEOGPOINT", "FLOAT64 FLOAT64 -> GEOGRAPHY", _point)
+_define("ST_GEOGFROMTEXT", "STRING BOOL? -> GEOGRAPHY", geography.normalise)
+_define("ST_GEOGFROMWKB", "BYTES -> GEOGRAPHY", geography.from_wkb)
+_define("ST_ASTEXT", "GEOGRAPHY -> STRING", str)
+_define("ST_ASBINARY", "GEOGRAPHY -> BYTES", geography.to_wkb)
+_define("ST_X", "GEOGRAPHY -> FLOAT64", partial(_coordinate, 0))
+_define("ST_Y", "GEOGRAPHY -> FLOAT64", partial(_coordinate, 1))

@@ -1,0 +1,278 @@
+"""Splits a job's text into statements, and runs them in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bqsync.sandbox.engine import alter, create, dml, results, routines
+from bqsync.sandbox.engine.casts import coerce
+from bqsync.sandbox.engine.declarations import read_names, read_options, read_type
+from bqsync.sandbox.engine.expressions import compile_condition, compile_expression
+from bqsync.sandbox.engine.messages import QueryResult
+from bqsync.sandbox.engine.plan import Plan
+from bqsync.sandbox.engine.scope import MAX_NESTING, Scope
+from bqsync.sandbox.engine.session import Session, declared_type
+from bqsync.sandbox.engine.syntax import Cursor
+from bqsync.sandbox.engine.value import Value, constant
+from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
+from bqsync.sandbox.warehouse.types import STRING
+
+_BEGINS = ("BEGIN", "BEGIN TRANSACTION")
+_STATEMENT_LEADERS = (";", "BEGIN", "THEN", "ELSE", "DO", "LOOP", "REPEAT")
+_CONTROL_WORDS = ("DECLARE", "SET", "ASSERT", "RAISE", "RETURN", "CALL", "EXECUTE")
+_UNIMPLEMENTED = ("WHILE", "LOOP", "REPEAT", "FOR", "CASE", "GRANT", "REVOKE", "LOAD", "UNDROP")
+
+
+@dataclass
+class Block:
+    body: list[Statement]
+    handler: list[Statement] | None = None
+
+
+@dataclass
+class Branches:
+    # ELSE has no condition.
+    options: list[tuple[Cursor | None, list[Statement]]] = field(default_factory=list)
+
+
+Statement = Cursor | Block | Branches
+
+
+class _Return(Exception):  # noqa: N818
+    pass
+
+
+def split(sql: str) -> list[Statement]:
+    return _read_statements(Cursor(sql))
+
+
+def is_script(statements: list[Statement]) -> bool:
+    """Temporary functions before one query do not make a script."""
+    rest = [s for s in statements[:-1] if not _is_temporary_function(s)] + statements[-1:]
+    first = rest[0]
+    return (
+        len(rest) > 1
+        or not isinstance(first, Cursor)
+        or first.peek() in (*_CONTROL_WORDS, *_BEGINS)
+    )
+
+
+def is_query(statement: Statement) -> bool:
+    return isinstance(statement, Cursor) and statement.peek() in ("SELECT", "WITH", "(", "FROM")
+
+
+def _is_temporary_function(statement: Statement) -> bool:
+    words = [statement.peek(i) for i in range(3)] if isinstance(statement, Cursor) else []
+    return words in (["CREATE", "TEMP", "FUNCTION"], ["CREATE", "TEMPORARY", "FUNCTION"])
+
+
+def _read_statements(cursor: Cursor, *stops: str) -> list[Statement]:
+    statements = []
+    while cursor and cursor.peek() not in stops:
+        if not cursor.accept(";"):
+            statements.append(_read_statement(cursor))
+    return statements
+
+
+def _read_statement(cursor: Cursor) -> Statement:
+    if cursor.peek() == "BEGIN" and cursor.peek(1) not in (";", "TRANSACTION"):
+        cursor.take()
+        block = Block(_read_statements(cursor, "END", "EXCEPTION"))
+        if cursor.accept("EXCEPTION", "WHEN", "ERROR", "THEN"):
+            block.handler = _read_statements(cursor, "END")
+        cursor.expect("END")
+        return block
+    if cursor.peek() == "IF":
+        branches = Branches()
+        while cursor.peek() in ("IF", "ELSEIF", "ELSE"):
+            condition = None if cursor.take().upper() == "ELSE" else cursor.until("THEN")
+            cursor.accept("THEN")
+            branches.options.append((condition, _read_statements(cursor, "ELSEIF", "ELSE", "END")))
+        cursor.expect("END", "IF")
+        return branches
+    start = cursor.index
+    if cursor.peek() == "CREATE" and "PROCEDURE" in (cursor.peek(1), cursor.peek(3)):
+        cursor.until("BEGIN", ";")
+        _skip_block(cursor)
+    cursor.until(";")
+    if cursor and cursor.peek() != ";":
+        raise cursor.error("end of statement")
+    return Cursor(cursor.sql, cursor.tokens[start : cursor.index])
+
+
+def _skip_block(cursor: Cursor) -> None:
+    """Pass a procedure's body, which may hold statements that the sandbox cannot run."""
+    depth, previous = 0, ";"
+    while cursor:
+        word, following = cursor.peek(), cursor.peek(1)
+        cursor.take()
+        if word == "BEGIN" and following not in (";", "TRANSACTION"):
+            depth += 1
+        elif word == "END" and previous in _STATEMENT_LEADERS:
+            depth -= following not in ("IF", "WHILE", "LOOP", "REPEAT", "FOR", "CASE")
+        if depth == 0:
+            return
+        previous = word
+
+
+class Interpreter:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        # One for each statement that BigQuery would run as a job of its own.
+        self.results: list[QueryResult] = []
+        self._project = session.query.project
+        self._calls = 0
+        self._handling: ApiError | None = None
+
+    def run_to_end(self, statements: list[Statement]) -> None:
+        try:
+            self._run(statements)
+        except _Return:
+            return
+
+    def _run(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, Block):
+                self._block(statement)
+            elif isinstance(statement, Branches):
+                chosen = (body for test, body in statement.options if not test or self._holds(test))
+                self._run(next(chosen, []))
+            elif statement.peek() in _CONTROL_WORDS:
+                cursor = statement.copy()
+                self._control(cursor.take().upper(), cursor)
+            else:
+                result = self._job(statement.copy())
+                result.sql, result.location = statement.text(), self.session.location
+                self.results.append(result)
+
+    def _scope(self) -> Scope:
+        scope = Scope.of_statement(Plan(self.session))
+        if self._calls:
+            scope.project, scope.dataset = self._project, None
+        return scope
+
+    def _job(self, cursor: Cursor) -> QueryResult:
+        scope, word = self._scope(), cursor.peek()
+        if is_query(cursor):
+            return results.select(cursor.tree(), scope)
+        if word in ("INSERT", "UPDATE", "DELETE", "MERGE"):
+            return dml.run_dml(cursor.tree(), scope)
+        if cursor.accept("CREATE"):
+            return create.run_create(cursor, scope)
+        if cursor.accept("ALTER") or cursor.accept("DROP"):
+            return alter.run_alter_or_drop(word, cursor, scope)
+        if cursor.accept("TRUNCATE", "TABLE"):
+            path = cursor.path()
+            cursor.expect_end()
+            return dml.truncate(path, scope)
+        if cursor.accept("EXPORT", "DATA"):
+            options = read_options(cursor, scope)
+            cursor.expect("AS")
+            return results.export(options, cursor.tree(), scope)
+        if word in (*_BEGINS, "COMMIT", "ROLLBACK"):
+            return self._transaction(word.split()[0])
+        if word in _UNIMPLEMENTED:
+            raise UnsupportedError(f"{word} statements")
+        raise cursor.error("a statement")
+
+    def _transaction(self, verb: str) -> QueryResult:
+        if (verb == "BEGIN") != (self.session.undo is None):
+            state = "inside" if verb == "BEGIN" else "outside"
+            raise invalid_query(f"{verb} TRANSACTION is not allowed {state} a transaction")
+        if verb == "ROLLBACK":
+            self.session.roll_back()
+        self.session.undo = {} if verb == "BEGIN" else None
+        return QueryResult(statement_type=f"{verb}_TRANSACTION")
+
+    def _block(self, block: Block) -> None:
+        outer = set(self.session.variables)
+        try:
+            self._run(block.body)
+        except ApiError as error:
+            if block.handler is None or isinstance(error, UnsupportedError):
+                raise
+            self._handling = error
+            self._run(block.handler)
+        finally:
+            for name in self.session.variables.keys() - outer:
+                del self.session.variables[name]
+
+    def _control(self, word: str, cursor: Cursor) -> None:
+        if word == "DECLARE":
+            self._declare(cursor)
+        elif word == "SET":
+            name = cursor.take().lower()
+            if name not in self.session.variables:
+                raise invalid_query(f"Undeclared variable: {name}")
+            cursor.expect("=")
+            type_ = self.session.variables[name].type
+            self.session.variables[name] = coerce(self._evaluate(cursor), type_, name)
+        elif word == "ASSERT":
+            if not self._holds(cursor.until("AS")) and not self.session.query.dry_run:
+                raise invalid_query(cursor.take() if cursor.accept("AS") else "Assertion failed")
+        elif word == "RAISE":
+            if cursor.accept("USING", "MESSAGE", "="):
+                raise invalid_query(str(self._evaluate(cursor).constant))
+            raise self._handling or invalid_query("RAISE without a message needs an error to raise")
+        elif word == "EXECUTE":
+            cursor.expect("IMMEDIATE")
+            text = coerce(
+                self._evaluate(cursor.until("INTO", "USING")), STRING, "EXECUTE IMMEDIATE"
+            )
+            if cursor:
+                raise UnsupportedError("EXECUTE IMMEDIATE with INTO or USING")
+            self._run(split(text.constant or ""))
+        elif word == "CALL":
+            self._call(cursor)
+        else:
+            raise _Return
+
+    def _declare(self, cursor: Cursor) -> None:
+        names = [cursor.take()]
+        while cursor.accept(","):
+            names.append(cursor.take())
+        is_typed = cursor.peek() != "DEFAULT"
+        type_ = (
+            declared_type(read_type(cursor.until("DEFAULT"), self._scope())) if is_typed else None
+        )
+        value = (
+            self._evaluate(cursor) if cursor.accept("DEFAULT") else constant(type_ or STRING, None)
+        )
+        value = coerce(value, type_ or value.type, "DECLARE")
+        for name in names:
+            self.session.variables[name.lower()] = constant(value.type, value.constant)
+
+    def _call(self, cursor: Cursor) -> None:
+        procedure, inner = routines.find(cursor.path(), self._scope())
+        if procedure["routineType"] != "PROCEDURE" or not routines.is_sql(procedure):
+            raise invalid_query("Only a SQL procedure can be called")
+        if self._calls >= MAX_NESTING:
+            raise invalid_query("Too many nested procedure calls")
+        given = list(cursor.bracketed().each(lambda item: item.until(",")))
+        routines.bind(procedure, [self._evaluate(item) for item in given], inner)
+        caller = self.session.variables, self._project, self._calls
+        own = {name: found[0].value for name, found in inner.columns.items()}
+        self.session.variables, self._project, self._calls = own, inner.project, self._calls + 1
+        try:
+            self.run_to_end(split(procedure["definitionBody"]))
+        finally:
+            self.session.variables, self._project, self._calls = caller
+        for declared, item in zip(procedure.get("arguments") or [], given, strict=True):
+            if declared.get("mode") in ("OUT", "INOUT"):
+                self.session.variables[read_names(item)[0].lower()] = own[declared["name"].lower()]
+
+    def _holds(self, cursor: Cursor) -> bool:
+        scope = self._scope()
+        return bool(self._value_of(compile_condition(cursor.tree(), scope, "A condition"), scope))
+
+    def _evaluate(self, cursor: Cursor) -> Value:
+        scope = self._scope()
+        value = compile_expression(cursor.tree(), scope)
+        return value if value.is_constant else constant(value.type, self._value_of(value, scope))
+
+    def _value_of(self, value: Value, scope: Scope) -> Any:
+        cost = scope.plan.admit()
+        if cost.referenced_tables:
+            self.results.append(cost)
+        return scope.plan.evaluate(value)
