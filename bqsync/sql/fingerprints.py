@@ -34,11 +34,14 @@ def fingerprint_queries(
     partitioning: Partitioning | None,
     selection: Selection,
     ids: Collection[str] | None,
+    *,
+    whole: bool = False,
 ) -> tuple[str, ...]:
     """Return the queries that fingerprint the partitions `ids`, or all of them if None.
 
     A selected column that `own_fields` lacks is hashed as NULL, or as an empty array. How the work
-    is split among queries does not depend on `own_fields`, so both sides split it alike.
+    is split among queries does not depend on `own_fields`, so both sides split it alike. With
+    `whole`, all the rows count as one partition.
     """
     template = "fingerprint" if selection.fields else "count_rows"
     groups = [_members(ROW, group, own_fields, 0) for group in _column_groups(selection.fields)]
@@ -46,7 +49,7 @@ def fingerprint_queries(
         render(
             template,
             table=table,
-            partition_id=partition_id(partitioning),
+            partition_id=partition_id(None if whole else partitioning),
             columns=columns,
             condition=condition,
         )
@@ -79,6 +82,8 @@ def column_queries(
     partitioning: Partitioning | None,
     selection: Selection,
     ids: Collection[str] | None,
+    *,
+    whole: bool = False,
 ) -> tuple[str, ...]:
     """Return queries that hash each selected leaf by itself, to tell which of them differ."""
     own = _by_name(own_fields)
@@ -98,7 +103,7 @@ def column_queries(
         render(
             "fingerprint_columns",
             table=table,
-            partition_id=partition_id(partitioning),
+            partition_id=partition_id(None if whole else partitioning),
             leaves=batch,
             condition=condition,
         )
