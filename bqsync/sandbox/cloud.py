@@ -35,6 +35,7 @@ class Cloud:
         self.engine = Engine(self.warehouse, self._write_export, self._job_history)
         self.jobs = JobQueue(clock, self.warehouse.tick)
         self.log_entries: list[Json] = []
+        self.log_listings: dict[int, list[Json]] = {}
         # The state that each authorized view, routine or dataset had when it was granted access.
         self.authorized_versions: dict[tuple[Dataset, str], str] = {}
         # The fault that struck the call now being answered.

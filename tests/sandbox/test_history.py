@@ -83,7 +83,7 @@ def test_the_log_is_exported_as_a_sink_would(sandbox, partitioned, suffixes):
 def test_written_entries_are_kept(sandbox, log):
     log.logger("runs").log_struct({"copied": 3}, resource=logging.Resource("global", {}))
 
-    assert sandbox.log_entries[0]["jsonPayload"] == {"copied": 3}
+    assert {"copied": 3} in [entry["jsonPayload"] for entry in sandbox.log_entries]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import islice
+import re
 
 from bqsync.sandbox.cloud import Cloud
+from bqsync.sandbox.errors import invalid
 from bqsync.sandbox.history.audit import audit_entries
 from bqsync.sandbox.history.filters import compile_filter
 from bqsync.sandbox.web.messages import Json, Request, epoch_ms, pick, required, timestamp
@@ -14,6 +15,7 @@ route = Routes[Cloud]("/v2/entries")
 
 _RETENTION_MS = 30 * 86_400_000
 _LARGEST_PAGE = 1000
+_LISTINGS_KEPT = 32
 # The second page is empty, and every fifth after it. An empty page with a token is not the end.
 _EMPTY_PAGE_CYCLE = 5
 
@@ -37,21 +39,28 @@ def list_entries(cloud: Cloud, request: Request) -> Json:
         cloud.permissions.require("logging.logEntries.list", project)
         cloud.permissions.require("logging.privateLogEntries.list", project)
     cloud.quotas.spend("log_reads_per_minute", projects[0])
-    matches = compile_filter(body.get("filter") or "")
-    page_number, start = map(int, (body.get("pageToken") or "0:0").split(":"))
-    if page_number % _EMPTY_PAGE_CYCLE == 1:
-        return {"nextPageToken": f"{page_number + 1}:{start}"}
-    entries = _retained(cloud, set(projects))
-    if "desc" in body.get("orderBy", ""):
-        entries.reverse()
+    listing, page_number, start = _position(cloud, body, set(projects))
+    entries = cloud.log_listings[listing]
     size = min(int(body.get("pageSize") or cloud.settings.page_size), _LARGEST_PAGE)
-    found = list(
-        islice((at for at in range(start, len(entries)) if matches(entries[at])), size + 1)
-    )
-    reply: Json = {"entries": [entries[at] for at in found[:size]]} if found else {}
-    if len(found) > size:
-        reply["nextPageToken"] = f"{page_number + 1}:{found[size]}"
+    end = start if page_number % _EMPTY_PAGE_CYCLE == 1 else start + size
+    reply: Json = {"entries": entries[start:end]} if entries[start:end] else {}
+    if end < len(entries):
+        reply["nextPageToken"] = f"{listing}:{page_number + 1}:{end}"
     return reply
+
+
+def _position(cloud: Cloud, body: Json, projects: set[str]) -> tuple[int, int, int]:
+    """The listing, page number and offset to go on from. A first page fixes what is listed."""
+    if token := body.get("pageToken"):
+        match = re.fullmatch(r"(\d+):(\d+):(\d+)", token)
+        if match is None or int(match[1]) not in cloud.log_listings:
+            raise invalid(f"Invalid or expired page token: {token}")
+        return int(match[1]), int(match[2]), int(match[3])
+    entries = list(filter(compile_filter(body.get("filter") or ""), _retained(cloud, projects)))
+    listing = max(cloud.log_listings, default=0) + 1
+    cloud.log_listings[listing] = entries[::-1] if "desc" in body.get("orderBy", "") else entries
+    cloud.log_listings.pop(listing - _LISTINGS_KEPT, None)
+    return listing, 0, 0
 
 
 @route("POST :write", "entries.write", "logging.logEntries.create")

@@ -11,14 +11,13 @@ from bqsync.sandbox.engine import Destination, Query, QueryResult
 from bqsync.sandbox.errors import ApiError, invalid
 from bqsync.sandbox.jobs.destination import KEY_SETTING, admit_write
 from bqsync.sandbox.jobs.queue import Effect, Job
-from bqsync.sandbox.jobs.statements import dml_targets, is_script
+from bqsync.sandbox.jobs.statements import dml_targets
 from bqsync.sandbox.warehouse import TableId
-from bqsync.sandbox.web.messages import Json, omit, pick, required
+from bqsync.sandbox.web.messages import Json, pick, required
 
 _LONGEST_QUERY = 1 << 20
 _MOST_PARAMETERS = 10_000
 _RESULTS_DATASET = "_query_results"
-_BYTE_STATISTICS = ("totalBytesProcessed", "totalBytesBilled")
 
 
 def dry_run(cloud: Cloud, job: Job) -> Json:
@@ -29,13 +28,11 @@ def dry_run(cloud: Cloud, job: Job) -> Json:
 
 
 def prepare(cloud: Cloud, job: Job, at_once: bool) -> Effect:
-    query, key = _query_of(cloud, job), key_in(job.settings, KEY_SETTING)
-    must_locate = job.location is None and (key or not at_once or cloud.current_fault)
+    query = _query_of(cloud, job)
+    must_locate = job.location is None and (query.kms_key or not at_once or cloud.current_fault)
     if must_locate or cloud.permissions.denials or cloud.quotas.enabled:
         _look_ahead(cloud, job, query)
-    if key and is_script(query.sql):
-        raise invalid(f"configuration.query.{KEY_SETTING} cannot be set for scripts")
-    cloud.keys.check(key, job.location or "US")
+    cloud.keys.check(query.kms_key, job.location or "US")
     if query.destination:
         admit_write(cloud, query.destination.table.split_decorator()[0])
     for table in dml_targets(query.sql, job.project):
@@ -68,6 +65,7 @@ def _query_of(cloud: Cloud, job: Job) -> Query:
         caller=cloud.settings.caller_email,
         destination=destination,
         maximum_bytes_billed=None if cap is None else int(cap),
+        kms_key=key_in(settings, KEY_SETTING),
     )
 
 
@@ -118,7 +116,7 @@ def _adopt(cloud: Cloud, job: Job, result: QueryResult) -> None:
     job.run_in(result.location)
     job.rows = result.rows
     job.views_read, job.columns_read = list(result.referenced_views), dict(result.columns_read)
-    if result.target and "FUNCTION" not in result.statement_type:
+    if result.target and not result.statement_type.endswith(("FUNCTION", "PROCEDURE")):
         job.settings.setdefault("destinationTable", result.target.reference())
     elif result.rows is not None:
         anonymous = TableId(job.project, _RESULTS_DATASET, f"anon_{job.id}".replace("-", "_"))
@@ -128,9 +126,6 @@ def _adopt(cloud: Cloud, job: Job, result: QueryResult) -> None:
 
 def _statistics(result: QueryResult) -> Json:
     details = result.statistics()
-    if result.row_security_applied:
-        # They would tell how much lies behind the filter.
-        details = omit(details, *_BYTE_STATISTICS)
     statistics = {
         "query": details,
         **pick(details, "totalBytesProcessed"),

@@ -40,11 +40,6 @@ def dml_targets(sql: str, project: str) -> list[str]:
     return [_qualified(w["name"], project) for w in writes if w["dml"] and "." in w["name"]]
 
 
-def is_script(sql: str) -> bool:
-    code = _code_of(sql).strip().rstrip(";")
-    return ";" in code and not re.match(r"CREATE\s[^;(]*\bPROCEDURE\b", code, re.IGNORECASE)
-
-
 def _code_of(sql: str) -> str:
     return _LITERALS_AND_COMMENTS.sub(lambda match: match["name"] or " ", sql)
 
