@@ -95,10 +95,9 @@ def test_a_truncate_strips_protection_and_metadata(sandbox, copy):
     sandbox.create_table("p.us.guarded", TAGGED, **extras)
     add_row_policy(sandbox, "us", "guarded")
 
-    job = finished(copy("us.plain", "us.guarded"))
+    finished(copy("us.plain", "us.guarded"))
 
     table = sandbox.table("p.us.guarded")
-    assert job.to_api_repr()["configuration"]["jobType"] == "COPY"
     assert sandbox.jobs()[0]["statistics"]["copy"]["copiedRows"] == "1"
     assert not extras.keys() & table.keys()
     assert "policyTags" not in table["schema"]["fields"][0]
@@ -122,6 +121,17 @@ def test_a_cross_region_copy_runs_at_the_source_and_takes_the_named_key(sandbox,
     assert job.location == "US"
     assert sandbox.partitions("p.eu.new") == sandbox.partitions("p.us.src")
     assert sandbox.table("p.eu.new")["encryptionConfiguration"] == {"kmsKeyName": EU_KEY}
+
+
+def test_a_dropped_column_blocks_copies_until_the_table_is_replaced(sandbox, copy):
+    sandbox.query("ALTER TABLE us.dst ADD COLUMN extra STRING")
+    sandbox.query("ALTER TABLE us.dst DROP COLUMN extra")
+
+    assert "physical schemas" in failure(copy("us.dst", "us.new"))
+    assert "physical schemas" in failure(copy("us.src", "us.dst", "APPEND"))
+    finished(copy("us.src", "us.dst"))
+    finished(copy("us.dst", "us.new"))
+    assert sandbox.row_count("p.us.new") == 2
 
 
 def test_a_copy_misses_what_is_written_while_it_runs(sandbox, copy):

@@ -78,6 +78,7 @@ def _read(cloud: Cloud, job: Job, named: TableId, operation: str) -> _Source:
     if table.type not in _SOURCE_TYPES[operation]:
         raise invalid(f"{table_id} is not allowed for this operation: it is a {table.type}")
     _require_full_access(cloud, table)
+    _require_original_columns(table)
     cloud.keys.check(key_in(table.resource), table.location)
     parts = {key: stored.rows for key, stored in table.partitions.items()}
     if partition is not None:
@@ -89,6 +90,11 @@ def _read(cloud: Cloud, job: Job, named: TableId, operation: str) -> _Source:
 def _require_full_access(cloud: Cloud, table: Table) -> None:
     if not cloud.engine.has_full_access(table, cloud.settings.caller_email):
         raise access_denied(f"Table {table.id}: a copy needs access to every row and column")
+
+
+def _require_original_columns(table: Table) -> None:
+    if table.has_dropped_columns:
+        raise invalid(f"Diverging physical schemas: {table.id} has had a column dropped")
 
 
 def _admit_across_regions(
@@ -188,6 +194,7 @@ class _Copy:
     def _add_to(self, table: Table) -> None:
         """Append, or replace one partition. The schema stays the destination's."""
         source, appends = self.source, self.destination.disposition != "WRITE_TRUNCATE"
+        _require_original_columns(table)
         check_fits(source.fields, table.fields or source.fields)
         copied = {field["name"].lower() for field in source.fields}
         for field in table.fields:

@@ -102,7 +102,7 @@ class Destination:
         self._cloud.warehouse.check_table(deepcopy(candidate))
         yield
         table.resource = omit(table.resource, *_STRIPPED) | self._encryption()
-        table.row_policies = {}
+        table.row_policies, table.has_dropped_columns = {}, False
         defaults = self.dataset.resource
         displaced = (
             "timePartitioning" in table.resource and "defaultPartitionExpirationMs" in defaults
