@@ -3,9 +3,35 @@ import pytest
 from tests.support.clock import VirtualClock
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--live",
+        metavar="PROJECT",
+        help="run the scenario tests against real BigQuery, in throwaway datasets of this project",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """A live run takes the scenarios that ask nothing of the sandbox, and opens the network."""
+    if not config.getoption("--live"):
+        return
+    live = [item for item in items if _can_run_live(item)]
+    config.hook.pytest_deselected(items=[item for item in items if item not in live])
+    items[:] = live
+    for item in live:
+        item.add_marker(pytest.mark.enable_socket)
+
+
+def _can_run_live(item):
+    fixtures = set(getattr(item, "fixturenames", ()))
+    return "make_site" in fixtures and not fixtures & {"sandbox", "clock"}
+
+
 @pytest.fixture(autouse=True)
-def no_ambient_cloud(monkeypatch, tmp_path_factory):
+def no_ambient_cloud(request, monkeypatch, tmp_path_factory):
     """Keep the developer's credentials, emulators and proxies out of every test."""
+    if request.config.getoption("--live"):
+        return
     nowhere = str(tmp_path_factory.getbasetemp() / "absent")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", nowhere)
     monkeypatch.setenv("BOTO_CONFIG", nowhere)

@@ -55,9 +55,16 @@ class Settings:
             return "not matched by --table-or-views-to-copy"
         if any(pattern.search(source.name) for pattern in self.exclude):
             return "matched by --table-or-views-to-exclude"
-        if self.only is not None and source not in self.only:
+        if self.only is not None and source not in self.only and not self._is_shard(source):
             return "not selected"
         return None
 
     def in_scope(self, kind: Kind, source: ObjectName) -> bool:
         return self.why_out_of_scope(kind, source) is None
+
+    def _is_shard(self, source: ObjectName) -> bool:
+        return any(str(source).startswith(prefix) for prefix in self._shard_prefixes)
+
+    @cached_property
+    def _shard_prefixes(self) -> list[str]:
+        return [str(name)[:-1] for name in self.only or () if name.name.endswith("*")]

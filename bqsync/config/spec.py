@@ -10,9 +10,9 @@ class Spec:
     """What to sync, and how. Each field means what the option of the same name does.
 
     `pairs` and `refs` are `SOURCE=DESTINATION` texts. `only`, if given, limits the run to these
-    source objects, each `project.dataset.name`. `check_depth` defaults to -1 for a sync and to
-    "all" for a verification. Nothing is checked until the spec is used, and then everything
-    that is wrong is reported at once.
+    source objects, each `project.dataset.name` or a prefix of that ending in `*`. `check_depth`
+    defaults to -1 for a sync and to "all" for a verification. Nothing is checked until the spec
+    is used, and then everything that is wrong is reported at once.
     """
 
     pairs: Sequence[str]

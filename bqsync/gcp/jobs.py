@@ -1,7 +1,7 @@
 """Starting, watching and reading jobs. No call here waits for a job, except `select`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote
 
@@ -35,6 +35,7 @@ class Job:
     done: bool
     error: ServiceError | None
     statistics: Json
+    configuration: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, resource: Json) -> Self:
@@ -43,6 +44,7 @@ class Job:
             resource.get("status", {}).get("state") == "DONE",
             job_failure(resource),
             resource.get("statistics", {}),
+            resource.get("configuration", {}),
         )
 
     @property

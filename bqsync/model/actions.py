@@ -64,6 +64,7 @@ class ReadPartitions:
 
     dataset: DatasetName
     query: Query
+    tables: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,7 @@ class UpdateTable:
     `changes` is the patch as planned, and `before` the resource that it was planned against;
     both are empty when the step only restores what a job may have reset. With `written`, the
     stamp's destination state is read afresh, and held against the partitions as they were.
+    `modified_ms` is the table's time when it was read.
     """
 
     table: ObjectName
@@ -106,6 +108,7 @@ class UpdateTable:
     before: Json = field(default_factory=dict)
     stamp: Stamp | None = None
     written: Partitions | None = None
+    modified_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,10 +220,17 @@ class Rename:
 
 @dataclass(frozen=True, slots=True)
 class Drop:
-    """Delete a table, view or routine, or one partition."""
+    """Delete a table, view or routine, or one partition.
+
+    With `successor`, only while that staging table stands ready to take its place. With
+    `keep_iam`, its IAM passes to the object that is next created under its name.
+    """
 
     piece: Piece
     kind: Kind
+    successor: ObjectName | None = None
+    keep_iam: bool = False
+    routine_type: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,26 +247,32 @@ class RemoveFiles:
 
 @dataclass(frozen=True, slots=True)
 class ChangeAccess:
-    """Edit a dataset's access list under its etag. Entries in `renew` are granted afresh."""
+    """Edit a dataset's access list under its etag. Entries in `renew` are granted afresh.
+
+    With `only`, for a dataset that is yet to be created, all other entries are removed too.
+    """
 
     dataset: DatasetName
     add: tuple[Json, ...] = ()
     remove: tuple[Json, ...] = ()
     renew: tuple[Json, ...] = ()
+    only: tuple[Json, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class WriteMark:
     """Record how far a dataset is in sync.
 
-    `times` holds each table's and view's modified time at the source and at the destination, as
-    they were checked. Those named in `unsettled` are not vouched for.
+    `times` holds the modified times, source first, of the tables and views that were found in sync
+    or are brought into it. The mark says nothing of those in `ignored`. The queries read both
+    sides' times again.
     """
 
     dataset: DatasetName
     settings: str
     times: Mapping[str, tuple[int, int]]
-    unsettled: frozenset[str]
+    ignored: frozenset[str]
+    source_query: Query
     query: Query
 
 

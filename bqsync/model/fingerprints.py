@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bqsync.model.schema import Json
+
 COUNTS_ONLY = -2
 TIME_COLUMNS = -1
 # Deeper than the 15 levels that BigQuery allows a schema.
@@ -28,3 +30,17 @@ class Fingerprint:
 
 
 Fingerprints = Mapping[str, Fingerprint]
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What one read-only query gave: its rows, or the reason why there are none to trust."""
+
+    rows: tuple[Json, ...] = ()
+    problem: str | None = None
+    row_filtered: bool = False
+    job_id: str = ""
+
+
+# By the id of the step that took it.
+Evidence = Mapping[str, Reading]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
+from bqsync.model.names import DatasetName, Folder, ObjectName, Pair, same_location
 from bqsync.model.partitioning import Partitioning
 from bqsync.model.schema import Json, normal_fields
 
@@ -134,6 +134,10 @@ class Sides:
     @property
     def pair(self) -> Pair:
         return Pair(source=self.source.name, destination=self.destination.name)
+
+    @property
+    def crosses(self) -> bool:
+        return not same_location(self.source.location, self.destination.location)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from bqsync.model.objects import Kind
 from bqsync.model.plan import Cost, Outcome, Plan, State
 
 Phase = Literal["reading", "waiting", "comparing", "writing"]
@@ -39,4 +40,8 @@ class SyncResult:
         return not self.interrupted and not any(o.state.is_fault for o in self.outcomes)
 
     def count(self, *states: State) -> int:
-        return sum(outcome.state in states for outcome in self.outcomes)
+        """Count the objects in these states. A dataset counts only if it is at fault."""
+        return sum(
+            o.state in states and (o.subject.kind is not Kind.DATASET or o.state.is_fault)
+            for o in self.outcomes
+        )

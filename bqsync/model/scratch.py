@@ -29,6 +29,11 @@ class RunId:
         match = _STAGING.fullmatch(table)
         return cls(match[1]) if match else None
 
+    @classmethod
+    def of_folder(cls, folder: Folder) -> Self | None:
+        runs = re.findall(rf"bqsync/[0-9a-f]{{12}}/({_RUN})/", folder.prefix)
+        return cls(runs[-1]) if runs else None
+
     @property
     def started(self) -> int:
         return int(self.text[:10])

@@ -1,0 +1,120 @@
+"""The use cases. They never print or exit: they return values, raise BqsyncError, and log."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from threading import Event
+
+from bqsync.config.checks import check, clashes
+from bqsync.config.settings import Settings
+from bqsync.config.spec import Spec
+from bqsync.errors import BqsyncError, PreflightError, UsageError
+from bqsync.gcp.connection import Credentials, connect
+from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
+from bqsync.model.objects import Sides
+from bqsync.model.plan import Plan
+from bqsync.model.proof import Proof
+from bqsync.model.results import SyncResult
+from bqsync.model.scratch import NO_RUN
+from bqsync.report.script import Script, render_script
+from bqsync.run.deciding import decide, read_context
+from bqsync.run.inventory import read_inventory
+from bqsync.run.preflight import expand_patterns, preflight
+from bqsync.run.session import OnProgress, Session
+from bqsync.run.sync import Sync
+
+
+def sync(
+    spec: Spec,
+    credentials: Credentials | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    stop: Event | None = None,
+) -> SyncResult:
+    """Make each destination match its source, going on past the failure of any one object.
+
+    Setting `stop` ends the run early and tidily. Raises UsageError for a bad spec, and another
+    BqsyncError if the run cannot begin; otherwise the result's `ok` says how it went.
+    """
+    with _session(spec, credentials, on_progress, stop) as session:
+        return Sync(session).run()
+
+
+def plan(
+    spec: Spec,
+    credentials: Credentials | None = None,
+    *,
+    scan: bool = True,
+    on_progress: OnProgress | None = None,
+) -> Plan:
+    """Return what `sync` would do, and write nothing. Without `scan`, read no table data either."""
+    with _session(spec, credentials, on_progress) as session:
+        datasets = preflight(session, moves_rows=spec.copy_data)
+        return decide(session, read_context(session, datasets, NO_RUN), scan=scan)
+
+
+def render_sql(spec: Spec, credentials: Credentials | None = None) -> Script:
+    """Return the plan as SQL. Reads metadata only, and gives the same text for the same input."""
+    return render_script(plan(spec, credentials, scan=False))
+
+
+def verify(
+    spec: Spec, credentials: Credentials | None = None, *, on_progress: OnProgress | None = None
+) -> Proof:
+    """Compare each destination with its source, whatever made the copy. Writes nothing."""
+    from bqsync.run.verification import verify as prove
+
+    with _session(spec, credentials, on_progress, depth=ALL_COLUMNS) as session:
+        return prove(session)
+
+
+def read_sources(spec: Spec, credentials: Credentials | None = None) -> tuple[Sides, ...]:
+    """Return each pair with its source read in full. The destination need not exist."""
+    with _session(spec, credentials) as session:
+        datasets = preflight(session, moves_rows=False, needs_destination=False)
+        found = read_inventory(session, datasets, trust_marks=False, sources_only=True).sides
+        return tuple(_within_scope(sides, session.settings) for sides in found)
+
+
+def _within_scope(sides: Sides, settings: Settings) -> Sides:
+    objects = tuple(o for o in sides.source.objects if settings.in_scope(o.kind, o.name))
+    return replace(sides, source=replace(sides.source, objects=objects))
+
+
+@contextmanager
+def _session(
+    spec: Spec,
+    credentials: Credentials | None,
+    on_progress: OnProgress | None = None,
+    stop: Event | None = None,
+    depth: int = TIME_COLUMNS,
+) -> Iterator[Session]:
+    """A bad spec still gets a preflight where it can, so that one run lists every problem."""
+    settings, problems = check(spec, datetime.now(UTC).date(), depth)
+    if not settings.pairs:
+        raise UsageError(*problems)
+    project = settings.job_project(settings.pairs[0].destination)
+    with ExitStack() as stack:
+        try:
+            connection = stack.enter_context(
+                connect(project, spec.endpoint, credentials, needs_storage=bool(settings.buckets))
+            )
+            settings = expand_patterns(settings, connection)
+        except BqsyncError as error:
+            if problems := [*problems, *clashes(settings.pairs, settings.refs)]:
+                raise UsageError(*problems, str(error)) from error
+            raise
+        problems += clashes(settings.pairs, settings.refs)
+        session = Session(settings, connection, on_progress, stop)
+        if problems:
+            raise UsageError(*problems, *_obstacles(session))
+        yield session
+
+
+def _obstacles(session: Session) -> tuple[str, ...]:
+    try:
+        preflight(session, moves_rows=session.settings.spec.copy_data)
+    except (PreflightError, UsageError) as error:
+        return error.problems
+    return ()

@@ -1,0 +1,170 @@
+"""Dataset access entries: which to grant, which to revoke, and which to grant again."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+
+from bqsync.model.actions import ChangeAccess
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind, Sides
+from bqsync.model.plan import Risk, State, Subject
+from bqsync.model.schema import Json
+from bqsync.planning.context import Context
+from bqsync.planning.drafts import Draft, counted
+
+_ROLES = {
+    "roles/bigquery.dataOwner": "OWNER",
+    "roles/bigquery.dataEditor": "WRITER",
+    "roles/bigquery.dataViewer": "READER",
+}
+_PROJECT_GROUPS = ("projectOwners", "projectWriters", "projectReaders")
+_PUBLIC = ("allUsers", "allAuthenticatedUsers")
+
+# Drafts by kind and name, where every kind of table or view is Kind.TABLE.
+Drafts = Mapping[Subject, Draft]
+
+
+def plan_access(
+    context: Context, sides: Sides, drafts: Drafts, draft: Draft, after: Sequence[str]
+) -> None:
+    spec, held = context.settings.spec, _entries(sides.destination.resource)
+    redefined = [entry for entry in held if _is_redefined(entry, drafts)]
+    if spec.access == "none":
+        draft.warn(*(f"{granted(e)} changes, and must be authorized again" for e in redefined))
+        return
+    theirs = [_mapped(context, entry) for entry in _entries(sides.source.resource)]
+    if not theirs:
+        draft.warn(f"the access list of {sides.source.name} could not be read, so none is copied")
+    wanted = [entry for entry in theirs if _travels(context, sides, entry, drafts, draft)]
+    keep = [*theirs, *({"specialGroup": group} for group in _PROJECT_GROUPS if _moves(sides))]
+    mirror = spec.access == "mirror" and bool(theirs)
+    add = _lacking(wanted, held)
+    remove = surplus([*held, *add], keep) if mirror else []
+    only = tuple(keep) if mirror and draft.outcome.state is State.CREATED else None
+    change = ChangeAccess(
+        sides.destination.name, tuple(add), tuple(remove), tuple(_lacking(redefined, remove)), only
+    )
+    parts = {"to grant": change.add, "to revoke": change.remove, "to renew": change.renew}
+    reason = ", ".join(f"{counted(len(e), 'grant')} {verb}" for verb, e in parts.items() if e)
+    if reason or only:
+        named = [drafts[s] for e in (*add, *redefined) if (s := granted(e)) and s in drafts]
+        waits = (*after, *(step for other in named for step in other.ready))
+        risk = Risk.DESTROY if remove else Risk.ADD
+        draft.add("access", change, reason or "mirror the source's access", risk, after=waits)
+    if reason and draft.outcome.state is State.UNCHANGED:
+        draft.conclude(State.UPDATED, f"access: {reason}")
+
+
+def edited(held: Sequence[Json], change: ChangeAccess) -> list[Json]:
+    """Apply a change to the list as it is now. Entries to renew are left out."""
+    entries = _lacking([*held, *_lacking(change.add, held)], change.renew)
+    unwanted = change.remove if change.only is None else surplus(entries, change.only)
+    return _lacking(entries, _sparing_an_owner(entries, unwanted))
+
+
+def surplus(held: Sequence[Json], keep: Sequence[Json]) -> list[Json]:
+    """Return the entries to revoke. One in `keep` that has no role keeps a group in any role."""
+    groups = {entry["specialGroup"] for entry in keep if entry.keys() == {"specialGroup"}}
+    unwanted = [e for e in _lacking(held, keep) if e.get("specialGroup") not in groups]
+    return _sparing_an_owner(held, unwanted)
+
+
+def granted(entry: Json) -> Subject | None:
+    """Return the view, routine or dataset that an entry authorizes, if it is such an entry."""
+    if "view" in entry:
+        return Subject(Kind.TABLE, ObjectName.of(entry["view"]))
+    if "routine" in entry:
+        return Subject(Kind.ROUTINE, ObjectName.of(entry["routine"], "routineId"))
+    if "dataset" in entry:
+        return Subject(Kind.DATASET, DatasetName.of(entry["dataset"]["dataset"]))
+    return None
+
+
+def _entries(dataset: Json | None) -> list[Json]:
+    return list((dataset or {}).get("access", ()))
+
+
+def _mapped(context: Context, entry: Json) -> Json:
+    subject = granted(entry)
+    if subject is None:
+        return entry
+    dataset = context.settings.mapping.get(subject.dataset, subject.dataset).reference()
+    if subject.kind is Kind.DATASET:
+        return entry | {"dataset": entry["dataset"] | {"dataset": dataset}}
+    key = "view" if "view" in entry else "routine"
+    return entry | {key: entry[key] | dataset}
+
+
+def _travels(context: Context, sides: Sides, entry: Json, drafts: Drafts, draft: Draft) -> bool:
+    if entry.get("specialGroup") in _PROJECT_GROUPS:
+        return not _moves(sides)
+    if not _lacking([entry], _entries(sides.destination.resource)):
+        return True
+    obstacle = None
+    member = entry.get("specialGroup") or entry.get("iamMember") or entry.get("userByEmail", "")
+    if member in _PUBLIC and not context.settings.spec.allow_public_access:
+        obstacle = f"the public grant to {member} is not copied without --allow-public-access"
+    elif member.startswith("deleted:"):
+        obstacle = f"the grant to {member} is not copied"
+    elif subject := granted(entry):
+        obstacle = _why_not_authorized(context, subject, drafts)
+    if obstacle:
+        draft.warn(obstacle)
+    return obstacle is None
+
+
+def _why_not_authorized(context: Context, subject: Subject, drafts: Drafts) -> str | None:
+    dataset = subject.dataset
+    if dataset not in context.settings.mapping.values():
+        if not context.crosses:
+            return None
+        return (
+            f"{subject.name} is not authorized, as it lies in the source's location; "
+            f"add --ref {dataset}=PROJECT.DATASET"
+        )
+    home = next((s for s in context.inventory.sides if s.destination.name == dataset), None)
+    if home is None or subject.kind is Kind.DATASET:
+        return None
+    if subject in drafts:
+        exists = drafts[subject].usable and drafts[subject].outcome.state is not State.REMOVED
+    else:
+        exists = any(held.name == subject.name for held in home.destination.objects)
+    return None if exists else f"{subject.name} is not authorized, as it is not synced"
+
+
+def _is_redefined(entry: Json, drafts: Drafts) -> bool:
+    subject = granted(entry)
+    if subject is None or subject not in drafts:
+        return False
+    outcome = drafts[subject].outcome
+    updated = outcome.state is State.UPDATED and (outcome.sql or subject.kind is Kind.ROUTINE)
+    return bool(updated) or outcome.state in (State.CREATED, State.REPLACED)
+
+
+def _moves(sides: Sides) -> bool:
+    """In another project, projectOwners and its kin are other people."""
+    return sides.source.name.project != sides.destination.name.project
+
+
+def _lacking(entries: Iterable[Json], others: Iterable[Json]) -> list[Json]:
+    known = {_identity(entry) for entry in others}
+    return [*{i: entry for entry in entries if (i := _identity(entry)) not in known}.values()]
+
+
+def _sparing_an_owner(held: Sequence[Json], unwanted: Sequence[Json]) -> list[Json]:
+    if any(map(_is_owner, _lacking(held, unwanted))):
+        return list(unwanted)
+    return _lacking(unwanted, [entry for entry in held if _is_owner(entry)][:1])
+
+
+def _is_owner(entry: Json) -> bool:
+    return _role(entry) == "OWNER" and "condition" not in entry
+
+
+def _role(entry: Json) -> str | None:
+    role: str | None = entry.get("role")
+    return _ROLES.get(role or "", role)
+
+
+def _identity(entry: Json) -> str:
+    addresses = {k: v.lower() for k, v in entry.items() if k.endswith("Email") or k == "domain"}
+    return json.dumps(entry | addresses | {"role": _role(entry)}, sort_keys=True)

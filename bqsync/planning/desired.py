@@ -1,0 +1,197 @@
+"""What a source object should look like at the destination."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from bqsync.config.settings import Settings
+from bqsync.errors import SqlError
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
+from bqsync.model.plan import State
+from bqsync.model.schema import Json, without
+from bqsync.model.stamps import Stamp
+from bqsync.planning import diff, protection
+from bqsync.planning.drafts import UnsyncableError
+from bqsync.planning.matches import Match
+from bqsync.planning.resources import fields_of, normal_routine, normal_table
+from bqsync.sql.rewrite import Reference, Rewrite, rewrite_sql
+
+_NOT_CARRIED = {
+    Kind.MODEL: "models are not synced; train it again, or copy it with `bq cp`",
+    Kind.SNAPSHOT: "snapshots are not synced; restore it to a table to have it copied",
+    Kind.UNKNOWN: "bqsync does not know this kind of object",
+}
+_CONNECTIONS = {
+    "remoteFunctionOptions": "connection",
+    "sparkOptions": "connection",
+    "externalRuntimeOptions": "runtimeConnection",
+}
+
+
+@dataclass(frozen=True)
+class Desired:
+    """`resource` is in normal form, with every name, key and tag mapped.
+
+    `hazards` are the ways in which a procedure could still write to the source side.
+    """
+
+    resource: Json
+    row_policies: tuple[RowPolicy, ...] = ()
+    references: tuple[Reference, ...] = ()
+    warnings: tuple[str, ...] = ()
+    hazards: tuple[str, ...] = ()
+
+    @property
+    def fields(self) -> list[Json]:
+        return fields_of(self.resource)
+
+    @property
+    def key(self) -> str | None:
+        return key_of(self.resource)
+
+
+class Translator:
+    """Remembers each definition that it has renamed, since parsing is most of planning's cost."""
+
+    def __init__(self, settings: Settings, sides: Sequence[Sides]) -> None:
+        self._settings = settings
+        self._sources = {pair.source for pair in settings.pairs}
+        self._case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
+        self._rewrites: dict[tuple[DatasetName, str, bool, bool], Rewrite] = {}
+
+    def desired(self, match: Match, source: Object) -> Desired:
+        """Raises UnsyncableError for what cannot be carried."""
+        if source.kind in _NOT_CARRIED:
+            raise _skip("unsupported", _NOT_CARRIED[source.kind])
+        if source.kind is Kind.ROUTINE:
+            return self._routine(match.sides, normal_routine(source.resource))
+        resource = normal_table(source.resource)
+        if source.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW):
+            return self._view(match.sides, resource)
+        if "biglakeConfiguration" in resource:
+            raise _skip("unsupported", "Iceberg tables keep their rows in a bucket of their own")
+        if source.kind is Kind.EXTERNAL and match.sides.crosses:
+            raise _skip(
+                "regional",
+                "its files and connection stay in the source's location; "
+                "copy the files, and define the table over them",
+            )
+        return self._table(match, source, resource)
+
+    def renamed(self, name: ObjectName) -> ObjectName:
+        return self._settings.mapping.get(name.parent, name.parent).child(name.name)
+
+    def _table(self, match: Match, source: Object, resource: Json) -> Desired:
+        sides, current = match.sides, match.current
+        resource, warnings = dict(resource), []
+        if source.fields:
+            held = current.fields if current else []
+            fields, warnings = protection.map_tags(self._settings, sides, source.fields, held)
+            resource["schema"] = {"fields": fields}
+        key = protection.destination_key(self._settings, sides, source.key)
+        stamp = Stamp.read(current.labels) if current else None
+        if current and stamp and stamp.inherited_key:
+            key = key or current.key
+        if key and source.kind is Kind.TABLE:
+            resource["encryptionConfiguration"] = {"kmsKeyName": key}
+        if keys := diff.foreign_keys(resource):
+            mapped = [self._foreign_key(key) for key in keys]
+            resource["tableConstraints"] = resource["tableConstraints"] | {"foreignKeys": mapped}
+        if source.row_policies is None:
+            warnings.append(
+                "its row policies could not be read (bigquery.rowAccessPolicies.list and "
+                ".getIamPolicy), so none are carried; row counts guard against a filtered copy"
+            )
+        rewrites = {p: self._rewrite(sides, p.predicate) for p in source.row_policies or ()}
+        return Desired(
+            resource,
+            tuple(replace(policy, predicate=new.sql) for policy, new in rewrites.items()),
+            tuple(reference for new in rewrites.values() for reference in new.references),
+            tuple(warnings),
+        )
+
+    def _foreign_key(self, key: Json) -> Json:
+        table = self.renamed(ObjectName.of(key["referencedTable"]))
+        return key | {"referencedTable": table.reference()}
+
+    def _view(self, sides: Sides, resource: Json) -> Desired:
+        section = "view" if "view" in resource else "materializedView"
+        view = resource[section]
+        new = self._rewrite(sides, view["query"], view.get("useLegacySql", False), qualify=False)
+        # A materialized view takes the key of its base table.
+        resource = without(resource, "encryptionConfiguration")
+        resource[section] = view | {"query": new.sql}
+        return Desired(resource, (), new.references, tuple(_warnings(sides, new)))
+
+    def _routine(self, sides: Sides, resource: Json) -> Desired:
+        for section, key in _CONNECTIONS.items():
+            if sides.crosses and (connection := resource.get(section, {}).get(key)):
+                raise _skip(
+                    "regional",
+                    f"it needs the connection {connection}, which stays in the source's "
+                    f"location; create it by hand over one in {sides.destination.location}",
+                )
+        body, procedure = resource.get("definitionBody", ""), _is_procedure(resource)
+        if resource.get("language", "SQL") != "SQL" or not body:
+            named = self._named_in_code(body) if procedure else ()
+            return Desired(resource, hazards=tuple(named))
+        new = self._rewrite(sides, body)
+        return Desired(
+            resource | {"definitionBody": new.sql},
+            references=new.references,
+            warnings=tuple(_warnings(sides, new)),
+            hazards=tuple(self._hazards(sides, new)) if procedure else (),
+        )
+
+    def _hazards(self, sides: Sides, body: Rewrite) -> Iterator[str]:
+        for warning in body.warnings:
+            if warning.code == "dynamic-sql":
+                yield f"{warning}; no rewrite can reach into it"
+        home, away = sides.source.name.project, sides.destination.name.project
+        for target in (reference for reference in body.references if reference.is_target):
+            dataset = target.destination.parent
+            unmapped = target.source.parent not in self._settings.mapping
+            if dataset in self._sources or (unmapped and dataset.project == home != away):
+                yield (
+                    f"line {target.line}: it writes to or calls {target.destination}, on the "
+                    f"source side; add --ref {dataset}={away}.{dataset.dataset}"
+                )
+
+    def _named_in_code(self, body: str) -> Iterator[str]:
+        for source in sorted(self._sources):
+            if re.search(rf"\b{re.escape(source.dataset)}\b", body):
+                yield f"its code names {source.dataset}, and only SQL is rewritten"
+
+    def _rewrite(
+        self, sides: Sides, sql: str, legacy: bool = False, qualify: bool = True
+    ) -> Rewrite:
+        key = (sides.source.name, sql, legacy, qualify)
+        if key not in self._rewrites:
+            try:
+                self._rewrites[key] = rewrite_sql(
+                    sql,
+                    self._settings.mapping,
+                    source_project=sides.source.name.project,
+                    destination_project=sides.destination.name.project,
+                    legacy=legacy,
+                    qualify=qualify,
+                    case_insensitive=self._case_insensitive,
+                )
+            except SqlError as error:
+                reason = f"its SQL could not be read: {error}"
+                raise UnsyncableError("unreadable-sql", reason, State.FAILED) from error
+        return self._rewrites[key]
+
+
+def _is_procedure(routine: Json) -> bool:
+    return routine.get("routineType") == "PROCEDURE"
+
+
+def _warnings(sides: Sides, rewrite: Rewrite) -> Iterator[str]:
+    here = sides.destination.location.lower()
+    return (str(warning) for warning in rewrite.warnings if warning.region != here)
+
+
+def _skip(code: str, reason: str) -> UnsyncableError:
+    return UnsyncableError(code, reason, State.SKIPPED)

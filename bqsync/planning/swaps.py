@@ -1,0 +1,74 @@
+"""Put a finished staging table in the place of the old one, and clear up after dead runs."""
+
+from collections.abc import Iterator
+
+from bqsync.model import actions
+from bqsync.model.actions import Piece, Query
+from bqsync.model.names import ObjectName
+from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.plan import Outcome, Risk, State, Subject
+from bqsync.model.stamps import READY_LABEL
+from bqsync.planning.context import Context
+from bqsync.planning.drafts import Draft
+from bqsync.sql.metadata import rename_statement
+
+_RESUMED = "an earlier run was stopped while swapping in a complete copy"
+
+
+def swap(draft: Draft, sides: Sides, *, staging: ObjectName, current: Object, reason: str) -> None:
+    ready = actions.MarkReady(staging=staging, replaces=current.name)
+    draft.then("mark ready", ready, "the replacement is complete", Risk.ADD)
+    _exchange(draft, sides, staging, current.name, current, reason)
+    draft.tidy("drop replacement", actions.DropStaging(staging), "if unfinished", draft.ready)
+
+
+def unfinished_swaps(sides: Sides) -> Iterator[Draft]:
+    """A ready table may be the only copy left, so it goes into place whatever the filters say."""
+    destination = sides.destination
+    held = {o.name: o for o in destination.objects if o.kind not in (Kind.ROUTINE, Kind.MODEL)}
+    # Staging names sort by the time of their run, so the newest copy of a table wins.
+    ready = sorted((o for o in destination.staging if _is_ready(o)), key=lambda o: o.name)
+    for name, staging in {_replaces(table): table for table in ready}.items():
+        subject = Subject(Kind.TABLE, name)
+        source = sides.source.name.child(name.name)
+        draft = Draft(
+            Outcome(subject=subject, source=source, state=State.REPLACED, reason=_RESUMED)
+        )
+        _exchange(draft, sides, staging.name, name, held.get(name), _RESUMED)
+        draft.settled = False
+        yield draft
+
+
+def sweep(context: Context, sides: Sides, draft: Draft) -> None:
+    """Remove the staging tables and files of earlier runs."""
+    reason = "left by an earlier run"
+    for table in sides.destination.staging:
+        if not _is_ready(table):
+            draft.tidy(f"sweep {table.name.name}", actions.DropStaging(table.name), reason)
+    for folder in context.inventory.folders.get(sides.destination.name, ()):
+        draft.tidy(f"sweep {folder}", actions.RemoveFiles(folder), reason)
+
+
+def _exchange(
+    draft: Draft,
+    sides: Sides,
+    staging: ObjectName,
+    name: ObjectName,
+    current: Object | None,
+    reason: str,
+) -> None:
+    if current:
+        drop = actions.Drop(Piece(name), current.kind, successor=staging)
+        draft.then("drop old", drop, reason, Risk.DESTROY)
+    # BigQuery refuses a key on a DDL job; the table keeps its own.
+    query = Query(rename_statement(staging=staging, table=name), sides.destination.location)
+    rename = actions.Rename(staging=staging, table=name, query=query)
+    draft.then("swap", rename, "the replacement takes its name", Risk.ADD)
+
+
+def _is_ready(staging: Object) -> bool:
+    return READY_LABEL in staging.labels
+
+
+def _replaces(staging: Object) -> ObjectName:
+    return staging.name.parent.child(staging.resource["friendlyName"])

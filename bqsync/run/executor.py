@@ -1,0 +1,207 @@
+"""Carry out a plan's steps, and say what became of each object."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import assert_never
+
+from bqsync.errors import BqsyncError, Failure, ServiceError
+from bqsync.model import actions
+from bqsync.model.actions import Piece
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind
+from bqsync.model.partitioning import WHOLE
+from bqsync.model.plan import Step, Subject
+from bqsync.model.results import Progress
+from bqsync.model.schema import Json
+from bqsync.model.scratch import RunId
+from bqsync.planning import access
+from bqsync.run.row_mover import RowMover
+from bqsync.run.scheduler import Ending, Task, Work
+from bqsync.run.session import Session
+from bqsync.run.table_writer import TableWriter
+
+_log = logging.getLogger(__name__)
+
+# Without a lease, nothing tells a dead run from a live one but its age.
+_ABANDONED_SECONDS = 24 * 3600
+_RACES = 10
+
+
+class Executor:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._catalog = session.connection.catalog
+        self._tables, self._rows = TableWriter(session), RowMover(session)
+        self.created: dict[DatasetName, Json] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._tables.warnings
+
+    def run(self, steps: Sequence[Step]) -> dict[str, Ending]:
+        """Steps that these need, and that are not among them, have already succeeded."""
+        known = {step.id for step in steps}
+        ranks: dict[Subject, int] = {}
+        tasks = [
+            Task(
+                id=step.id,
+                work=partial(self._perform, step),
+                needs=[need for need in step.needs if need in known],
+                after=[need for need in step.after if need in known],
+                # An object that has been begun is finished before others are.
+                rank=0 if step.subject.kind is Kind.DATASET else ranks.setdefault(step.subject, at),
+                tidy=step.tidy,
+            )
+            for at, step in enumerate(steps)
+        ]
+        return self._session.scheduler.run(tasks, _Tally(self._session, steps).on_end)
+
+    def _perform(self, step: Step) -> Work[None]:
+        _log.debug("Starting %s", step.id)
+        tables, rows, catalog = self._tables, self._rows, self._catalog
+        match action := step.action:
+            case actions.TakeFingerprints() | actions.Checkpoint():
+                pass
+            case actions.CreateDataset():
+                self._create_dataset(action)
+            case actions.CreateTable():
+                yield from tables.create(action)
+            case actions.UpdateTable():
+                yield from tables.update(action)
+            case actions.SetForeignKeys():
+                yield from tables.set_foreign_keys(action)
+            case actions.PutRoutine():
+                _put(partial(catalog.put_routine, action.routine, action.resource), action.exists)
+            case actions.PutRowPolicy():
+                yield from self._session.jobs.pace(Piece(action.table))
+                _put(partial(catalog.put_row_policy, action.table, action.policy), action.exists)
+            case actions.DropRowPolicy():
+                catalog.delete_row_policy(action.table, action.name)
+            case actions.Copy(destination=piece):
+                job = yield from rows.copy(step, action)
+                tables.record_write(piece.table, (piece.partition,), job.ended_ms)
+            case actions.Extract():
+                yield from rows.extract(step, action)
+            case actions.Export():
+                yield from rows.export(step, action)
+            case actions.MoveFiles():
+                yield from rows.move_files(action)
+            case actions.Load(destination=piece):
+                job = yield from rows.load(step, action)
+                tables.record_write(piece.table, (piece.partition,), job.ended_ms)
+            case actions.ChangeRows():
+                job = yield from rows.change_rows(step, action)
+                tables.record_write(action.table, action.partitions, job.ended_ms)
+            case actions.MarkReady():
+                yield from tables.mark_ready(action)
+            case actions.Rename():
+                job = yield from rows.rename(step, action)
+                tables.record_write(action.table, (WHOLE,), job.ended_ms)
+            case actions.Drop(kind=Kind.ROUTINE):
+                catalog.delete_routine(action.piece.table)
+            case actions.Drop():
+                yield from tables.drop(action)
+            case actions.DropStaging():
+                if self._may_sweep(step, RunId.of_staging(action.table.name)):
+                    tables.drop_staging(action.table)
+            case actions.RemoveFiles():
+                if self._may_sweep(step, RunId.of_folder(action.folder)):
+                    self._session.connection.storage.clear(action.folder)
+            case actions.ReadPartitions():
+                yield from tables.read_partitions(action)
+            case actions.ChangeAccess():
+                self._change_access(action)
+            case actions.WriteMark():
+                yield from tables.write_mark(action)
+            case _:
+                assert_never(action)
+
+    def _create_dataset(self, action: actions.CreateDataset) -> None:
+        try:
+            self.created[action.dataset] = self._catalog.create_dataset(
+                action.dataset, action.resource
+            )
+        except ServiceError as error:
+            if error.failure is not Failure.EXISTS:
+                raise
+
+    def _may_sweep(self, step: Step, owner: RunId | None) -> bool:
+        session = self._session
+        if owner is None or owner == session.run:
+            return owner is not None
+        abandoned = session.connection.clock.now() > owner.started + _ABANDONED_SECONDS
+        return abandoned or (session.leases.holds(step.subject.dataset) and not session.leases.lost)
+
+    def _change_access(self, action: actions.ChangeAccess) -> None:
+        """One grant to something missing would make BigQuery refuse them all."""
+        missing = [entry for entry in (*action.add, *action.renew) if not self._exists(entry)]
+        add, renew = (
+            tuple(e for e in part if e not in missing) for part in (action.add, action.renew)
+        )
+        self._edit_access(replace(action, add=add, renew=renew))
+        if renew:
+            self._edit_access(actions.ChangeAccess(action.dataset, add=renew))
+        if missing:
+            names = ", ".join(str(s.name) for entry in missing if (s := access.granted(entry)))
+            raise BqsyncError(f"could not authorize what does not exist: {names}")
+
+    def _edit_access(self, action: actions.ChangeAccess) -> None:
+        for _ in range(_RACES):
+            dataset = self._catalog.dataset(action.dataset) or {}
+            held = dataset.get("access", [])
+            try:
+                if (entries := access.edited(held, action)) != held:
+                    self._catalog.set_access(action.dataset, entries, dataset.get("etag", ""))
+            except ServiceError as error:
+                if error.failure is not Failure.STALE:
+                    raise
+            else:
+                return
+        raise BqsyncError("its access list keeps changing; run again")
+
+    def _exists(self, entry: Json) -> bool:
+        subject = access.granted(entry)
+        if subject is None:
+            return True
+        if not isinstance(subject.name, ObjectName):
+            return self._catalog.dataset(subject.name) is not None
+        read = self._catalog.routine if subject.kind is Kind.ROUTINE else self._catalog.table
+        return read(subject.name) is not None
+
+
+def _put(write: Callable[..., None], exists: bool) -> None:
+    """Insert or update. An insert whose reply was lost finds its own work when it is retried."""
+    try:
+        write(exists=exists)
+    except ServiceError as error:
+        if exists or error.failure is not Failure.EXISTS:
+            raise
+        write(exists=True)
+
+
+class _Tally:
+    """Counts finished objects and bytes, for progress and for the bill."""
+
+    def __init__(self, session: Session, steps: Sequence[Step]) -> None:
+        self._session = session
+        self._steps = {step.id: step for step in steps}
+        self._left = Counter(s.subject for s in steps if s.subject.kind is not Kind.DATASET)
+        total = sum(step.bytes_moved for step in steps)
+        self._progress = Progress("writing", 0, len(self._left), 0, total)
+
+    def on_end(self, name: str, ending: Ending) -> None:
+        step, progress = self._steps[name], self._progress
+        if ending is None:
+            self._session.budget.spend(moved=step.bytes_moved)
+        self._left[step.subject] -= 1
+        finished = self._left[step.subject] == 0
+        if finished or step.bytes_moved:
+            self._progress = replace(
+                progress,
+                objects_done=progress.objects_done + finished,
+                bytes_done=progress.bytes_done + step.bytes_moved,
+            )
+            self._session.report(self._progress)

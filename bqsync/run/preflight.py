@@ -1,0 +1,204 @@
+"""Find the datasets and buckets, and list at once everything that stands in the run's way."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from bqsync.config.settings import Settings
+from bqsync.errors import Failure, PreflightError, ServiceError, UsageError
+from bqsync.gcp.connection import Connection
+from bqsync.gcp.storage import Bucket
+from bqsync.model.names import DatasetName, Folder, Pair, same_location
+from bqsync.model.objects import Dataset, Inventory, Sides
+from bqsync.model.scratch import files_root
+from bqsync.run.scheduler import Task
+from bqsync.run.session import Session
+
+_BUCKET_PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
+# The regions that a multi-region or a predefined dual-region bucket is as good as.
+_BUCKET_REGIONS = {
+    "asia1": ("asia-northeast1", "asia-northeast2"),
+    "eur4": ("europe-north1", "europe-west4"),
+    "eur5": ("europe-west1", "europe-west2"),
+    "eur7": ("europe-west2", "europe-west3"),
+    "eur8": ("europe-west3", "europe-west6"),
+    "nam4": ("us-central1", "us-east1"),
+}
+_CONTINENTS = {"us": "us-", "eu": "europe-"}
+
+
+@dataclass
+class _Findings:
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def expand_patterns(settings: Settings, connection: Connection) -> Settings:
+    """Replace each pair that has a `*` by the pairs that it stands for."""
+    pairs = [pair for given in settings.pairs for pair in _expanded(given, settings, connection)]
+    return replace(settings, pairs=tuple(dict.fromkeys(pairs)))
+
+
+def preflight(session: Session, *, moves_rows: bool, needs_destination: bool = True) -> Inventory:
+    """Return an inventory of the datasets alone. Raises with all that is found wrong."""
+    settings, findings = session.settings, _Findings()
+    datasets = _read_datasets(session, findings)
+    all_sides = []
+    for pair in settings.pairs:
+        source, destination = datasets.get(pair.source), datasets.get(pair.destination)
+        if source and source.resource is None:
+            findings.problems.append(f"the source {pair.source} does not exist; check its name")
+        if destination and destination.resource is None:
+            location = settings.spec.dst_location
+            destination = replace(destination, location=location or "")
+            if needs_destination and not location:
+                findings.problems.append(
+                    f"the destination {pair.destination} does not exist; "
+                    "create it, or give --dst-location to have it created"
+                )
+        if source and destination:
+            all_sides.append(Sides(source=source, destination=destination))
+    source = _one_location("source", (s.source for s in all_sides), settings, findings)
+    destination = _one_location(
+        "destination", (s.destination for s in all_sides), settings, findings
+    )
+    keyless = frozenset[str]()
+    if moves_rows and not (source and destination and same_location(source, destination)):
+        keyless = _check_buckets(session, findings, source, destination)
+    if usage := list(_aliases(all_sides)):
+        raise UsageError(*usage, *findings.problems)
+    if findings.problems:
+        raise PreflightError(*findings.problems)
+    return Inventory(tuple(all_sides), keyless_buckets=keyless, warnings=tuple(findings.warnings))
+
+
+def _expanded(pair: Pair, settings: Settings, connection: Connection) -> list[Pair]:
+    if "*" not in pair.source.dataset:
+        return [pair]
+    location = settings.spec.src_location
+    listed = [
+        DatasetName(pair.source.project, entry["datasetReference"]["datasetId"])
+        for entry in connection.catalog.datasets(pair.source.project)
+        if not location or same_location(entry.get("location", ""), location)
+    ]
+    pattern = re.compile(pair.source.dataset.replace("*", "(.*)"))
+    pairs = [
+        Pair(
+            source=name,
+            destination=replace(
+                pair.destination, dataset=pair.destination.dataset.replace("*", match[1])
+            ),
+        )
+        for name in sorted(listed)
+        if (match := pattern.fullmatch(name.dataset))
+    ]
+    # Within one project, last night's copies match the pattern too.
+    copies = {found.destination for found in pairs if found.destination != found.source}
+    pairs = [found for found in pairs if found.source not in copies]
+    if not pairs:
+        where = f" in {location}" if location else ""
+        raise PreflightError(f"no dataset{where} matches {pair.source}; check the pattern")
+    return pairs
+
+
+def _read_datasets(session: Session, findings: _Findings) -> dict[DatasetName, Dataset]:
+    found: dict[DatasetName, Dataset] = {}
+
+    def read(name: DatasetName) -> None:
+        resource = session.connection.catalog.dataset(name)
+        found[name] = Dataset(name, (resource or {}).get("location", ""), resource)
+
+    names = {name for pair in session.settings.pairs for name in (pair.source, pair.destination)}
+    tasks = [Task(id=str(name), work=partial(read, name)) for name in sorted(names)]
+    for name, error in sorted(session.run_all("reading", tasks).items()):
+        if error:
+            denied = isinstance(error, ServiceError) and error.failure is Failure.DENIED
+            advice = "; grant bigquery.datasets.get" if denied else ""
+            findings.problems.append(f"{name} could not be read: {error}{advice}")
+    return found
+
+
+def _aliases(all_sides: Sequence[Sides]) -> Iterator[str]:
+    """A project number, or another letter case, can give one dataset two names."""
+    names: dict[str, set[DatasetName]] = {}
+    for dataset in (d for sides in all_sides for d in (sides.source, sides.destination)):
+        if dataset.resource:
+            names.setdefault(dataset.resource["id"], set()).add(dataset.name)
+    for spellings in names.values():
+        if len(spellings) > 1:
+            yield f"{' and '.join(map(str, sorted(spellings)))} are one dataset; name it once"
+
+
+def _one_location(
+    side: str, datasets: Iterable[Dataset], settings: Settings, findings: _Findings
+) -> str | None:
+    located = {d.location.casefold(): d for d in datasets if d.location}
+    option = "src" if side == "source" else "dst"
+    stated = settings.spec.src_location if side == "source" else settings.spec.dst_location
+    where = ", ".join(f"{dataset.name} is in {dataset.location}" for dataset in located.values())
+    if len(located) > 1:
+        findings.problems.append(
+            f"the {side}s lie in different locations ({where}); give each location a run of its own"
+        )
+        return None
+    if stated and located and stated.casefold() not in located:
+        findings.problems.append(
+            f"--{option}-location is {stated}, but {where}; correct or drop it"
+        )
+    return next(iter(located), None)
+
+
+def _check_buckets(
+    session: Session, findings: _Findings, source: str | None, destination: str | None
+) -> frozenset[str]:
+    """Return the buckets that have no default key. A lone bucket may lie on either side."""
+    settings, storage = session.settings, session.connection.storage
+    keyless = set()
+    homes = [[source], [destination]] if len(settings.buckets) == 2 else [[source, destination]]
+    for folder, locations in zip(settings.buckets, homes, strict=False):
+        name = f"gs://{folder.bucket}"
+        try:
+            if missing := storage.missing_permissions(folder.bucket, _BUCKET_PERMISSIONS):
+                findings.problems.append(f"{name} cannot be used; grant {', '.join(missing)}")
+            bucket = storage.bucket(folder.bucket)
+        except ServiceError as error:
+            if error.failure is Failure.DENIED:
+                findings.warnings.append(f"the location of {name} was not checked: {error}")
+            elif error.failure is Failure.NOT_FOUND:
+                where = f" in {locations[-1].upper()}" if locations[-1] else ""
+                findings.problems.append(f"the bucket {name} does not exist; create it{where}")
+            else:
+                findings.problems.append(f"the bucket {name} could not be read: {error}")
+            continue
+        if all(locations) and not any(_serves(bucket, str(where)) for where in locations):
+            wanted = " or ".join(str(where).upper() for where in locations)
+            findings.problems.append(
+                f"the bucket {name} is in {bucket.location}, away from its datasets; "
+                f"use one in {wanted}"
+            )
+        if not bucket.deletes_files:
+            findings.warnings.append(_lifecycle_advice(folder))
+        if not bucket.has_key:
+            keyless.add(folder.bucket)
+    return frozenset(keyless)
+
+
+def _serves(bucket: Bucket, location: str) -> bool:
+    """Accept a bucket within the dataset's multi-region, or one that spans its region."""
+    home = bucket.location.casefold()
+    regions = [home, *(r.casefold() for r in bucket.regions), *_BUCKET_REGIONS.get(home, ())]
+    if location in regions or location.startswith(_CONTINENTS.get(home, "?")):
+        return True
+    return any(region.startswith(_CONTINENTS.get(location, "?")) for region in regions)
+
+
+def _lifecycle_advice(folder: Folder) -> str:
+    condition = {"age": 1, "matchesPrefix": [files_root(folder).prefix]}
+    rule = json.dumps({"rule": [{"action": {"type": "Delete"}, "condition": condition}]})
+    return (
+        f"gs://{folder.bucket} has no lifecycle rule to delete what a killed run leaves; save "
+        f"{rule} as rule.json, and run `gcloud storage buckets update gs://{folder.bucket} "
+        "--lifecycle-file=rule.json`, which replaces its other rules"
+    )

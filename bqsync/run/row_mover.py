@@ -1,0 +1,177 @@
+"""Carry out the steps that move rows, and account for every file and row on the way."""
+
+from dataclasses import dataclass
+
+from bqsync.errors import BqsyncError
+from bqsync.gcp.jobs import Job, encrypted_with
+from bqsync.model import actions
+from bqsync.model.actions import Expected, Piece, Query
+from bqsync.model.names import Folder
+from bqsync.model.plan import Step
+from bqsync.model.schema import Json
+from bqsync.run.jobs import MASKED, JobOrder
+from bqsync.run.scheduler import Work
+from bqsync.run.session import Session
+from bqsync.sql.transfer import export_statement
+
+_URIS_PER_LOAD = 10_000
+_ENDINGS = {"AVRO": "avro", "NEWLINE_DELIMITED_JSON": "json"}
+_CREATED_WITH = ("timePartitioning", "rangePartitioning", "clustering")
+
+
+@dataclass(frozen=True, slots=True)
+class _Files:
+    """What one extract wrote. `pattern` and `names` are relative to the folder that holds them."""
+
+    pattern: str
+    names: tuple[str, ...]
+    row_filtered: bool
+
+
+class RowMover:
+    """Each method returns the job that it ran, if any."""
+
+    def __init__(self, session: Session) -> None:
+        self._jobs = session.jobs
+        self._catalog, self._storage = session.connection.catalog, session.connection.storage
+        self._files: dict[Folder, _Files] = {}
+
+    def copy(self, step: Step, action: actions.Copy) -> Work[Job]:
+        settings = {
+            "sourceTables": [action.source.decorated.reference()],
+            **_destination(action),
+        }
+        order = _order(step, action.location, action.destination)
+        job = yield from self._jobs.job(order, lambda _: {"copy": settings})
+        if action.expected:
+            self._check_rows(action.expected, job.figure("copy", "copiedRows"), False)
+        return job
+
+    def extract(self, step: Step, action: actions.Extract) -> Work[None]:
+        pattern = ""
+
+        def configure(attempt: int) -> Json:
+            nonlocal pattern
+            pattern = f"{attempt}/part-*.{_ENDINGS[action.format]}"
+            avro = {"useAvroLogicalTypes": True, "compression": "DEFLATE"}
+            settings = {
+                "sourceTable": action.source.decorated.reference(),
+                "destinationUris": [f"{action.folder}{pattern}"],
+                "destinationFormat": action.format,
+            }
+            return {"extract": settings | (avro if action.format == "AVRO" else {})}
+
+        job = yield from self._jobs.job(_order(step, action.location), configure)
+        counts = job.statistics.get("extract", {}).get("destinationUriFileCounts", ())
+        self._take_files(job, action.expected, action.folder, pattern, sum(map(int, counts)))
+
+    def export(self, step: Step, action: actions.Export) -> Work[None]:
+        pattern, select = "", action.select
+
+        def statement(attempt: int) -> Query:
+            nonlocal pattern
+            pattern = f"{attempt}/part-*.avro"
+            sql = export_statement(select.sql, f"{action.folder}{pattern}")
+            return Query(sql, select.location, select.key)
+
+        job = yield from self._jobs.query(
+            _order(step, select.location), statement, step.bytes_billed
+        )
+        count = job.figure("query", "exportDataStatistics", "fileCount") or 0
+        self._take_files(job, action.expected, action.folder, pattern, count)
+
+    def move_files(self, action: actions.MoveFiles) -> Work[None]:
+        files = self._files[action.source]
+        for name in files.names:
+            token = None
+            while token := self._storage.rewrite(
+                name, token, source=action.source, destination=action.destination
+            ):
+                yield from self._jobs.pause()
+            yield from self._jobs.pause()
+        self._files[action.destination] = files
+
+    def load(self, step: Step, action: actions.Load) -> Work[Job]:
+        held = {folder: self._files[folder] for folder in action.folders}
+        # Naming each file makes the job fail, and write nothing, if one of them has gone.
+        uris = [f"{folder}{name}" for folder, files in held.items() for name in files.names]
+        wildcards = [f"{folder}{files.pattern}" for folder, files in held.items()]
+        avro = {"useAvroLogicalTypes": True, "decimalTargetTypes": ["NUMERIC", "BIGNUMERIC"]}
+        settings = {
+            "sourceUris": uris if len(uris) <= _URIS_PER_LOAD else wildcards,
+            "sourceFormat": action.format,
+            "schema": {"fields": list(action.fields)},
+            **(avro if action.format == "AVRO" else {}),
+            **{key: value for key, value in (action.creates or {}).items() if key in _CREATED_WITH},
+            **_destination(action),
+        }
+        order = _order(step, action.location, action.destination)
+        job = yield from self._jobs.job(order, lambda _: {"load": settings})
+        if (loaded := job.figure("load", "inputFiles")) not in (None, len(uris)):
+            raise BqsyncError(f"{loaded} of {len(uris)} files were loaded; run again")
+        filtered = any(files.row_filtered for files in held.values())
+        self._check_rows(action.expected, job.figure("load", "outputRows"), filtered)
+        return job
+
+    def change_rows(self, step: Step, action: actions.ChangeRows) -> Work[Job]:
+        order = _order(step, action.query.location, Piece(action.table))
+        job = yield from self._jobs.query(order, lambda _: action.query, step.bytes_billed)
+        if action.expected:
+            _check_view_of_source(job, action.expected)
+            rows = job.figure("query", "numDmlAffectedRows")
+            self._check_rows(action.expected, rows, job.row_filtered)
+        return job
+
+    def rename(self, step: Step, action: actions.Rename) -> Work[Job]:
+        settings = {"query": action.query.sql, "useLegacySql": False}
+        order = _order(step, action.query.location)
+        return (yield from self._jobs.job(order, lambda _: {"query": settings}))
+
+    def _take_files(
+        self, job: Job, expected: Expected, folder: Folder, pattern: str, count: int
+    ) -> None:
+        _check_view_of_source(job, expected)
+        found = self._storage.files(folder.child(pattern.partition("/")[0]))
+        if len(found) != count or not found:
+            raise BqsyncError(
+                f"{folder} holds {len(found)} of the {count} files that were written; check for "
+                "a lifecycle rule or a cleaner that deletes files early, and run again"
+            )
+        names = tuple(name.removeprefix(folder.prefix) for name in found)
+        self._files[folder] = _Files(pattern, names, job.row_filtered)
+
+    def _check_rows(self, expected: Expected, rows: int | None, filtered: bool) -> None:
+        """A source that has changed explains any count but none, unless a policy could too."""
+        if rows == expected.rows:
+            return
+        source = self._catalog.table(expected.source) or {}
+        changed = int(source.get("lastModifiedTime", 0)) != expected.modified_ms
+        explained = changed or "streamingBuffer" in source
+        if not explained or not rows or (filtered and rows < expected.rows):
+            hint = "grant the caller a row policy with the filter TRUE" if filtered else "run again"
+            raise BqsyncError(
+                f"{rows or 0:,} of the {expected.rows:,} rows of {expected.source} arrived; {hint}"
+            )
+
+
+def _check_view_of_source(job: Job, expected: Expected) -> None:
+    if job.masked:
+        raise BqsyncError(MASKED)
+    if job.row_filtered and not expected.protected:
+        raise BqsyncError(
+            f"{expected.source} has row policies that were not read, so its rows would arrive "
+            "filtered or unprotected; grant bigquery.rowAccessPolicies.list and .getIamPolicy"
+        )
+
+
+def _order(step: Step, location: str, writes: Piece | None = None) -> JobOrder:
+    return JobOrder(step=step.id, dataset=step.subject.dataset, location=location, writes=writes)
+
+
+def _destination(action: actions.Copy | actions.Load) -> Json:
+    return {
+        "destinationTable": action.destination.decorated.reference(),
+        "createDisposition": "CREATE_IF_NEEDED" if action.creates else "CREATE_NEVER",
+        "writeDisposition": "WRITE_APPEND" if action.append else "WRITE_TRUNCATE",
+        **encrypted_with(action.key),
+    }

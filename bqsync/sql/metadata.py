@@ -1,0 +1,44 @@
+"""Queries about tables rather than their rows, and how to read their results."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Partition
+from bqsync.model.partitioning import WHOLE
+from bqsync.model.schema import Json
+from bqsync.sql.templates import render
+
+# PARTITIONS fails beyond 1,000 tables, as does a query that names more than 1,000.
+TABLES_PER_QUERY = 500
+
+
+def partitions_query(dataset: DatasetName, tables: Sequence[str]) -> str:
+    return render("list_partitions", dataset=dataset, tables=tables)
+
+
+def read_partitions(rows: Iterable[Json]) -> dict[str, dict[str, Partition]]:
+    """Fold rows by table and partition. One id can come twice, once for each storage tier."""
+    tables: dict[str, dict[str, Partition]] = defaultdict(dict)
+    for row in rows:
+        partitions, name = tables[row["table_name"]], row["partition_id"] or WHOLE
+        seen = partitions.get(name, Partition(0, 0, 0))
+        partitions[name] = Partition(
+            seen.rows + (row["total_rows"] or 0),
+            seen.size_bytes + (row["total_logical_bytes"] or 0),
+            max(seen.modified_ms, row["modified_ms"] or 0),
+        )
+    return tables
+
+
+def modified_times_query(dataset: DatasetName) -> str:
+    return render("list_modified_times", dataset=dataset)
+
+
+def row_policy_probe(tables: Sequence[tuple[ObjectName, str | None]]) -> str:
+    """Each table comes with the column that it must be filtered on, if any."""
+    return render("probe_row_policies", tables=tables)
+
+
+def rename_statement(*, staging: ObjectName, table: ObjectName) -> str:
+    return render("swap_into_place", staging=staging, name=table.name)

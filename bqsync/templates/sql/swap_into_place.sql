@@ -1,0 +1,1 @@
+ALTER TABLE {{ staging | identifier }} RENAME TO {{ name | identifier }}
