@@ -1,0 +1,72 @@
+"""BigQuery's data access log, read through Cloud Logging."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+
+from bqsync.errors import UsageError
+from bqsync.gcp import failures
+from bqsync.gcp.clock import Pacer, Rate
+from bqsync.gcp.connection import Connection
+from bqsync.model.schema import Json
+
+# entries.list allows 60 calls a minute. A burst would leave none for anyone else.
+_RATE = Rate(5, 5.5)
+_PAGE_SIZE = 1000
+
+
+def data_access_filter(project: str, since: datetime, until: datetime) -> str:
+    return "\n".join(
+        [
+            f'logName="projects/{project}/logs/cloudaudit.googleapis.com%2Fdata_access"',
+            'AND protoPayload.serviceName="bigquery.googleapis.com"',
+            f'AND timestamp>="{since:%Y-%m-%dT%H:%M:%S.%fZ}"',
+            f'AND timestamp<"{until:%Y-%m-%dT%H:%M:%S.%fZ}"',
+        ]
+    )
+
+
+class AuditLog:
+    def __init__(self, connection: Connection, project: str) -> None:
+        """Raises UsageError if the client library is not installed."""
+        try:
+            from google.cloud.logging_v2 import Client
+        except ImportError:
+            raise UsageError(
+                "reading Cloud Logging needs another package; run: pip install 'bqsync[logging]'"
+            ) from None
+        client = Client(
+            project=project,
+            credentials=connection.credentials,
+            client_options={"api_endpoint": connection.endpoint},
+            _http=connection.session,
+            _use_grpc=False,
+        )
+        # The client's own pager can neither pace nor retry a page, and sets no timeout.
+        self._api = client._connection
+        self._clock = connection.clock
+        self._pacer = Pacer(connection.clock)
+
+    def entries(self, project: str, log_filter: str) -> Iterator[Json]:
+        """Yield entries, oldest first. Raises ServiceError."""
+        body = {
+            "resourceNames": [f"projects/{project}"],
+            "filter": log_filter,
+            "orderBy": "timestamp asc",
+            "pageSize": _PAGE_SIZE,
+        }
+        while True:
+            page = failures.retrying(self._clock, partial(self._page, body))
+            yield from page.get("entries", ())
+            # An empty page with a token means that the search goes on.
+            if not page.get("nextPageToken"):
+                return
+            body = body | {"pageToken": page["nextPageToken"]}
+
+    def _page(self, body: Json) -> Json:
+        if wait := self._pacer.reserve("entries.list", _RATE):
+            self._clock.sleep(wait)
+        page: Json = self._api.api_request(
+            "POST", "/entries:list", data=body, timeout=failures.TIMEOUT_SECONDS
+        )
+        return page

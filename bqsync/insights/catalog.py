@@ -1,0 +1,103 @@
+"""Schemas and definitions, each fetched at most once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from bqsync.insights import naming
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind
+from bqsync.model.schema import Fields, Json, normal_fields
+
+# Gives an object's API JSON, or None if it is absent or may not be read.
+Fetch = Callable[[ObjectName], Json | None]
+
+_THREADS = 16
+_KINDS = {
+    "TABLE": Kind.TABLE,
+    "VIEW": Kind.VIEW,
+    "MATERIALIZED_VIEW": Kind.MATERIALIZED_VIEW,
+    "EXTERNAL": Kind.EXTERNAL,
+    "SNAPSHOT": Kind.SNAPSHOT,
+}
+VIEWS = (Kind.VIEW, Kind.MATERIALIZED_VIEW)
+
+
+class Catalog:
+    """A dataset's listing is optional. It saves calls, and is what wildcards are matched in."""
+
+    def __init__(self, fetch_table: Fetch, fetch_routine: Fetch = lambda _: None) -> None:
+        self._fetch_table, self._fetch_routine = fetch_table, fetch_routine
+        self._tables: dict[ObjectName, Json | None] = {}
+        self._routines: dict[ObjectName, Json | None] = {}
+        self._listings: dict[DatasetName, dict[ObjectName, Kind]] = {}
+        self._latest_shards: dict[ObjectName, ObjectName] = {}
+        self._spellings: dict[tuple[str, str, str], ObjectName] = {}
+
+    def add_listing(
+        self, dataset: DatasetName, types: Mapping[str, str], *, ignore_case: bool = False
+    ) -> None:
+        """`types` gives the API's type of each table in the dataset, by name."""
+        listing = {dataset.child(n): _KINDS.get(types[n], Kind.UNKNOWN) for n in sorted(types)}
+        self._listings[dataset] = listing
+        for name in listing:
+            if naming.shard_date(name):
+                self._latest_shards[naming.family(name)] = name
+            if ignore_case:
+                self._spellings[_caseless(name)] = name
+
+    def listed(self, dataset: DatasetName) -> Mapping[ObjectName, Kind]:
+        return self._listings.get(dataset, {})
+
+    def preload(self, tables: Iterable[ObjectName], routines: Iterable[ObjectName] = ()) -> None:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(self.table, tables))
+            list(pool.map(self.routine, routines))
+
+    def table(self, name: ObjectName) -> Json | None:
+        if name not in self._tables:
+            self._tables[name] = self._fetch_table(name) if self._may_exist(name) else None
+        return self._tables[name]
+
+    def routine(self, name: ObjectName) -> Json | None:
+        if name not in self._routines:
+            self._routines[name] = self._fetch_routine(name)
+        return self._routines[name]
+
+    def spelling(self, name: ObjectName) -> ObjectName:
+        """Case is kept, except in a dataset that ignores it."""
+        return self._spellings.get(_caseless(name), name)
+
+    def matches(self, name: ObjectName) -> list[ObjectName]:
+        """The listed tables that a wildcard takes in. Any other name stands for itself."""
+        if not naming.is_wildcard(name):
+            return [name]
+        return [each for each in self.listed(name.parent) if naming.covers(name, each)] or [name]
+
+    def fields(self, name: ObjectName) -> Fields | None:
+        """The latest shard speaks for the others, to save a call for each day."""
+        latest = self._latest_shards.get(naming.family(name)) or self.matches(name)[-1]
+        return normal_fields((self.table(latest) or {}).get("schema", {}).get("fields", ())) or None
+
+    def kind(self, name: ObjectName) -> Kind:
+        """What is known of the name so far. Makes no call."""
+        if self._routines.get(name):
+            return Kind.ROUTINE
+        if resource := self._tables.get(name):
+            return _KINDS.get(resource.get("type", "TABLE"), Kind.UNKNOWN)
+        if naming.is_wildcard(name) or naming.family(name) in self._latest_shards:
+            return Kind.TABLE
+        return self.listed(name.parent).get(name, Kind.UNKNOWN)
+
+    def defined(self) -> set[ObjectName]:
+        """The views and routines that have been fetched."""
+        views = {name for name in self._tables if self.kind(name) in VIEWS}
+        return views | {name for name, resource in self._routines.items() if resource}
+
+    def _may_exist(self, name: ObjectName) -> bool:
+        if name.parent in self._listings:
+            return name in self._listings[name.parent]
+        return not (naming.is_wildcard(name) or naming.is_metadata(name))
+
+
+def _caseless(name: ObjectName) -> tuple[str, str, str]:
+    return name.project, name.dataset.casefold(), name.name.casefold()

@@ -1,0 +1,126 @@
+"""What lies beneath views and routines, by their own SQL."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from bqsync.insights import naming
+from bqsync.insights.catalog import Catalog
+from bqsync.insights.tracing import Column, Context, Flow, Value, trace
+from bqsync.insights.tracing.values import EVERY_COLUMN, NOTHING, renamed
+from bqsync.model.names import ObjectName
+from bqsync.model.objects import Kind
+from bqsync.model.schema import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """`needs` is all that the SQL names. Only a procedure has `steps`, and it has no `row`."""
+
+    name: ObjectName
+    kind: Kind
+    needs: frozenset[ObjectName]
+    row: Value = NOTHING
+    consulted: frozenset[Column] = frozenset()
+    steps: tuple[Flow, ...] = ()
+    is_parsed: bool = True
+
+
+class Definitions:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._read: dict[ObjectName, Definition | None] = {}
+
+    def get(self, name: ObjectName) -> Definition | None:
+        if name not in self._read:
+            self._read[name] = self._define(name)
+        return self._read[name]
+
+    def all(self) -> list[Definition]:
+        """Every definition met so far, and those that they lead to."""
+        while unread := self._catalog.defined() - self._read.keys():
+            for name in unread:
+                self.get(name)
+        return [found for _, found in sorted(self._read.items()) if found]
+
+    def beneath(self, names: Iterable[ObjectName]) -> set[ObjectName]:
+        """Everything that these objects need, at any depth."""
+        found: set[ObjectName] = set()
+        pending = list(names)
+        while pending:
+            if definition := self.get(pending.pop()):
+                pending += definition.needs - found
+                found |= definition.needs
+        return found
+
+    def columns_beneath(
+        self, names: Iterable[ObjectName], columns: Iterable[Column]
+    ) -> set[Column]:
+        """The columns that are read in turn when these columns of these objects are."""
+        found: set[Column] = set()
+        for name in names:
+            if definition := self.get(name):
+                found |= definition.consulted
+        pending = [*columns, *found]
+        while pending:
+            table, path = pending.pop()
+            if definition := self.get(table):
+                steps = [] if path == EVERY_COLUMN else path.split(".")
+                sources = definition.row.at(steps).sources
+                pending += sources - found
+                found |= sources
+        return found
+
+    def _define(self, name: ObjectName) -> Definition | None:
+        if self._catalog.kind(name) is Kind.ROUTINE:
+            return self._routine(name, self._catalog.routine(name) or {})
+        if self._catalog.kind(name) is Kind.TABLE:
+            return None
+        resource = self._catalog.table(name) or {}
+        settings = resource.get("view") or resource.get("materializedView") or {}
+        if not settings.get("query"):
+            return None
+        context = Context(project=name.project, legacy=bool(settings.get("useLegacySql")))
+        return self._query(name, settings["query"], context)
+
+    def _routine(self, name: ObjectName, resource: Json) -> Definition | None:
+        body = resource.get("definitionBody")
+        if not body or resource.get("language", "SQL") != "SQL":
+            return None
+        context = Context(project=name.project)
+        if resource.get("routineType") == "TABLE_VALUED_FUNCTION":
+            return self._query(name, body, context)
+        if resource.get("routineType") != "PROCEDURE":
+            return self._query(name, f"SELECT (\n{body}\n)", context, is_scalar=True)
+        traced = trace(body, context, self._catalog)
+        return Definition(
+            name=name,
+            kind=Kind.ROUTINE,
+            needs=frozenset(_lasting(traced.flows)),
+            steps=tuple(traced.flows),
+            is_parsed=traced.is_parsed,
+        )
+
+    def _query(
+        self, name: ObjectName, sql: str, context: Context, *, is_scalar: bool = False
+    ) -> Definition:
+        flow = (trace(sql, context, self._catalog).flows or [Flow()])[-1]
+        kind, row = self._catalog.kind(name), flow.row
+        # CREATE VIEW v (a, b) renames the columns of its query.
+        fields = () if kind is Kind.ROUTINE else self._catalog.fields(name) or ()
+        if not row.unknown and len(fields) == len(row.fields):
+            row = renamed(row, [field["name"] for field in fields])
+        return Definition(
+            name=name,
+            kind=kind,
+            needs=flow.upstream,
+            row=NOTHING if is_scalar else row,
+            consulted=flow.consulted | row.sources if is_scalar else flow.consulted,
+            is_parsed=flow.is_parsed,
+        )
+
+
+def _lasting(flows: Iterable[Flow]) -> Iterator[ObjectName]:
+    for flow in flows:
+        yield from flow.upstream
+        if flow.target and flow.target.dataset and not naming.is_hidden(flow.target):
+            yield flow.target

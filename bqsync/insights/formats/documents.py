@@ -1,0 +1,229 @@
+"""The JSON that `--json` prints. Every key is public, so each is written out here by name."""
+
+import math
+from collections.abc import Iterable
+from datetime import datetime
+
+from bqsync.insights.coverage import Coverage
+from bqsync.insights.impact import Impact
+from bqsync.insights.lineage import Edge, Lineage
+from bqsync.insights.profile.run import ColumnProfile, Profile
+from bqsync.insights.sources.readings import Statement
+from bqsync.insights.usage import Access, TableUsage, Usage
+from bqsync.model.schema import Json
+from bqsync.report.documents import FORMAT_VERSION
+from bqsync.version import __version__
+
+
+def lineage_document(lineage: Lineage, coverage: Coverage) -> Json:
+    return {
+        **_envelope("lineage", ok=not coverage.has_failed),
+        "objects": [
+            {"name": str(name), "kind": kind.value, "group": str(lineage.groups[name])}
+            for name, kind in lineage.kinds.items()
+        ],
+        "edges": [_edge(edge) for edge in lineage.edges],
+        "coverage": _coverage(coverage),
+    }
+
+
+def usage_document(usage: Usage, coverage: Coverage) -> Json:
+    return {
+        **_envelope("usage", ok=not coverage.has_failed),
+        **_usage(usage),
+        "coverage": _coverage(coverage),
+    }
+
+
+def impact_document(impact: Impact, coverage: Coverage) -> Json:
+    return {
+        **_envelope("impact", ok=not coverage.has_failed),
+        "pairs": [
+            {"source": str(pair.source), "destination": str(pair.destination)}
+            for pair in impact.pairs
+        ],
+        "in_use": impact.is_in_use,
+        **_usage(impact.usage),
+        "crossings": [_edge(edge) for edge in impact.crossings],
+        "dependants": [
+            {"name": str(each.name), "kind": each.kind.value, "needs": _names(each.needs)}
+            for each in impact.dependants
+        ],
+        "exposures": [
+            {
+                "name": each.exposure.name,
+                "type": each.exposure.type,
+                "owner": each.exposure.owner,
+                "url": each.exposure.url,
+                "needs": _names(each.needs),
+            }
+            for each in impact.exposures
+        ],
+        "missing_refs": [
+            {
+                "ref": str(each.mapping),
+                "required": each.is_required,
+                "named_by": _names(each.named_by),
+            }
+            for each in impact.missing_refs
+        ],
+        "no_reads_seen": [
+            {"name": str(table.name), "size_bytes": table.size_bytes} for table in impact.unread
+        ],
+        "coverage": _coverage(coverage),
+    }
+
+
+def profile_document(profile: Profile) -> Json:
+    return {
+        **_envelope("profile", ok=not profile.failures),
+        "tables": [
+            {
+                "name": str(table.name),
+                "partitions": table.partitions,
+                "rows": table.rows,
+                "columns": [_column_profile(column) for column in table.columns],
+            }
+            for table in profile.tables
+        ],
+        "approximate": profile.is_approximate,
+        "estimated_bytes_billed": profile.estimated_bytes_billed,
+        "skipped": profile.skipped,
+        "failures": profile.failures,
+    }
+
+
+def statements_document(command: str, statements: Iterable[Statement], failures: list[str]) -> Json:
+    return {
+        **_envelope(command, ok=not failures),
+        "statements": [
+            {
+                "project": each.project,
+                "location": each.location,
+                "text": each.text,
+                "parameters": {name: str(value) for name, value in each.parameters.items()},
+            }
+            for each in statements
+        ],
+        "failures": failures,
+    }
+
+
+def iso_time(time: datetime | None) -> str | None:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z") if time else None
+
+
+def _envelope(command: str, *, ok: bool) -> Json:
+    return {"version": FORMAT_VERSION, "bqsync_version": __version__, "command": command, "ok": ok}
+
+
+def _coverage(coverage: Coverage) -> Json:
+    return {
+        "source": coverage.source,
+        "projects": coverage.projects,
+        "regions": coverage.regions,
+        "since": iso_time(coverage.since),
+        "until": iso_time(coverage.until),
+        "user_filters": coverage.user_filters,
+        "complete": coverage.is_complete,
+        "jobs": coverage.jobs,
+        "failed_jobs": coverage.failed_jobs,
+        "queries": coverage.queries,
+        "unparsed_queries": coverage.unparsed_queries,
+        "unparsed_share": coverage.unparsed_share,
+        "truncated_queries": coverage.truncated_queries,
+        "older_format_entries": coverage.older_format_entries,
+        "definitions": coverage.definitions,
+        "unparsed_definitions": coverage.unparsed_definitions,
+        "denied": coverage.refusals,
+        "warnings": [*coverage.blind_spots, *coverage.warnings],
+    }
+
+
+def _edge(edge: Edge) -> Json:
+    return {
+        "source": str(edge.source),
+        "target": str(edge.target),
+        "origins": sorted(edge.origins),
+        "procedures": _names(edge.procedures),
+        "jobs": edge.jobs,
+        "users": sorted(edge.users),
+        "last_seen": iso_time(edge.last_seen),
+        "columns": [
+            {"source": source, "target": target} for source, target in sorted(edge.columns)
+        ],
+    }
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "tables": [_table(table) for table in usage.tables],
+        "users": [
+            {
+                "user": each.user,
+                "reads": each.reads,
+                "writes": each.writes,
+                "projects": sorted(filter(None, each.projects)),
+                "last_access": iso_time(each.last),
+            }
+            for each in usage.users
+        ],
+        "queries": [
+            {
+                "fingerprint": query.fingerprint,
+                "runs": query.runs.jobs,
+                "users": sorted(query.runs.users),
+                "last_run": iso_time(query.runs.last),
+                "bytes_billed": query.bytes_billed,
+                "tables": _names(query.tables),
+                "sql": query.sql,
+            }
+            for query in usage.queries
+        ],
+    }
+
+
+def _table(table: TableUsage) -> Json:
+    return {
+        "name": str(table.name),
+        "kind": table.kind.value,
+        "exists": table.exists,
+        "shards": table.shards,
+        "size_bytes": table.size_bytes,
+        **_access(table),
+        "columns": [{"name": name, **_access(access)} for name, access in table.columns.items()],
+    }
+
+
+def _access(access: Access) -> Json:
+    return {
+        "direct_reads": access.direct.jobs,
+        "indirect_reads": access.indirect.jobs,
+        "writes": access.writes.jobs,
+        "readers": dict(sorted(access.readers.items())),
+        "writers": dict(sorted(access.writes.users.items())),
+        "last_read": iso_time(access.last_read),
+        "last_write": iso_time(access.writes.last),
+    }
+
+
+def _column_profile(column: ColumnProfile) -> Json:
+    return {
+        "name": column.name,
+        "type": column.type,
+        "tagged": column.is_tagged,
+        "nulls": column.null_count,
+        "distinct": column.distinct_count,
+        "minimum": column.minimum,
+        "maximum": column.maximum,
+        "mean": _finite(column.mean),
+        "deviation": _finite(column.deviation),
+    }
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _names(names: Iterable[object]) -> list[str]:
+    return sorted(map(str, names))

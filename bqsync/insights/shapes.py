@@ -1,0 +1,68 @@
+"""A query's shape: its text without literals, comments or layout, and with every name intact.
+
+This runs for each job, so it is one regular expression and no parser. It takes any text, even
+a query that was cut off in the middle of a string.
+"""
+
+import re
+from collections.abc import Iterable
+from hashlib import blake2b
+
+from sqlglot.dialects.bigquery import BigQuery
+
+from bqsync.sql.references.paths import RESERVED
+
+_COMMENT = r"(?:--|\#)[^\r\n]*+|/\*.*?(?:\*/|\Z)"
+_STRING = "|".join(
+    rf"{quote}(?:\\.?|(?!{quote})[^\\])*+(?:{quote}|\Z)" for quote in ("'''", '"""', "'", '"')
+)
+_NUMBER = r"0[xX][0-9a-fA-F]++|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?"
+_QUOTED = r"`(?:[^`\\]|\\.)*+`"
+_WORD = r"[^\W\d]\w*+"
+_DASHED = rf"{_WORD}(?:-\w++)++"
+# The 1 of acme-1.d.t is part of a name. That of x-1 or x-1.5 is not.
+_PATH = rf"(?:{_QUOTED}|{_DASHED}(?=[.:](?:`|\d*+[^\W\d]))|{_WORD})(?:\.(?:{_QUOTED}|\w++))*+"
+_DASHED_TABLE = rf"(?i:FROM|JOIN|INTO|UPDATE|TABLE)\s++(?:\w++\.)?{_DASHED}(?:\.\w++(?:-\w++)*+)*+"
+_TOKEN = re.compile(
+    rf"({_COMMENT})|([rRbB]{{0,2}}(?:{_STRING})|{_NUMBER})|({_DASHED_TABLE})|({_PATH}|\S)",
+    re.DOTALL,
+)
+
+# Only these lose their case: any other word could be a table, where case matters.
+_KEYWORDS = RESERVED | {
+    *("DELETE", "INSERT", "MATCHED", "OFFSET", "REPLACE", "TABLE", "TEMP", "UPDATE", "VALUES"),
+    *("DATE", "DATETIME", "TIMESTAMP", "DAY", "HOUR", "MONTH", "INT64", "STRING", "VIEW"),
+}
+_FUNCTIONS = frozenset(BigQuery.parser_class.FUNCTIONS)
+_SIGN = re.compile(r"(?<=[(\[,=<>] )- \?")
+_LIST = re.compile(r"(IN \(|\[) \?(?: , \?)++")
+_REPEATED_ROW = re.compile(r"(VALUES (\([^()]*+\)))(?: , \2)++")
+
+
+def shape(sql: str) -> str:
+    """Return text that is the same for queries which differ only in literals and layout."""
+    words: list[str] = []
+    for _, literal, dashed_table, word in _TOKEN.findall(sql):
+        if word:
+            if word == "(" and words and words[-1].upper() in _FUNCTIONS:
+                words[-1] = words[-1].upper()
+            upper = word.upper()
+            words.append(upper if upper in _KEYWORDS else word)
+        elif literal:
+            words.append("?")
+        elif dashed_table:
+            keyword, table = dashed_table.split()
+            words += keyword.upper(), table
+    text = _SIGN.sub("?", " ".join(words).removesuffix(" ;"))
+    return _REPEATED_ROW.sub(r"\1", _LIST.sub(r"\1 ?", text))
+
+
+def fingerprint(text: str, tables: Iterable[object] = ()) -> str:
+    """Digest a shape. The same text names other `tables` when it is run in another project."""
+    whole = "\0".join([text, *sorted(map(str, tables))])
+    return blake2b(whole.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def redact(sql: str) -> str:
+    """Put ? for each literal, drop the comments, and keep the layout."""
+    return _TOKEN.sub(lambda token: " " if token[1] else "?" if token[2] else token[0], sql).strip()

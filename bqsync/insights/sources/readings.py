@@ -1,0 +1,65 @@
+"""A query or log filter that has been built and not yet sent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from bqsync.errors import Failure, ServiceError
+from bqsync.gcp.connection import Connection
+from bqsync.insights import naming
+from bqsync.insights.events import Job
+from bqsync.insights.request import UserFilter
+from bqsync.model.actions import Query
+from bqsync.model.names import ObjectName
+from bqsync.model.schema import Json
+
+Parameters = Mapping[str, str | datetime]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statement:
+    """SQL and where it runs, or a Cloud Logging filter, which has no `location`."""
+
+    subject: str
+    project: str
+    location: str | None
+    text: str
+    parameters: Parameters = field(default_factory=dict)
+
+    def rows(self, connection: Connection, max_bytes_billed: int | None) -> Iterator[Json]:
+        parameters = [_parameter(name, value) for name, value in self.parameters.items()]
+        query = Query(self.text, self.location or "")
+        return connection.jobs.select(self.project, query, parameters, max_bytes_billed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """`permissions` are what a denial should name."""
+
+    statement: Statement
+    permissions: str
+    jobs: Callable[[], Iterator[Job]]
+
+
+def user_parameters(users: UserFilter) -> tuple[dict[str, str], dict[str, str]]:
+    return (
+        {f"allow_{index}": pattern for index, pattern in enumerate(users.allow)},
+        {f"deny_{index}": pattern for index, pattern in enumerate(users.deny)},
+    )
+
+
+def lasting_destination(name: ObjectName | None) -> ObjectName | None:
+    """Drop the anonymous table that holds a plain query's result."""
+    if name is None or (naming.is_hidden(name) and name.name.startswith("anon")):
+        return None
+    return naming.undecorated(name)
+
+
+def explain(subject: object, error: ServiceError, permissions: str) -> str:
+    advice = f" (this needs {permissions})" if error.failure is Failure.DENIED else ""
+    return f"{subject}: {error}{advice}"
+
+
+def _parameter(name: str, value: str | datetime) -> Json:
+    kind = "TIMESTAMP" if isinstance(value, datetime) else "STRING"
+    return {"name": name, "parameterType": {"type": kind}, "parameterValue": {"value": str(value)}}

@@ -1,0 +1,279 @@
+"""Trace a script statement by statement, and carry its temporary tables along.
+
+The reference finder says which objects a statement names, even where it cannot be parsed. The
+syntax tree adds the columns, and the names with no dataset, which the finder leaves out.
+"""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+from sqlglot.dialects.bigquery import BigQuery
+
+from bqsync.errors import BqsyncError, SqlError
+from bqsync.insights import naming
+from bqsync.insights.catalog import Catalog
+from bqsync.insights.shapes import shape
+from bqsync.insights.tracing.queries import Tracer, path_of
+from bqsync.insights.tracing.values import NOTHING, Column, Value, either, stored_row
+from bqsync.insights.tracing.writes import output_row, target_of
+from bqsync.model.names import ObjectName
+from bqsync.sql.references import FoundReference, find_references, split_statements
+
+_DIALECT = BigQuery()
+# The parser backtracks, on some nestings exponentially, so its work is capped.
+_NODES_PER_TOKEN = 20
+# Each of these is matched against a statement's shape.
+_HOLDS_A_QUERY = re.compile(
+    r"(?:\( )*(?:SELECT|WITH|FROM|INSERT|UPDATE|DELETE|MERGE)\b|.* SELECT\b"
+)
+_HAS_NO_QUERY = re.compile(
+    r"(?i:ALTER|ASSERT|BEGIN|CALL|COMMIT|CREATE|DECLARE|DROP|EXECUTE|EXPORT|GRANT|LOAD|RAISE"
+    r"|RETURN|REVOKE|ROLLBACK|SET|TRUNCATE|UNDROP)\b"
+)
+_DEFINES_A_ROUTINE = re.compile(r"CREATE (?:\w+ ){0,4}?(?i:FUNCTION|PROCEDURE) ")
+_DEFINES_A_PROCEDURE = re.compile(r"CREATE (?:OR REPLACE )?(?i:PROCEDURE) ")
+_DEFINES_A_VIEW = re.compile(r"CREATE (?:OR REPLACE )?VIEW ")
+_COPIES = re.compile(r"CREATE .* (?i:CLONE|COPY) ")
+_RENAMES = re.compile(r"(?i:ALTER TABLE .* RENAME TO) `?([^ `]+)`?$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Where SQL ran. `reported` are the tables that its job named, and `destination` is where
+    the job put the rows of a plain query."""
+
+    project: str
+    dataset: tuple[str, str] | None = None
+    reported: tuple[ObjectName, ...] = ()
+    destination: ObjectName | None = None
+    legacy: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """A temporary table, as what it was filled from. Equal only to itself, to hash fast."""
+
+    row: Value
+    upstream: frozenset[ObjectName]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flow:
+    """One statement. It names `reads` itself; `upstream` looks through temporary tables too.
+
+    A statement that only defines a view has an upstream, and reads nothing.
+    """
+
+    target: ObjectName | None = None
+    reads: frozenset[ObjectName] = frozenset()
+    upstream: frozenset[ObjectName] = frozenset()
+    row: Value = NOTHING
+    consulted: frozenset[Column] = frozenset()
+    is_parsed: bool = True
+
+
+@dataclass
+class Trace:
+    """`filled` holds the temporary tables that were written, `sought` any that were looked for."""
+
+    flows: list[Flow] = field(default_factory=list)
+    filled: dict[ObjectName, Scratch] = field(default_factory=dict)
+    sought: set[ObjectName] = field(default_factory=set)
+
+    @property
+    def is_parsed(self) -> bool:
+        return all(flow.is_parsed for flow in self.flows)
+
+
+def scratch_key(name: ObjectName) -> ObjectName | None:
+    """The name that a temporary table goes by, however it is spelt. None for a lasting table."""
+    if not name.dataset or naming.is_hidden(name):
+        return ObjectName("", "", name.name.lower())
+    return name if naming.is_dbt_staging(name) else None
+
+
+def trace(
+    sql: str,
+    context: Context,
+    catalog: Catalog,
+    scratch: Mapping[ObjectName, Scratch] | None = None,
+) -> Trace:
+    """Trace any text. What cannot be read gives a flow that is marked as not parsed."""
+    result = Trace()
+    try:
+        is_whole = context.legacy or _DEFINES_A_PROCEDURE.match(shape(sql))
+        statements = [sql] if is_whole else [each.sql for each in split_statements(sql)]
+    except SqlError:
+        statements = [sql]
+    for statement in statements:
+        visible = {**(scratch or {}), **result.filled}
+        result.flows.append(_Statement(statement, context, catalog, visible, result).flow())
+    return result
+
+
+class _Statement:
+    def __init__(
+        self,
+        sql: str,
+        context: Context,
+        catalog: Catalog,
+        scratch: Mapping[ObjectName, Scratch],
+        result: Trace,
+    ) -> None:
+        self._sql, self._shape = sql, shape(sql)
+        self._context, self._catalog = context, catalog
+        self._scratch, self._result = scratch, result
+        self._named: dict[ObjectName, str] = {}
+        self._reads: set[ObjectName] = set()
+        self._upstream: set[ObjectName] = set()
+        self._target: ObjectName | None = None
+
+    def flow(self) -> Flow:
+        if _DEFINES_A_ROUTINE.match(self._shape):
+            return Flow()
+        try:
+            found = find_references(
+                self._sql, default_project=self._default_project, legacy=self._context.legacy
+            )
+        except SqlError:
+            return self._finish(NOTHING, is_parsed=False)
+        has_query = bool(_HOLDS_A_QUERY.match(self._shape))
+        for reference in found:
+            self._note(reference, has_query or bool(_COPIES.match(self._shape)))
+        if (renaming := _RENAMES.match(self._shape)) and (old := self._target):
+            self._target = replace(old, name=renaming[1])
+            return self._finish(self._read(old))
+        is_creation = self._shape.startswith("CREATE ")
+        if (has_query or is_creation) and not self._context.legacy and (flow := self._parsed()):
+            return flow
+        is_known = not has_query and bool(_HAS_NO_QUERY.match(self._shape))
+        return self._finish(NOTHING, is_parsed=is_known)
+
+    @property
+    def _default_project(self) -> str:
+        return self._context.dataset[0] if self._context.dataset else self._context.project
+
+    def _note(self, found: FoundReference, moves_rows: bool) -> None:
+        name = naming.undecorated(found.name)
+        if not name.name or self._shape.upper().startswith(("GRANT", "REVOKE")):
+            return
+        self._named[name] = found.kind
+        if found.is_target and found.kind != "routine":
+            self._target = self._catalog.spelling(name)
+        elif moves_rows or (found.kind == "routine" and self._shape.upper().startswith("CALL")):
+            self._read(name)
+
+    def _parsed(self) -> Flow | None:
+        try:
+            with _quiet_parser():
+                tokens = _DIALECT.tokenize(self._sql)
+                parser = _DIALECT.parser(max_nodes=_NODES_PER_TOKEN * len(tokens))
+                tree = parser.parse(tokens, self._sql)[0]
+            if tree is None or isinstance(tree, exp.Command):
+                return None
+            tracer = Tracer(self._find_table)
+            row = output_row(tree, tracer, self._target_row(tree))
+        except BqsyncError:
+            raise
+        except Exception:
+            # Besides ParseError, odd SQL raises all sorts in sqlglot, or gives a tree with holes.
+            return None
+        return self._finish(row, consulted=frozenset(tracer.consulted))
+
+    def _target_row(self, tree: exp.Expr) -> Value:
+        if table := target_of(tree):
+            if tree.find(exp.TemporaryProperty):
+                self._target = ObjectName("", "", table.name)
+            self._target = self._target or self._resolve(path_of(table))
+        if self._target is None or isinstance(tree, exp.Create):
+            return NOTHING
+        if scratch_key(self._target):
+            earlier = self._earlier(self._target)
+            return earlier.row if earlier else NOTHING
+        return stored_row(self._target, self._catalog.fields(self._target))
+
+    def _find_table(self, path: Sequence[str]) -> Value | None:
+        name = self._resolve(path)
+        is_table = len(path) == 1 or name in self._named or naming.is_hidden(name)
+        return self._read(name) if is_table else None
+
+    def _resolve(self, path: Sequence[str]) -> ObjectName:
+        if len(path) > 1:
+            project = ".".join(path[:-2]) or self._default_project
+            return naming.undecorated(ObjectName(project, path[-2], path[-1]))
+        bare = naming.undecorated(ObjectName("", "", path[0]))
+        if self._earlier(bare):
+            return bare
+        if self._context.dataset:
+            return ObjectName(*self._context.dataset, bare.name)
+        # Job history does not give a job's default dataset, but its references show it.
+        reported = (*self._context.reported, self._context.destination)
+        namesakes = {name for name in reported if name and name.name == bare.name}
+        return namesakes.pop() if len(namesakes) == 1 else bare
+
+    def _earlier(self, name: ObjectName) -> Scratch | None:
+        if key := scratch_key(name):
+            self._result.sought.add(key)
+            return self._scratch.get(key)
+        return None
+
+    def _read(self, name: ObjectName) -> Value:
+        if earlier := self._earlier(name):
+            self._upstream |= earlier.upstream
+            return earlier.row
+        kind = self._named.get(name, "table")
+        if scratch_key(name):
+            return stored_row(name, None)
+        if kind == "routine":
+            self._catalog.routine(name)
+        name = self._catalog.spelling(name) if kind == "table" else name
+        self._reads.add(name)
+        self._upstream.add(name)
+        if kind == "model":
+            return Value()
+        return stored_row(name, self._catalog.fields(name) if kind == "table" else None)
+
+    def _finish(
+        self, row: Value, *, consulted: frozenset[Column] = frozenset(), is_parsed: bool = True
+    ) -> Flow:
+        target = self._target or self._context.destination
+        if target and (key := scratch_key(target)):
+            self._fill(key, row)
+        return Flow(
+            target=target,
+            reads=frozenset(() if _DEFINES_A_VIEW.match(self._shape) else self._reads),
+            upstream=frozenset(self._upstream),
+            row=row,
+            consulted=consulted,
+            is_parsed=is_parsed,
+        )
+
+    def _fill(self, key: ObjectName, row: Value) -> None:
+        is_afresh = self._target is None or self._shape.upper().startswith(("CREATE", "DROP"))
+        earlier = None if is_afresh else self._earlier(key)
+        filled = Scratch(row, frozenset(self._upstream))
+        if earlier:
+            filled = Scratch(either([earlier.row, row]), earlier.upstream | filled.upstream)
+            # A loop that adds nothing new must not look like a new table on each pass.
+            if (filled.row, filled.upstream) == (earlier.row, earlier.upstream):
+                filled = earlier
+        self._result.filled[key] = filled
+
+
+@contextmanager
+def _quiet_parser() -> Iterator[None]:
+    """sqlglot warns of SQL that it cannot read, quoting it. Coverage counts that instead."""
+
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("sqlglot")
+    logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)

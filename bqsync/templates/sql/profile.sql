@@ -1,0 +1,20 @@
+SELECT
+{% if columns %}
+  [
+{% for column in columns %}
+    STRUCT(
+      COUNTIF({{ column.is_null }}) AS null_count,
+      {{ column.distinct }} AS distinct_count,
+      {{ column.minimum }} AS minimum,
+      {{ column.maximum }} AS maximum,
+      {{ column.mean }} AS mean,
+      {{ column.deviation }} AS deviation
+    ){{ "" if loop.last else "," }}
+{% endfor %}
+  ] AS figures,
+{% endif %}
+  COUNT(*) AS row_count
+FROM {{ table | identifier }} AS _row
+{% if condition %}
+WHERE {{ condition }}
+{% endif %}
