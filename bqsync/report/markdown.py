@@ -86,7 +86,7 @@ def _particulars(entry: summary.Entry) -> Iterator[str]:
         yield f"  - Route: {_text(entry.outcome.route)}"
     for warning in entry.outcome.warnings:
         yield f"  - **Warning:** {_text(warning)}"
-    for step in step_lines(entry.steps):
+    for step in step_lines(entry.steps, entry.outcome.reason):
         yield f"  - {'**Destructive:** ' if step.destructive else ''}{_text(step.text)}"
         yield from (f"    - {_text(detail)}" for detail in step.details)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import assert_never
 
 from bqsync.errors import SqlError
@@ -70,7 +71,21 @@ def _is_shown(step: Step) -> bool:
 
 
 def _step_blocks(steps: Iterable[Step]) -> Iterator[tuple[Subject, str]]:
-    """Write each step, and comment out what would do harm if only the SQL were run.
+    """Write each step as a paragraph. A run of one object's jobs shares the first one's."""
+
+    def paragraph(item: tuple[Step, Ddl, str | None]) -> object:
+        step, parts, _ = item
+        stands_alone = _has_sql(parts) or step.risk is Risk.DESTROY
+        return step if stands_alone else (step.subject, step.conditional)
+
+    for _, items in groupby(_with_caveats(steps), key=paragraph):
+        written = list(items)
+        step, _, caveat = written[0]
+        yield step.subject, _block(step, [p for _, parts, _ in written for p in parts], caveat)
+
+
+def _with_caveats(steps: Iterable[Step]) -> Iterator[tuple[Step, Ddl, str | None]]:
+    """Give each step its SQL, and hold back what would do harm if only the SQL were run.
 
     A script cannot fill a staging table, so its swap would put an empty table in place of a full
     one; nor can it tag a column, so its DML would leave rows unprotected.
@@ -89,15 +104,18 @@ def _step_blocks(steps: Iterable[Step]) -> Iterator[tuple[Subject, str]]:
             held.add(key)
         if step.conditional or any(isinstance(part, Gap) for part in parts):
             incomplete.add(key)
-        caveat = _CONDITIONAL if step.conditional else _HELD if key in held else None
-        yield step.subject, _block(step, parts, caveat)
+        is_held = key in held and not isinstance(step.action, actions.DropStaging)
+        yield step, parts, _CONDITIONAL if step.conditional else _HELD if is_held else None
+
+
+def _has_sql(parts: Ddl) -> bool:
+    return any(isinstance(part, str) for part in parts)
 
 
 def _block(step: Step, parts: Ddl, caveat: str | None) -> str:
     mark = "[destructive] " if step.risk is Risk.DESTROY else ""
     text = _comment(f"{mark}{step.subject}: {step.reason}")
-    has_sql = any(isinstance(part, str) for part in parts)
-    if caveat and (has_sql or step.conditional):
+    if caveat and (_has_sql(parts) or step.conditional):
         text += _comment(caveat)
     if query := _query(step.action):
         text += _comment(f"Runs in {query.location}{f' under {query.key}' if query.key else ''}.")

@@ -23,6 +23,7 @@ _PRINCIPALS = {
     "iamMember": "",
 }
 _PARTITIONS_NAMED = 4
+_LONGEST_REPEATED_REASON = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +67,14 @@ def steps_by_subject(plan: Plan) -> dict[Subject, list[Step]]:
     return grouped
 
 
-def step_lines(steps: Iterable[Step]) -> list[StepLine]:
+def step_lines(steps: Iterable[Step], object_reason: str) -> list[StepLine]:
     """Word one object's steps, with those that repeat for each partition told once."""
     alike: dict[object, list[tuple[Step, Description]]] = {}
     for step in steps:
         told = describe(step.action)
         key = (told.wording, told.details, step.reason, step.risk, step.conditional)
         alike.setdefault(key, []).append((step, told))
-    return [_line(group) for group in alike.values()]
+    return [_line(group, object_reason) for group in alike.values()]
 
 
 def describe(action: actions.Action) -> Description:
@@ -103,7 +104,7 @@ def describe(action: actions.Action) -> Description:
         case actions.DropRowPolicy(_, name):
             return Description("drop-row-policy", f"drop row access policy {name}")
         case actions.Copy(source=source, destination=target):
-            wording = f"copy {{rows}}{_staged(source.table, 'from')}{_staged(target.table, 'into')}"
+            wording = f"copy {{rows}}{_staged(source.table, 'from')}{_into(action)}"
             return Description("copy", wording, _ids(source.partition or target.partition))
         case actions.Extract(source, _, file_format):
             wording = f"extract {{rows}} as {_FORMATS[file_format]}"
@@ -113,10 +114,9 @@ def describe(action: actions.Action) -> Description:
         case actions.MoveFiles(destination=folder):
             return Description("move-files", f"move the files to gs://{folder.bucket}")
         case actions.Load(destination=target) if not target.partition:
-            return Description("load", f"load the files{_staged(target.table, 'into')}")
+            return Description("load", f"load the files{_into(action)}")
         case actions.Load(destination=target):
-            wording = f"load {{rows}}{_staged(target.table, 'into')}"
-            return Description("load", wording, _ids(target.partition))
+            return Description("load", f"load {{rows}}{_into(action)}", _ids(target.partition))
         case actions.ChangeRows(table, query, partitions):
             wording = f"run DML on {{rows}}{_staged(table, 'in')}"
             return Description("dml", wording, _ids(*partitions), sql=query.sql)
@@ -137,7 +137,7 @@ def describe(action: actions.Action) -> Description:
             assert_never(action)
 
 
-def _line(group: list[tuple[Step, Description]]) -> StepLine:
+def _line(group: list[tuple[Step, Description]], object_reason: str) -> StepLine:
     step, told = group[0]
     partitions = sorted({p for _, each in group for p in each.partitions}, key=partition_order)
     moved = sum(each.bytes_moved for each, _ in group)
@@ -149,7 +149,8 @@ def _line(group: list[tuple[Step, Description]]) -> StepLine:
     ]
     text = told.phrase(partitions)
     text = f"if they differ, {text}" if step.conditional else text
-    text += f": {step.reason}" if step.reason else ""
+    is_repeat = step.reason == object_reason and len(step.reason) > _LONGEST_REPEATED_REASON
+    text += f": {'as above' if is_repeat else step.reason}" if step.reason else ""
     text += f" [{', '.join(figures)}]" if figures else ""
     return StepLine(text, told.details, step.risk is Risk.DESTROY)
 
@@ -170,6 +171,10 @@ def _staged(table: ObjectName, preposition: str) -> str:
     return f" {preposition} the staging table" if RunId.of_staging(table.name) else ""
 
 
+def _into(job: actions.Copy | actions.Load) -> str:
+    return _staged(job.destination.table, "into") or (" into a new table" if job.creates else "")
+
+
 def _grants(change: actions.ChangeAccess) -> Iterator[str]:
     for entry in change.add:
         yield _grant(entry, "grant {} to", "authorize")
@@ -177,6 +182,8 @@ def _grants(change: actions.ChangeAccess) -> Iterator[str]:
         yield _grant(entry, "grant {} again to", "reauthorize")
     for entry in change.remove:
         yield _grant(entry, "revoke {} from", "stop authorizing")
+    if change.only is not None:
+        yield "revoke what the new dataset is granted by default and the source is not"
 
 
 def _grant(entry: Json, for_role: str, for_resource: str) -> str:

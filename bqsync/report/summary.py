@@ -99,20 +99,10 @@ def coded_reason(outcome: Outcome) -> str:
     return f"{outcome.reason} [{outcome.code}]" if outcome.code else outcome.reason
 
 
-def entries(plan: Plan) -> list[Entry]:
-    """Pair every outcome with its steps. Steps that have no outcome get an unchanged one."""
-    steps = steps_by_subject(plan)
-    found = [Entry(outcome, steps.pop(outcome.subject, ())) for outcome in plan.outcomes]
-    return found + [
-        Entry(Outcome(subject=subject, source=None, state=State.UNCHANGED), rest)
-        for subject, rest in steps.items()
-    ]
-
-
 def sections(plan: Plan) -> list[Section]:
     """Group by dataset all that a plan would do, leave out or warn of."""
     found = {p.destination: Section(p.source, p.destination, []) for p in plan.pairs}
-    for entry in entries(plan):
+    for entry in sorted(_entries(plan), key=lambda entry: str(entry.outcome.subject.name)):
         outcome, dataset = entry.outcome, entry.outcome.subject.dataset
         if entry.steps or outcome.warnings or outcome.state is not State.UNCHANGED:
             found.setdefault(dataset, Section(None, dataset, [])).entries.append(entry)
@@ -224,6 +214,16 @@ def partition_finding(found: PartitionProof) -> str:
         counts = f"{counted(source, 'row')} on each side"
     columns = f"; differs in {', '.join(found.columns)}" if found.columns else ""
     return f"{place}: {counts}{columns}"
+
+
+def _entries(plan: Plan) -> list[Entry]:
+    """Pair every outcome with its steps. Steps that have no outcome get an unchanged one."""
+    steps = steps_by_subject(plan)
+    found = [Entry(outcome, steps.pop(outcome.subject, ())) for outcome in plan.outcomes]
+    return found + [
+        Entry(Outcome(subject=subject, source=None, state=State.UNCHANGED), rest)
+        for subject, rest in steps.items()
+    ]
 
 
 def _billed(cost: Cost) -> str:

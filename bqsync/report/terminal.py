@@ -1,5 +1,6 @@
 """Plans, syncs and proofs as text for a terminal or a pipe."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -31,6 +32,7 @@ _STATES = {
 }
 _VERDICTS = {Verdict.EQUAL: "green", Verdict.DIFFERENT: "bold red", Verdict.NOT_CHECKED: "yellow"}
 _DIFF = {"+": "green", "-": "red", "@": "dim"}
+_COMMAND = re.compile("`[^`]+`")
 _PARTITIONS_SHOWN = 20
 
 
@@ -140,8 +142,11 @@ class _Page:
     def _wrapped(self, text: str, margin: int) -> list[str]:
         if self._width is None:
             return [text]
+        # A command stays on one line, so that it can be copied.
+        text = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), text)
         width = self._width - margin
-        return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        wrapped = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        return [line.replace("\0", " ") for line in wrapped]
 
 
 def _planned(page: _Page, entry: summary.Entry) -> None:
@@ -154,7 +159,7 @@ def _planned(page: _Page, entry: summary.Entry) -> None:
     )
     page.prose(summary.coded_reason(outcome), 4)
     page.prose(outcome.route, 4, bullet="route: ")
-    for step in step_lines(entry.steps):
+    for step in step_lines(entry.steps, outcome.reason):
         if step.destructive:
             page.prose(f"DESTRUCTIVE {step.text}", 6, "bold red", bullet="! ")
         else:

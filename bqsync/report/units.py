@@ -23,7 +23,7 @@ def format_bytes(n: int) -> str:
 
 def format_dollars(dollars: float) -> str:
     """Spell a cost, without rounding a small one down to nothing."""
-    return "under $0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
 
 
 def format_duration(span: timedelta) -> str:

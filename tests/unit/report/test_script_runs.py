@@ -9,7 +9,7 @@ from google.cloud import bigquery
 import bqsync
 
 FIELDS = [
-    {"name": "id", "type": "INTEGER", "mode": "REQUIRED", "description": "It's the \"key\"\n-- ;"},
+    {"name": "id", "type": "INTEGER", "mode": "REQUIRED", "description": 'It\'s the "key"\n-- ;'},
     {"name": "day", "type": "DATE", "defaultValueExpression": "CURRENT_DATE()"},
     {"name": "unit price", "type": "NUMERIC", "precision": "10", "scale": "2"},
     {

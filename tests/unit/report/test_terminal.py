@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from bqsync.model import actions
 from bqsync.model.objects import Kind
 from bqsync.model.plan import State
 from bqsync.model.proof import Verdict
@@ -99,3 +100,14 @@ def test_metadata_is_neither_markup_nor_escapes():
         text = COLOUR.sub("", printed(show, value, terminal=True))
         assert "[red]x[/] :smile: \\x1b[2J" in text
         assert text.replace("\n", "").isprintable()
+
+
+def test_a_command_in_a_warning_is_not_wrapped():
+    command = "`gcloud storage buckets update gs://stage --lifecycle-file=rule.json --quiet`"
+    plan = samples.plan(warnings=(f"it has no lifecycle rule; run {command} to add one",))
+    assert command in printed(show_plan, plan, terminal=True)
+
+
+def test_mirroring_access_on_a_new_dataset_is_listed():
+    step = samples.step("", actions.ChangeAccess(samples.DESTINATION, only=()), kind=Kind.DATASET)
+    assert "revoke what the new dataset" in printed(show_plan, samples.plan(steps=[step]))

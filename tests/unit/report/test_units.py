@@ -14,7 +14,7 @@ def test_bytes_take_the_largest_unit_that_fits(n, text):
 
 
 def test_a_small_cost_is_not_called_free():
-    assert [format_dollars(d) for d in (0, 0.001, 1234.5)] == ["$0.00", "under $0.01", "$1,234.50"]
+    assert [format_dollars(d) for d in (0, 0.001, 1234.5)] == ["$0.00", "<$0.01", "$1,234.50"]
 
 
 def test_durations():
