@@ -204,7 +204,7 @@ def unequal_partitions(checked: ObjectProof) -> list[PartitionProof]:
 
 def partition_finding(found: PartitionProof) -> str:
     """Say how one partition differs, without any of its values."""
-    place = f"partition {found.id}" if found.id else "rows"
+    place = f"partition {found.id}" if found.id else "whole table"
     if found.verdict is Verdict.NOT_CHECKED:
         return f"{place}: not checked"
     source, destination = (side.rows if side else 0 for side in (found.source, found.destination))
