@@ -34,6 +34,8 @@ _VERDICTS = {Verdict.EQUAL: "green", Verdict.DIFFERENT: "bold red", Verdict.NOT_
 _DIFF = {"+": "green", "-": "red", "@": "dim"}
 _COMMAND = re.compile("`[^`]+`")
 _PARTITIONS_SHOWN = 20
+_STOPPED = "stopped"
+_STOPPED_SHOWN = 20
 
 
 def show_plan(plan: Plan, console: Console) -> None:
@@ -68,9 +70,10 @@ def show_sync(result: SyncResult, console: Console) -> None:
     page.gap()
     for state in (State.SKIPPED, State.UNDECIDED, State.BLOCKED, State.REFUSED, State.FAILED):
         for outcome in result.outcomes:
-            if outcome.state is state:
+            if outcome.state is state and outcome.code != _STOPPED:
                 page.line(*_heading(outcome))
                 page.prose(summary.coded_reason(outcome), 10)
+    _stopped(page, [outcome for outcome in result.outcomes if outcome.code == _STOPPED])
     page.gap()
     headline, counts = summary.sync_headline(result), summary.Tally.of(result.outcomes).done()
     page.prose(f"{headline.title}: {counts}", style=_TONES[headline.tone])
@@ -169,6 +172,16 @@ def _planned(page: _Page, entry: summary.Entry) -> None:
     for line in diff(*outcome.sql) if outcome.sql else ():
         page.line((f"      | {line}", _DIFF.get(line[0], "")))
     page.warnings(outcome.warnings, 4)
+
+
+def _stopped(page: _Page, outcomes: list[Outcome]) -> None:
+    """A run that stops early may leave thousands of objects, all for one reason."""
+    for outcome in outcomes[:_STOPPED_SHOWN]:
+        page.line(*_heading(outcome))
+    if rest := len(outcomes[_STOPPED_SHOWN:]):
+        page.prose(f"and {rest:,} more, which --json and --report name", 10)
+    for reason in dict.fromkeys(map(summary.coded_reason, outcomes)):
+        page.prose(reason, 10)
 
 
 def _heading(outcome: Outcome) -> list[tuple[str, str]]:

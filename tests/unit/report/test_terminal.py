@@ -111,3 +111,13 @@ def test_a_command_in_a_warning_is_not_wrapped():
 def test_mirroring_access_on_a_new_dataset_is_listed():
     step = samples.step("", actions.ChangeAccess(samples.DESTINATION, only=()), kind=Kind.DATASET)
     assert "revoke what the new dataset" in printed(show_plan, samples.plan(steps=[step]))
+
+
+def test_objects_that_a_stopped_run_never_reached_are_summed_up():
+    left = [
+        outcome(f"t{n}", State.BLOCKED, reason="stopped early", code="stopped") for n in range(99)
+    ]
+    text = printed(show_sync, samples.result(left, interrupted=True))
+    assert (text.count("table eu.sales.t"), text.count("stopped early")) == (20, 1)
+    assert "and 79 more" in text
+    assert "99 blocked" in text
