@@ -57,7 +57,8 @@ class Aggregation:
 
     def compile(self, name: str, arguments: Sequence[Value]) -> Value:
         if self.distinct and arguments:
-            operators.check_groupable(arguments[0].type, "DISTINCT")
+            arguments = operators.folded(arguments) if name == "COUNT" else arguments
+            operators.check_groupable(arguments[0], "DISTINCT")
         if name in WINDOW_ONLY:
             return self._navigate(name, arguments)
         match name, arguments:

@@ -3,11 +3,12 @@
 import copy
 
 from bqsync.sandbox.engine import tables
-from bqsync.sandbox.engine.create import ROUTINE_TYPES, dataset_name, read_kind
+from bqsync.sandbox.engine.create import ROUTINE_TYPES, TABLE_TYPES, dataset_name, read_kind
 from bqsync.sandbox.engine.declarations import (
     apply_options,
     read_column,
     read_constraint,
+    read_layout,
     read_options,
 )
 from bqsync.sandbox.engine.messages import QueryResult
@@ -35,7 +36,7 @@ def run_alter_or_drop(verb: str, cursor: Cursor, scope: Scope) -> QueryResult:
             del session.temporary_tables[path[0]]
         elif kind == "SCHEMA":
             _change_dataset(verb, path, cursor, scope)
-        elif kind in ("TABLE", "VIEW", "MATERIALIZED VIEW"):
+        elif kind in TABLE_TYPES:
             table = tables.find_table(path, scope)
             result.target = table.id
             _change_table(verb, kind, table, cursor, scope)
@@ -63,6 +64,7 @@ def _change_dataset(verb: str, path: list[str], cursor: Cursor, scope: Scope) ->
     cascade = cursor.accept("CASCADE")
     if verb == "ALTER":
         cursor.expect("SET")
+        resource |= read_layout(cursor, scope)
         apply_options(resource, read_options(cursor, scope))
     cursor.accept("RESTRICT")
     cursor.expect_end()
@@ -89,7 +91,7 @@ def _drop_policies(path: list[str], cursor: Cursor, scope: Scope) -> None:
 
 def _change_table(verb: str, kind: str, table: Table, cursor: Cursor, scope: Scope) -> None:
     session = scope.plan.session
-    if table.type != kind.replace(" ", "_"):
+    if table.type != TABLE_TYPES[kind]:
         raise invalid_query(f"Cannot {verb} {kind} {table.id}, which has type {table.type}")
     if verb == "DROP":
         cursor.expect_end()
@@ -102,7 +104,9 @@ def _change_table(verb: str, kind: str, table: Table, cursor: Cursor, scope: Sco
         list(cursor.each(lambda action: _alter(resource, action, scope)))
         session.warehouse.check_table(resource)
         if not session.query.dry_run:
-            table.set_schema((resource.get("schema") or {}).get("fields") or [])
+            fields = resource["schema"]["fields"]
+            table.has_dropped_columns |= not all(_find(fields, f["name"]) for f in table.fields)
+            table.set_schema(fields)
             table.resource = resource
             table.touch()
 
@@ -125,7 +129,9 @@ def _rename(table: Table, name: str, scope: Scope) -> None:
 
 def _alter(resource: Json, cursor: Cursor, scope: Scope) -> None:
     fields = resource.setdefault("schema", {}).setdefault("fields", [])
-    if cursor.accept("SET") and cursor.peek() == "OPTIONS":
+    if cursor.accept("SET", "DEFAULT", "COLLATE"):
+        resource["defaultCollation"] = cursor.take()
+    elif cursor.accept("SET") and cursor.peek() == "OPTIONS":
         apply_options(resource, read_options(cursor, scope))
     elif cursor.accept("ADD", "COLUMN"):
         if_missing = cursor.accept("IF", "NOT", "EXISTS")
@@ -138,7 +144,9 @@ def _alter(resource: Json, cursor: Cursor, scope: Scope) -> None:
         read_constraint(cursor, resource.setdefault("tableConstraints", {}), scope)
     elif cursor.accept("DROP", "PRIMARY KEY"):
         cursor.accept("IF", "EXISTS")
-        (resource.get("tableConstraints") or {}).pop("primaryKey", None)
+        constraints = resource.pop("tableConstraints", {})
+        constraints.pop("primaryKey", None)
+        resource |= {"tableConstraints": constraints} if constraints else {}
     elif cursor.peek(1) == "COLUMN" and cursor.peek() in ("DROP", "ALTER"):
         _alter_column(fields, cursor, scope)
     else:

@@ -66,8 +66,12 @@ _CONVERSIONS: dict[tuple[str, str], Function] = {
 def cast(value: Value, target: Type, safe: bool = False) -> Value:
     if value.type == target and not value.is_untyped:
         return value
-    if value.is_untyped and (value.constant is None or target.kind == "ARRAY"):
+    if value.is_untyped and value.is_constant and can_coerce(value, target):
         return constant(target, value.constant)
+    if value.is_untyped and not value.is_constant:
+        return Value(f"CASE WHEN {value.sql} = 0 THEN {constant(target, None).sql} END", target)
+    if value.digits and target.kind in ("NUMERIC", "BIGNUMERIC"):
+        value = constant(STRING, value.digits)
     if value.parts is not None and _same_shape(value.type, target) and not safe:
         if target.kind == "ARRAY":
             return make_array(target.element, [cast(p, target.element) for p in value.parts])
@@ -93,7 +97,7 @@ def cast_literal(value: Value, target: Type) -> Value:
 
 def can_coerce(value: Value, target: Type) -> bool:
     if value.is_untyped:
-        return value.constant is None or target.kind == "ARRAY"
+        return value.kind != "ARRAY" or target.kind == "ARRAY"
     if value.parts is not None and _same_shape(value.type, target):
         if target.kind == "ARRAY":
             return all(can_coerce(part, target.element) for part in value.parts)

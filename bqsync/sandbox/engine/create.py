@@ -26,7 +26,14 @@ ROUTINE_TYPES = {
     "FUNCTION": "SCALAR_FUNCTION",
     "PROCEDURE": "PROCEDURE",
 }
-_KINDS = (*ROUTINE_TYPES, "SCHEMA", "TABLE", "VIEW", "MATERIALIZED VIEW", "ROW ACCESS POLICY")
+TABLE_TYPES = {
+    "TABLE": "TABLE",
+    "VIEW": "VIEW",
+    "MATERIALIZED VIEW": "MATERIALIZED_VIEW",
+    "EXTERNAL TABLE": "EXTERNAL",
+    "SNAPSHOT TABLE": "SNAPSHOT",
+}
+_KINDS = (*ROUTINE_TYPES, *TABLE_TYPES, "SCHEMA", "ROW ACCESS POLICY")
 _COPIED_BY_LIKE = (
     *("schema", "timePartitioning", "rangePartitioning", "clustering", "requirePartitionFilter"),
     *("description", "labels", "encryptionConfiguration"),
@@ -62,6 +69,10 @@ def run_create(cursor: Cursor, scope: Scope) -> QueryResult:
         creation.dataset()
     elif kind == "TABLE":
         creation.table()
+    elif kind == "EXTERNAL TABLE":
+        creation.external_table()
+    elif kind == "SNAPSHOT TABLE":
+        raise UnsupportedError("CREATE SNAPSHOT TABLE; use a copy job")
     elif kind == "ROW ACCESS POLICY":
         creation.row_policy()
     else:
@@ -84,7 +95,7 @@ class _Creation:
 
     def dataset(self) -> None:
         project, name = dataset_name(self.path, self.scope)
-        resource = read_layout(self.cursor, self.scope) | {
+        resource: Json = read_layout(self.cursor, self.scope) | {
             "datasetReference": {"projectId": project, "datasetId": name},
             "location": self.session.location,
         }
@@ -126,6 +137,20 @@ class _Creation:
                 table.write_partitions({key: p.rows for key, p in copied.partitions.items()})
                 table.row_policies = copy.deepcopy(copied.row_policies)
 
+    def external_table(self) -> None:
+        table_id, old = self._table_name()
+        resource = read_columns(self.cursor, self.scope) if self.cursor.peek() == "(" else {}
+        source: Json = {}
+        resource |= {"tableReference": table_id.reference(), "externalDataConfiguration": source}
+        if self.cursor.accept("WITH", "CONNECTION"):
+            source["connectionId"] = ".".join(self.cursor.path())
+        apply_options(resource, read_options(self.cursor, self.scope))
+        self.cursor.expect_end()
+        if "sourceUris" not in source:
+            raise invalid_query("An external table needs the option uris")
+        if self._proceeds(old is not None, f"Table {table_id}", old, "EXTERNAL"):
+            self.session.warehouse.create_table(resource, replace=True)
+
     def view(self, is_materialized: bool) -> None:
         view_id, old = self._table_name()
         definition: Json = {} if is_materialized else {"useLegacySql": False}
@@ -137,7 +162,7 @@ class _Creation:
         resource |= read_layout(self.cursor, self.scope)
         apply_options(resource, read_options(self.cursor, self.scope))
         self.cursor.expect("AS")
-        definition["query"] = self.cursor.text()
+        definition["query"] = self.cursor.commented_text()
         if self.session.query.dry_run:
             definitions.analyse_view(resource, self.session)
         if self._proceeds(old is not None, f"Table {view_id}", old, table_type(resource)):
@@ -163,7 +188,7 @@ class _Creation:
         name, table = self.path[-1], tables.find_table(self.cursor.path(), self.scope)
         grantees = read_names(self.cursor.bracketed()) if self.cursor.accept("GRANT", "TO") else []
         self.cursor.expect("FILTER", "USING")
-        predicate = self.cursor.bracketed().text()
+        predicate = self.cursor.bracketed().commented_text()
         self.cursor.expect_end()
         definitions.check_row_policy(table, predicate, self.session)
         self.result.target = table.id
@@ -251,6 +276,11 @@ class _Creation:
                 resource["determinismLevel"] = "DETERMINISTIC"
             elif cursor.accept("NOT", "DETERMINISTIC"):
                 resource["determinismLevel"] = "NOT_DETERMINISTIC"
+            elif cursor.accept("REMOTE", "WITH", "CONNECTION"):
+                project, location, name = ["", "", *cursor.path()][-3:]
+                place = f"projects/{project or self.scope.project}/locations/{location}"
+                resource["remoteFunctionOptions"] = {"connection": f"{place}/connections/{name}"}
+                del resource["language"]
             elif cursor.accept("LANGUAGE"):
                 language = cursor.take().upper()
                 resource["language"] = "JAVASCRIPT" if language == "JS" else language
@@ -261,7 +291,7 @@ class _Creation:
             else:
                 cursor.expect("AS")
                 resource["definitionBody"] = self._function_body(resource)
-        if "definitionBody" not in resource:
+        if "definitionBody" not in resource and "remoteFunctionOptions" not in resource:
             raise cursor.error("the routine's body")
 
     def _table_type(self) -> list[Json]:
@@ -272,11 +302,11 @@ class _Creation:
         return columns
 
     def _function_body(self, resource: Json) -> str:
-        if resource["language"] != "SQL":
+        if resource.get("language") != "SQL":
             return self.cursor.take()
         if resource["routineType"] != "TABLE_VALUED_FUNCTION":
-            return self.cursor.bracketed().text()
+            return self.cursor.bracketed().commented_text()
         body = self.cursor.rest()
         probe = body.copy()
         inside = probe.bracketed() if probe.peek() == "(" else body
-        return body.text() if probe else inside.text()
+        return (body if probe else inside).commented_text()

@@ -18,11 +18,13 @@ from bqsync.sandbox.warehouse import columns
 from bqsync.sandbox.warehouse.types import Type
 
 Function = Callable[..., Any]
-# Takes the number of rows and one Arrow column for each argument.
-Kernel = Callable[[int, Sequence[pa.Array]], pa.Array]
+# Takes one Arrow column for each argument.
+Kernel = Callable[[Sequence[pa.Array]], pa.Array]
 
 VALUE_ERRORS = (ValueError, ArithmeticError)
 
+# DuckDB is slow to parse long arrays.
+_MAX_LITERAL_ELEMENTS = 1000
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
     "enable_external_access": False,
@@ -53,7 +55,9 @@ def call(
         # A failure must wait for the run, since it may lie in a branch that is not taken.
         with suppress(*VALUE_ERRORS):
             apply = _guarded(function, safe, takes_nulls)
-            return constant(result, apply(*(argument.constant for argument in arguments)))
+            value = apply(*(argument.constant for argument in arguments))
+            if not isinstance(value, list) or len(value) <= _MAX_LITERAL_ELEMENTS:
+                return constant(result, value)
     types = tuple(argument.type for argument in arguments)
     return call_kernel(_row_kernel(function, types, result, safe, takes_nulls), arguments, result)
 
@@ -92,10 +96,9 @@ def _row_kernel(
 ) -> Kernel:
     apply = _guarded(function, safe, takes_nulls)
 
-    def kernel(length: int, arrays: Sequence[pa.Array]) -> pa.Array:
+    def kernel(arrays: Sequence[pa.Array]) -> pa.Array:
         decoded = [columns.decode(t, a, named=False) for t, a in zip(types, arrays, strict=True)]
-        results = list(map(apply, *decoded)) if decoded else [apply() for _ in range(length)]
-        return columns.encode(result, results)
+        return columns.encode(result, list(map(apply, *decoded)))
 
     return kernel
 
@@ -113,7 +116,7 @@ class Database:
         try:
             for name, table in inputs.items():
                 self._connection.register(name, _Stream(table))
-            return self._connection.execute(sql).to_arrow_table()
+            return self._connection.sql(sql).to_arrow_table()
         except duckdb.Error as error:
             raise self._explain(error) from error
         finally:
@@ -124,6 +127,8 @@ class Database:
         if isinstance(self._failure, ApiError):
             return self._failure
         message = str(self._failure or error).partition("\n")[0]
+        if "INT128" in message or message.startswith("Out of Range Error: Overflow"):
+            message = "int64 overflow"
         if "must appear in the GROUP BY" in message:
             message = "An expression references a column which is neither grouped nor aggregated"
         return invalid_query(message)
@@ -139,7 +144,7 @@ class Database:
     def _dispatch(self, *arrays: pa.ChunkedArray) -> pa.Array:
         numbers, *arguments = map(columns.contiguous, arrays)
         try:
-            return _kernels[numbers[0].as_py()](len(numbers), arguments)
+            return _kernels[numbers[0].as_py()](arguments)
         except (ApiError, *VALUE_ERRORS) as error:
             # DuckDB passes on only the text of an exception.
             self._failure = error

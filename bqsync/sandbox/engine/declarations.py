@@ -29,10 +29,6 @@ def _days(days: float) -> str:
     return str(round(days * _MS_PER_DAY))
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 # Each option's place in the resource, and how its value is written there.
 _OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "description": ("description", str),
@@ -54,8 +50,14 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "default_kms_key_name": ("defaultEncryptionConfiguration.kmsKeyName", str),
     "max_time_travel_hours": ("maxTimeTravelHours", str),
     "storage_billing_model": ("storageBillingModel", str),
+    "is_case_insensitive": ("isCaseInsensitive", bool),
+    "format": ("externalDataConfiguration.sourceFormat", str.upper),
+    "uris": ("externalDataConfiguration.sourceUris", list),
+    "endpoint": ("remoteFunctionOptions.endpoint", str),
+    "max_batching_rows": ("remoteFunctionOptions.maxBatchingRows", str),
+    "user_defined_context": ("remoteFunctionOptions.userDefinedContext", dict),
     "strict_mode": ("strictMode", bool),
-    "library": ("importedLibraries", _same),
+    "library": ("importedLibraries", list),
     "data_governance_type": ("dataGovernanceType", str),
 }
 
@@ -78,10 +80,12 @@ def apply_options(resource: Json, options: Json) -> None:
             raise UnsupportedError(f"the option {name}")
         place, convert = _OPTIONS[name]
         parent, _, key = place.rpartition(".")
-        if parent in ("timePartitioning", "materializedView") and parent not in resource:
+        if parent and parent not in resource and key != "kmsKeyName":
             raise invalid_query(f"The option {name} does not apply to this object")
         holder = resource.setdefault(parent, {}) if parent else resource
         holder.pop(key, None)
+        if value is None and key == "kmsKeyName":
+            del resource[parent]
         try:
             holder |= {} if value is None else {key: convert(value)}
         except (TypeError, ValueError) as error:
@@ -120,7 +124,8 @@ def read_constraint(cursor: Cursor, constraints: Json, scope: Scope) -> None:
     if cursor.accept("PRIMARY KEY"):
         constraints["primaryKey"] = {"columns": read_names(cursor.bracketed())}
     else:
-        key: Json = {"name": cursor.take()} if cursor.accept("CONSTRAINT") else {}
+        is_named, if_missing = cursor.accept("CONSTRAINT"), cursor.accept("IF", "NOT", "EXISTS")
+        key: Json = {"name": cursor.take()} if is_named else {}
         cursor.expect("FOREIGN KEY")
         own = read_names(cursor.bracketed())
         cursor.expect("REFERENCES")
@@ -129,7 +134,11 @@ def read_constraint(cursor: Cursor, constraints: Json, scope: Scope) -> None:
         key["columnReferences"] = [
             {"referencingColumn": a, "referencedColumn": b} for a, b in pairs
         ]
-        constraints.setdefault("foreignKeys", []).append(key)
+        keys = constraints.setdefault("foreignKeys", [])
+        if not is_named or all(other.get("name") != key["name"] for other in keys):
+            keys.append(key)
+        elif not if_missing:
+            raise invalid_query(f"Constraint {key['name']} already exists")
     cursor.expect("NOT", "ENFORCED")
 
 

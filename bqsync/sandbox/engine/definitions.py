@@ -23,6 +23,7 @@ MAX_VIEW_LENGTH = 256 * 1024
 
 _LEGACY_NOISE = re.compile(r"""--.*|//.*|#.*|/\*[\s\S]*?\*/|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 _LEGACY_TABLE = re.compile(r"\[([^\[\]]+\.[^\[\]]+)\]")
+_CREATED_KINDS = ("TABLE", "VIEW", "FUNCTION", "PROCEDURE")
 _STATEMENT_STARTS = ("SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "MERGE")
 
 
@@ -160,24 +161,31 @@ def _check_procedure(body: str, own_id: TableId, scope: Scope) -> None:
         statement = script.until(";")
         script.index += 1
         while statement:
-            word = statement.peek()
-            if word in _STATEMENT_STARTS:
-                _check_fragment(statement.until("THEN" * (word != "MERGE")), scope, created)
-                continue
+            _check_next(statement, scope, created)
+
+
+def _check_next(statement: Cursor, scope: Scope, created: set[TableId]) -> None:
+    def qualified() -> list[str] | None:
+        path = statement.path() if statement else []
+        return path if len(path) in (2, 3) and scope.qualify(path) not in created else None
+
+    if statement.peek() in _STATEMENT_STARTS:
+        _check_fragment(statement.until(), scope, created)
+    elif statement.accept("CREATE"):
+        statement.until(*_CREATED_KINDS)
+        while statement.peek() in (*_CREATED_KINDS, "IF", "NOT", "EXISTS"):
             statement.take()
-            if word == "CREATE":
-                statement.until("TABLE", "VIEW", "FUNCTION", "PROCEDURE")
-                while statement.peek() in ("TABLE", "VIEW", "FUNCTION", "PROCEDURE"):
-                    statement.take()
-                statement.accept("IF", "NOT", "EXISTS")
-                if statement and len(path := statement.path()) > 1:
-                    created.add(scope.qualify(path))
-            elif word == "CALL" and scope.qualify(path := statement.path()) not in created:
-                with suppress(UnsupportedError):
-                    routines.find(path, scope)
-            elif word == "TRUNCATE" and statement.accept("TABLE"):
-                if len(path := statement.path()) > 1 and scope.qualify(path) not in created:
-                    tables.find_table(path, scope)
+        if path := qualified():
+            created.add(scope.qualify(path))
+    elif statement.accept("CALL"):
+        if path := qualified():
+            with suppress(UnsupportedError):
+                routines.find(path, scope)
+    elif statement.accept("TRUNCATE", "TABLE"):
+        if path := qualified():
+            tables.find_table(path, scope)
+    else:
+        statement.take()
 
 
 def _check_fragment(fragment: Cursor, scope: Scope, created: set[TableId]) -> None:

@@ -5,7 +5,7 @@ All of them run before the table changes.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +17,7 @@ from bqsync.sandbox.engine.casts import coerce
 from bqsync.sandbox.engine.expressions import compile_condition, compile_expression
 from bqsync.sandbox.engine.messages import DmlCounts, QueryResult
 from bqsync.sandbox.engine.plan import as_rows
-from bqsync.sandbox.engine.scans import ROW_NUMBER, Scan
+from bqsync.sandbox.engine.scans import ROW_NUMBER, Prunable, Scan
 from bqsync.sandbox.engine.scope import Scope, aliased
 from bqsync.sandbox.engine.syntax import Node, allow_only, parse, path_of
 from bqsync.sandbox.engine.value import Value, constant, make_struct, member
@@ -54,6 +54,8 @@ class _Target:
 
     def open(self, scope: Scope) -> str:
         """Bring the stored rows into scope, and return them as an item of a FROM clause."""
+        if not security.has_full_access(self.plan.session.warehouse, self.table, self.plan.caller):
+            raise access_denied(f"Table {self.table.id}: DML needs access to every column.")
         if self.scan is None:
             self.scan, name = self.plan.scan(self.table), self.plan.new_name()
             self.scan.needed.add(ROW_NUMBER)
@@ -193,7 +195,7 @@ def _merge(node: Node, target: _Target) -> list[_Clause]:
         "target": (incoming, source if never else f"{source} ANTI JOIN {table} ON {on.sql}"),
     }
     assert target.scan
-    reach = [{target.scan: 0} if never else on.limits]
+    reach: list[Mapping[Prunable, int]] = [{target.scan: 0} if never else on.limits]
     taken: dict[str, list[str]] = defaultdict(list)
     clauses = []
     for when in node.args["whens"].expressions:
@@ -260,7 +262,7 @@ def _apply(clauses: list[_Clause], target: _Target) -> DmlCounts:
     table = target.table
     empty = Rows.concat(table.schema, [])
     kept = _without(target.scan, removed) if target.scan and removed else {}
-    for key in added.keys() - kept.keys():
+    for key in [key for key in added if key not in kept]:
         kept[key] = table.partitions[key].rows if key in table.partitions else empty
     check_partitions_changed(len(kept))
     if kept:

@@ -34,7 +34,13 @@ from bqsync.sandbox.warehouse.types import (
 
 _COMPARISONS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}
-_BITWISE = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|", exp.BitwiseXor: "^"}
+_BITWISE = {
+    exp.BitwiseAnd: "&",
+    exp.BitwiseOr: "|",
+    exp.BitwiseXor: "^",
+    exp.BitwiseLeftShift: "<<",
+    exp.BitwiseRightShift: ">>",
+}
 
 
 def compile_expression(node: Node, scope: Scope) -> Value:
@@ -91,7 +97,9 @@ def _literal(node: exp.Literal, scope: Scope, sign: int = 1) -> Value:
     if node.is_string:
         return constant(STRING, node.this, is_literal=True)
     if not node.this.isdecimal():
-        return constant(FLOAT64, sign * float(node.this), is_literal=True)
+        number = constant(FLOAT64, sign * float(node.this), is_literal=True)
+        number.digits = "-" * (sign < 0) + node.this
+        return number
     return _integer(sign * int(node.this))
 
 
@@ -131,9 +139,7 @@ def _cast(node: exp.Cast, scope: Scope) -> Value:
     allow_only(node, "this", "to", "safe")
     value, target = compile_expression(node.this, scope), type_from(node.args["to"])
     safe = isinstance(node, exp.TryCast)
-    if isinstance(node.this, exp.Literal) and not safe and value.type != target:
-        if target.kind in ("NUMERIC", "BIGNUMERIC"):
-            value = constant(STRING, node.this.this)
+    if isinstance(node.this, exp.Literal) and value.kind == "STRING" != target.kind and not safe:
         return cast_literal(value, target)
     return cast(value, target, safe)
 
@@ -247,6 +253,7 @@ def _in(node: exp.In, scope: Scope) -> Value:
 
 def _like(node: exp.Like, scope: Scope) -> Value:
     value, negated = compile_expression(node.this, scope), node.args.get("negate")
+    operators.refuse_collated(value, "LIKE")
     patterns, word = [node.expression], "AND"
     if isinstance(node.expression, exp.Any | exp.All):
         inside = node.expression.this

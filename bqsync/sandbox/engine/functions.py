@@ -151,7 +151,9 @@ def _to_json_string(value: Value) -> Value:
 
 
 def _error(message: Value) -> Value:
-    return call(library.fail, [coerce(message, STRING, "ERROR")], INT64)
+    failure = call(library.fail, [coerce(message, STRING, "ERROR")], INT64)
+    failure.is_untyped = True
+    return failure
 
 
 def _format(layout: Value, *items: Value) -> Value:

@@ -55,13 +55,17 @@ _ENCODERS: dict[str, Callable[[Any], str]] = {
 
 @cache
 def to_json_kernel(type_: Type) -> Kernel:
-    def kernel(length: int, arrays: Sequence[pa.Array]) -> pa.Array:
+    def kernel(arrays: Sequence[pa.Array]) -> pa.Array:
         return _to_json(type_, arrays[0])
 
     return kernel
 
 
 def _to_json(type_: Type, column: pa.Array) -> pa.Array:
+    if type_.kind == "INT64" and all(
+        abs(n or 0) <= 2**53 for n in pc.min_max(column).as_py().values()
+    ):
+        return column.cast(pa.string()).fill_null(_NULL)
     if not type_.members:
         distinct = column.dictionary_encode(null_encoding="encode")
         encode = _ENCODERS[type_.kind]

@@ -53,8 +53,16 @@ def _type(text: str) -> Type:
 
 
 def _fingerprint(data: str | bytes) -> int:
-    unsigned: int = farmhash.fingerprint64(data.encode() if isinstance(data, str) else data)
-    return unsigned - (unsigned >> 63 << 64)
+    return _signed(farmhash.fingerprint64(data.encode() if isinstance(data, str) else data))
+
+
+def _signed(bits: int) -> int:
+    return bits - (bits >> 63 << 64)
+
+
+def _shift(direction: Function, number: int, places: int) -> int:
+    """Shifts bits, with no regard for the sign."""
+    return _signed(direction(number % 2**64, min(places, 64)) % 2**64)
 
 
 def _digest(algorithm: str, data: str | bytes) -> bytes:
@@ -185,8 +193,9 @@ _define("FLOOR", "T -> T", partial(_round, ROUND_FLOOR), _FRACTIONAL)
 _define("CEIL CEILING", "T -> T", partial(_round, ROUND_CEILING), _FRACTIONAL)
 _define("POW POWER", "T T -> T", math.pow, "FLOAT64")
 _define("IEEE_DIVIDE", "T T -> T", _ieee_divide, "FLOAT64")
-for _name, _function in {"SQRT": math.sqrt, "EXP": math.exp, "LOG10": math.log10}.items():
-    _define(_name, "FLOAT64 -> FLOAT64", _function)
+_define("SQRT", "FLOAT64 -> FLOAT64", math.sqrt)
+_define("EXP", "FLOAT64 -> FLOAT64", math.exp)
+_define("LOG10", "FLOAT64 -> FLOAT64", math.log10)
 _define("LN", "FLOAT64 -> FLOAT64", math.log)
 _define("LOG", "FLOAT64 FLOAT64? -> FLOAT64", math.log)
 _define("IS_NAN", "FLOAT64 -> BOOL", math.isnan)
@@ -194,6 +203,8 @@ _define("IS_INF", "FLOAT64 -> BOOL", math.isinf)
 _define("&", "T T -> T", operator.and_, "INT64")
 _define("|", "T T -> T", operator.or_, "INT64")
 _define("^", "T T -> T", operator.xor, "INT64")
+_define("<<", "T T -> T", partial(_shift, operator.lshift), "INT64")
+_define(">>", "T T -> T", partial(_shift, operator.rshift), "INT64")
 _define("GENERATE_ARRAY", "T T T? -> ARRAY<T>", _generate, "INT64 FLOAT64")
 
 _define("LIKE", "T T -> BOOL", lambda text, p: bool(_like_regex(p).fullmatch(text)), "STRING")

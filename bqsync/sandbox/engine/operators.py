@@ -12,9 +12,9 @@ from bqsync.sandbox.engine.casts import NUMBERS, cast, coerce, unify
 from bqsync.sandbox.engine.database import Function, call
 from bqsync.sandbox.engine.scans import Prunable
 from bqsync.sandbox.engine.value import Value, member
-from bqsync.sandbox.errors import ApiError, invalid_query
+from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import intervals
-from bqsync.sandbox.warehouse.types import BOOL, DATETIME, FLOAT64, INTERVAL, STRING, Type
+from bqsync.sandbox.warehouse.types import BOOL, DATETIME, FLOAT64, INTERVAL, STRING
 from bqsync.sandbox.warehouse.values import EXACT, checked_decimal, checked_integer
 
 _COMPARISONS: dict[str, Function] = {
@@ -39,9 +39,22 @@ def mismatch(what: str, arguments: Sequence[Value]) -> ApiError:
     return invalid_query(f"No matching signature for {what} for argument types: {types}")
 
 
-def check_groupable(type_: Type, purpose: str) -> None:
-    if type_.contains("JSON", "GEOGRAPHY"):
-        raise invalid_query(f"{purpose} is not defined for expressions of type {type_}")
+def refuse_collated(value: Value, purpose: str) -> None:
+    if value.ignores_case:
+        raise UnsupportedError(f"{purpose} on a column with a collation")
+
+
+def check_groupable(value: Value, purpose: str) -> None:
+    refuse_collated(value, purpose)
+    if value.type.contains("JSON", "GEOGRAPHY"):
+        raise invalid_query(f"{purpose} is not defined for expressions of type {value.type}")
+
+
+def folded(operands: Sequence[Value]) -> Sequence[Value]:
+    """One case-insensitive operand makes the whole comparison so."""
+    if any(operand.ignores_case for operand in operands):
+        return [call(str.casefold, [operand], STRING) for operand in operands]
+    return operands
 
 
 def sort_key(value: Value, purpose: str) -> Value:
@@ -52,20 +65,21 @@ def sort_key(value: Value, purpose: str) -> Value:
         start, end = member(value, 0).sql, member(value, 1).sql
         bounds = f"[coalesce({start}, '-infinity'), coalesce({end}, 'infinity')]"
         return Value(f"CASE WHEN {value.sql} IS NOT NULL THEN {bounds} END", value.type)
-    key = {"BIGNUMERIC": _sortable_decimal, "INTERVAL": _sortable_interval}.get(value.kind)
-    return call(key, [value], STRING) if key else value
+    keys: dict[str, Function] = {"BIGNUMERIC": _sortable_decimal, "INTERVAL": _sortable_interval}
+    key = keys.get(value.kind)
+    return call(key, [value], STRING) if key else folded([value])[0]
 
 
 def equality_key(value: Value, purpose: str) -> Value:
     if value.type.contains("ARRAY"):
         raise invalid_query(f"{purpose} is not defined for expressions of type {value.type}")
-    check_groupable(value.type, purpose)
+    check_groupable(value, purpose)
     return sort_key(value, purpose) if value.kind == "INTERVAL" else value
 
 
 def compare(symbol: str, left: Value, right: Value) -> Value:
     purpose = f"operator {symbol}"
-    left, right = unify([left, right], purpose)
+    left, right = folded(unify([left, right], purpose))
     if left.kind == "STRUCT" and symbol in ("=", "!="):
         indices = range(len(left.type.members))
         members = [compare(symbol, member(left, i), member(right, i)) for i in indices]
@@ -86,7 +100,7 @@ def compare(symbol: str, left: Value, right: Value) -> Value:
 
 
 def is_in(needle: Value, candidates: Sequence[Value]) -> Value:
-    needle, *items = unify([needle, *candidates], "operator IN")
+    needle, *items = folded(unify([needle, *candidates], "operator IN"))
     if not items:
         return Value("false", BOOL, False, limits=dict.fromkeys(needle.partitions, 0))
     if needle.kind in ("FLOAT64", "STRUCT"):

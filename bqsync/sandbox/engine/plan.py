@@ -105,6 +105,8 @@ class Plan:
         if value.is_constant:
             return value.constant
         column = self.run(f"SELECT {value.sql}").column(0)
+        # The statement may go on to read more.
+        del self._inputs
         return columns.decode(value.type, column, named=False)[0]
 
     @cached_property

@@ -163,7 +163,7 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
     if distinct := node.args.get("distinct"):
         allow_only(distinct)
         for column in columns:
-            operators.check_groupable(scope.use(column).type, "SELECT DISTINCT")
+            operators.check_groupable(scope.use(column), "SELECT DISTINCT")
     if "window" in scope.seen or node.args.get("limit"):
         columns = _unprunable(columns)
     columns = _as_value(node, columns)
@@ -238,7 +238,7 @@ def _group_by(node: Node, columns: list[Column], aggregated: set[int], scope: Sc
     else:
         keys = [_selected_or_compiled(item, columns, scope) for item in node.expressions]
     for key in keys:
-        operators.check_groupable(key.type, "GROUP BY")
+        operators.check_groupable(key, "GROUP BY")
     return f" GROUP BY {', '.join(key.sql for key in keys)}" if keys else ""
 
 
@@ -302,7 +302,7 @@ def _set_operation(node: Node, scope: Scope) -> Relation:
         reads = frozenset().union(*(column.reads for column in group))
         columns.append(Column(group[0].name, Value("", type_, partitions=partitions), reads))
         if word != "UNION ALL":
-            operators.check_groupable(scope.use(columns[-1]).type, word)
+            operators.check_groupable(scope.use(columns[-1]), word)
     types = [column.value.type for column in columns]
     sql = f" {word} ".join(f"({converted(relation, types, scope, word)})" for relation in inputs)
     return Relation(sql, columns, inputs[0].is_value_table)
@@ -350,9 +350,9 @@ def _maps_one_array(node: Node) -> bool:
         return False
     if order := node.args.get("order"):
         key, offset = order.expressions[0], source.this.args.get("offset")
-        by_offset = offset and isinstance(key.this, exp.Column) and len(key.this.parts) == 1
+        by_offset = offset and isinstance(key.this, exp.Column) and key.this.parts == [offset]
         shadowed = any(item.alias_or_name == key.this.name for item in node.expressions)
-        if not by_offset or key.this.name != offset.name or key.args.get("desc") or shadowed:
+        if not by_offset or key.args.get("desc") or shadowed:
             return False
     return True
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from bqsync.sandbox.engine.datetimes import civil
 from bqsync.sandbox.warehouse import Rows, Table, columns
-from bqsync.sandbox.warehouse.types import Type
 from bqsync.sandbox.warehouse.partitions import NULL_PARTITION, SPECIAL_PARTITIONS, UNPARTITIONED
+from bqsync.sandbox.warehouse.types import Type
 
 # Columns that a scan can supply beside the table's own.
 PARTITION_TIME = -1
@@ -99,7 +100,7 @@ class Scan(Prunable):
         if isinstance(bound, date):
             is_day = not isinstance(bound, datetime)
             step = timedelta(days=1) if is_day else timedelta(microseconds=1)
-            bound = datetime.combine(bound, time()) if is_day else bound.replace(tzinfo=None)
+            bound = civil(bound)
             lowest = datetime(1960, 1, 1)
         if self.partitioning.id_of(bound) != UNPARTITIONED:
             bound = {">": bound + step, "<": bound - step}.get(operator, bound)
@@ -116,8 +117,8 @@ class Scan(Prunable):
 
     def partition_ids(self) -> list[str | None]:
         """The stored partitions that the query is charged for."""
-        if self.mask == EVERY_PARTITION:
-            return list(self.table.partitions)
+        if self.mask in (0, EVERY_PARTITION):
+            return list(self.table.partitions) if self.mask else []
         kept = {key for i, key in enumerate(self._ids) if self.mask >> (i + _FIRST_BIT) & 1}
         kept |= {NULL_PARTITION} if self.mask & _NULL else set()
         kept |= {UNPARTITIONED} if self.mask & (_BELOW | _ABOVE) else set()
@@ -162,3 +163,21 @@ class Scan(Prunable):
     @cached_property
     def _starts(self) -> list[Any]:
         return [self._start(partition_id) for partition_id in self._ids]
+
+
+class Wildcard(Prunable):
+    """Its parts are the tables of a wildcard, which `_TABLE_SUFFIX` rules out."""
+
+    def __init__(self, scans_by_suffix: dict[str, Scan]) -> None:
+        super().__init__()
+        self._scans = scans_by_suffix
+
+    def where(self, operator: str, bound: Any) -> int:
+        signs = {"=": (0,), "<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1)}[operator]
+        suffixes = enumerate(self._scans) if bound is not None else ()
+        return sum(1 << i for i, suffix in suffixes if (suffix > bound) - (suffix < bound) in signs)
+
+    def restrict(self, mask: int) -> None:
+        for i, scan in enumerate(self._scans.values()):
+            if not mask >> i & 1:
+                scan.restrict(0)

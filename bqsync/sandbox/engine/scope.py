@@ -91,7 +91,7 @@ class Scope:
             return TableId(project, dataset, path[0])
         if len(path) == 1:
             raise invalid_query(
-                f'{what} "{path[0]}" must be qualified with a dataset (e.g. dataset.{what.lower()}).'
+                f'{what} "{path[0]}" must be qualified with a dataset (e.g. dataset.name).'
             )
         if len(path) > 3:
             raise invalid_query(f"Invalid name: {'.'.join(path)}")
@@ -167,10 +167,14 @@ def only(candidates: list[Column], name: str) -> Column:
 def aliased(query: Relation, name: str) -> Relation:
     """A query as an item of a FROM clause."""
     columns = [
-        replace(c, value=Value(f"{name}.c{i}", c.value.type, partitions=c.value.partitions))
+        Column(c.name, _seen_as(f"{name}.c{i}", c.value), c.reads, c.is_hidden)
         for i, c in enumerate(query.columns)
     ]
     return Relation(f"({query.sql}) AS {name}", columns, query.is_value_table)
+
+
+def _seen_as(sql: str, inner: Value) -> Value:
+    return Value(sql, inner.type, ignores_case=inner.ignores_case, partitions=inner.partitions)
 
 
 def select_list(values: Iterable[Value]) -> str:

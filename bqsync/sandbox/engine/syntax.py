@@ -7,15 +7,17 @@ walked token by token with a `Cursor`.
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 from sqlglot import exp
 from sqlglot.dialects.bigquery import BigQuery
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.parsers.bigquery import BigQueryParser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse.types import SCALARS, Type, array_of, range_of, struct_of
@@ -26,6 +28,7 @@ T = TypeVar("T")
 KNOWN_FUNCTIONS = frozenset(BigQueryParser.FUNCTIONS) | frozenset(BigQueryParser.FUNCTION_PARSERS)
 
 _DIALECT = BigQuery()
+_START = attrgetter("start")
 _QUOTED = (TokenType.IDENTIFIER, TokenType.STRING, TokenType.RAW_STRING, TokenType.BYTE_STRING)
 _NESTING = {"(": 1, "[": 1, "CASE": 1, ")": -1, "]": -1, "END": -1}
 _KINDS = {
@@ -50,11 +53,14 @@ class _Parser(BigQueryParser):
     """Leaves each call as it was written, where sqlglot would translate it."""
 
     FUNCTIONS: ClassVar[dict[str, Callable[..., Any]]] = {}
+    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Callable[..., Any]]] = {
         name: BigQueryParser.FUNCTION_PARSERS[name] for name in ("CAST", "SAFE_CAST", "EXTRACT")
     }
 
 
+# A job's text is read twice, for its dry run and then for its run.
+@lru_cache(maxsize=4)
 def tokenize(sql: str) -> list[Token]:
     try:
         tokens = _Tokenizer(dialect=_DIALECT).tokenize(sql)
@@ -170,9 +176,8 @@ class Cursor:
         if not self:
             return invalid_query(f"Syntax error: Expected {expected} but got end of statement")
         token = self.tokens[self.index]
-        return invalid_query(
-            f'Syntax error: Expected {expected} but got "{token.text}" at [{token.line}:{token.col}]'
-        )
+        found = f'"{token.text}" at [{token.line}:{token.col}]'
+        return invalid_query(f"Syntax error: Expected {expected} but got {found}")
 
     def path(self) -> list[str]:
         """A dotted name, whose unquoted project may hold hyphens."""
@@ -218,14 +223,31 @@ class Cursor:
         """What remains, as its author wrote it."""
         return self.sql[self.tokens[self.index].start : self.tokens[-1].end + 1] if self else ""
 
+    def commented_text(self) -> str:
+        """What remains, with the comments that lead and trail it."""
+        tokens, (first, after) = tokenize(self.sql), self._span()
+        start = tokens[first - 1].end + 1 if first else 0
+        return self.sql[start : tokens[after].start if after < len(tokens) else None].strip()
+
     def tree(self) -> Node:
         """Parse what remains as one statement or expression."""
-        try:
-            trees = _Parser(dialect=_DIALECT).parse(self.tokens[self.index :], self.sql)
-        except ParseError as error:
-            first = error.errors[0] if error.errors else {"description": error}
-            place = f"[{first.get('line')}:{first.get('col')}]"
-            raise invalid_query(f"Syntax error: {first['description']} at {place}") from error
-        if len(trees) != 1 or trees[0] is None:
-            raise self.error("one statement or expression")
-        return trees[0]
+        return _parse_span(self.sql, *self._span())
+
+    def _span(self) -> tuple[int, int]:
+        if not self:
+            raise self.error("a statement or an expression")
+        first = bisect_left(tokenize(self.sql), self.tokens[self.index].start, key=_START)
+        return first, first + len(self.tokens) - self.index
+
+
+@lru_cache(maxsize=4)
+def _parse_span(sql: str, first: int, after: int) -> Node:
+    try:
+        trees = _Parser(dialect=_DIALECT).parse(tokenize(sql)[first:after], sql)
+    except ParseError as error:
+        fault = error.errors[0] if error.errors else {"description": error}
+        place = f"[{fault.get('line')}:{fault.get('col')}]"
+        raise invalid_query(f"Syntax error: {fault['description']} at {place}") from error
+    if len(trees) != 1 or trees[0] is None:
+        raise invalid_query("Syntax error: Expected one statement or expression")
+    return trees[0]

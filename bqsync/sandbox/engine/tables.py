@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from bqsync.sandbox.engine import expressions, metadata, operators, queries, security
-from bqsync.sandbox.engine.scans import PARTITION_TIME, Scan
+from bqsync.sandbox.engine.scans import PARTITION_TIME, Scan, Wildcard
 from bqsync.sandbox.engine.scope import Column, Relation, Scope, aliased, select_list
 from bqsync.sandbox.engine.syntax import parse
 from bqsync.sandbox.engine.value import Value, constant
@@ -62,11 +62,17 @@ def compile_row_filter(predicate: str, scan: Scan, scope: Scope) -> Value:
 
 
 def _scan_columns(scan: Scan, name: str) -> list[Column]:
+    fields = scan.table.fields
     key = scan.partitioning and scan.partitioning.column
     columns = [
         Column(
             column,
-            Value(f"{name}.c{i}", type_, partitions=(scan,) * (column.lower() == key)),
+            Value(
+                f"{name}.c{i}",
+                type_,
+                ignores_case=type_ == STRING and bool(fields[i].get("collation")),
+                partitions=(scan,) * (column.lower() == key),
+            ),
             frozenset({(scan, i)}),
         )
         for i, (column, type_) in enumerate(scan.table.schema.type.members)
@@ -114,19 +120,24 @@ def _wildcard(pattern: TableId, scope: Scope) -> Relation:
         raise invalid_query(f"Views and external tables cannot be queried by prefix: {pattern}")
     newest = max(matches, key=lambda table: int(table.resource["creationTime"]))
     matches.sort(key=lambda table: table is not newest)
-    sources = [open_scan(scope.plan.scan(t), scope.plan.new_name(), scope) for t in matches]
+    scans = {table.id.name[len(prefix) :]: scope.plan.scan(table) for table in matches}
+    sources = [open_scan(scan, scope.plan.new_name(), scope) for scan in scans.values()]
+    scope.plan.sources.append(wildcard := Wildcard(scans))
     groups: list[list[Column]] = [[] for _ in sources[0].columns]
     selects = []
-    for table, source in zip(matches, sources, strict=True):
+    for suffix, source in zip(scans, sources, strict=True):
         own = {column.name.lower(): column for column in source.columns}
         for wanted, group in zip(sources[0].columns, groups, strict=True):
             type_ = wanted.value.type
             group.append(own.get(wanted.name.lower()) or Column("", constant(type_, None)))
             if group[-1].value.type != type_:
                 raise UnsupportedError(f"a wildcard whose tables differ in column {wanted.name}")
-        values = [*(g[-1].value for g in groups), constant(STRING, table.id.name[len(prefix) :])]
+        values = [*(g[-1].value for g in groups), constant(STRING, suffix)]
         selects.append(f"SELECT {select_list(values)} FROM {source.sql}")
-    columns = [*map(_merged, groups), Column("_TABLE_SUFFIX", Value("", STRING), is_hidden=True)]
+    columns = [
+        *map(_merged, groups),
+        Column("_TABLE_SUFFIX", Value("", STRING, partitions=(wildcard,)), is_hidden=True),
+    ]
     # The tables' columns are charged only where used, but the union names them all.
     with scope.plan.reads_apart():
         for column in columns:

@@ -41,6 +41,10 @@ class Value:
     parts: Sequence[Value] | None = None
     # For a BIGNUMERIC cast from INT64, the integer, which DuckDB can sum exactly.
     integer_sql: str | None = None
+    # A FLOAT64 literal as written, which holds more digits if it turns out to be a NUMERIC.
+    digits: str | None = None
+    # Whether it comes straight from a column with the case-insensitive collation.
+    ignores_case: bool = False
     # The scans whose bare partitioning column this is.
     partitions: tuple[Prunable, ...] = ()
     # For a condition: the partitions of each scan in which it can hold, as a bit mask.

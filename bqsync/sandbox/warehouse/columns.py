@@ -1,7 +1,7 @@
 """Arrow columns: to and from canonical values, reshaped, checked and measured."""
 
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import timedelta
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 from typing import Any
 
@@ -13,6 +13,7 @@ from bqsync.sandbox.warehouse import geography, values
 from bqsync.sandbox.warehouse.schema import Json, walk_fields
 from bqsync.sandbox.warehouse.types import Type
 
+_EPOCHS = {"TIMESTAMP": values.EPOCH, "DATETIME": values.EPOCH.replace(tzinfo=None)}
 _WIDTHS = {"BOOL": 1, "NUMERIC": 16, "BIGNUMERIC": 32, "INTERVAL": 16, "RANGE": 16}
 
 
@@ -56,11 +57,13 @@ def decode(type_: Type, column: pa.Array | pa.ChunkedArray, named: bool = True) 
             None if missing else dict(zip(names, record, strict=True)) if named else record
             for record, missing in zip(records, column.is_null().to_pylist(), strict=True)
         ]
+    if type_.kind in _EPOCHS:
+        # Several times faster than Arrow's own conversion.
+        epoch, micros = _EPOCHS[type_.kind], column.cast(pa.int64()).to_pylist()
+        return [None if n is None else epoch + timedelta(0, 0, n) for n in micros]
     items: list[Any] = column.to_pylist()
     if type_.kind == "BIGNUMERIC":
         return [None if text is None else Decimal(text) for text in items]
-    if type_.kind == "TIMESTAMP":
-        return [None if moment is None else moment.replace(tzinfo=UTC) for moment in items]
     return items
 
 

@@ -43,6 +43,8 @@ class Table(Entity):
         self.row_policies: dict[str, Json] = {}
         # For a materialized view: the creation time of each table that it was built on.
         self.base_tables: dict[TableId, str] = {}
+        # Storage still holds a dropped column, and copy jobs refuse such a table.
+        self.has_dropped_columns = False
         self.buffered_since_ms = 0
         # When the table was created or last lost all its rows.
         self.emptied_ms = int(resource["creationTime"])
