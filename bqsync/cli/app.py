@@ -12,6 +12,7 @@ from bqsync.cli import exit_codes, older_syntax
 from bqsync.cli.common import envelope, print_document
 from bqsync.cli.dbt_sources import dbt_sources
 from bqsync.cli.help import Command, Group
+from bqsync.cli.insights import impact, lineage, profile, usage
 from bqsync.cli.logs import Logs
 from bqsync.cli.rewrite import rewrite
 from bqsync.cli.syncing import plan, render_sql, sync, verify
@@ -22,6 +23,7 @@ from bqsync.version import __version__
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Sync": [sync, plan, verify],
     "SQL and dbt": [render_sql, rewrite, dbt_sources],
+    "Insights": [lineage, usage, profile, impact],
     "Try it": [demo, sandbox],
 }
 # Typer turns a KeyboardInterrupt into this code.

@@ -99,7 +99,7 @@ def _take_value(name: str, value: str | None, pending: deque[str]) -> str:
         return value
     # An empty shell variable would otherwise make the flag swallow, say, --dry-run.
     if not pending or pending[0].startswith("--"):
-        raise UsageError(f"--{name} needs a value; to leave it unset, write --{name}=")
+        raise UsageError(f"--{name} needs a value; to leave it unset, write --{name}=None")
     return pending.popleft()
 
 

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _PHASES = {
     "reading": "Reading",
-    "waiting": "Waiting for another run",
+    "waiting": "Checking for other runs",
     "comparing": "Comparing",
     "writing": "Writing",
 }
@@ -46,8 +46,10 @@ class Tracker:
         """Take an update, and log it if its phase is new or has been quiet for a while."""
         self.update(progress)
         if self._logged is None or self._now() - self._logged >= _SECONDS_BETWEEN_LINES:
+            # At the start of reading, the objects are yet to be counted.
+            figures = "" if self._logged is None and progress.phase == "reading" else self.figures
             self._logged = self._now()
-            _log.info("%s", ": ".join(filter(None, (_PHASES[progress.phase], self.figures))))
+            _log.info("%s", ": ".join(filter(None, (_PHASES[progress.phase], figures))))
 
     @property
     def fraction(self) -> float | None:
@@ -60,6 +62,8 @@ class Tracker:
     @property
     def figures(self) -> str:
         latest, parts = self.latest, []
+        if latest.phase == "waiting":
+            return ""
         if latest.objects_total:
             parts.append(f"{latest.objects_done:,}/{counted(latest.objects_total, 'object')}")
         elif latest.objects_done:

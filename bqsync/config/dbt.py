@@ -14,12 +14,13 @@ from bqsync.model.names import ObjectName
 
 _VERSIONS = range(7, 13)
 _SCHEMA_URL = re.compile(r"/dbt/manifest/v(\d+)\b")
-_BUILT = ("model", "seed", "snapshot", "source", "function")
+_SECTIONS = ("nodes", "sources", "functions", "exposures")
+_KINDS = ("model", "seed", "snapshot", "source", "function", "exposure")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
-    """A model, seed, snapshot, source or function. An ephemeral model has no `relation`."""
+    """A member of dbt's graph. An ephemeral model or an exposure has no `relation`."""
 
     id: str
     kind: str
@@ -100,8 +101,10 @@ def _check_version(document: Any, path: Path) -> None:
 
 
 def _nodes(document: Any) -> dict[str, Node]:
-    entries = {**document["nodes"], **document["sources"], **(document.get("functions") or {})}
-    built = {key: entry for key, entry in entries.items() if entry["resource_type"] in _BUILT}
+    entries = {
+        key: entry for part in _SECTIONS for key, entry in (document.get(part) or {}).items()
+    }
+    kept = {key: entry for key, entry in entries.items() if entry["resource_type"] in _KINDS}
     return {
         key: Node(
             id=key,
@@ -112,9 +115,9 @@ def _nodes(document: Any) -> dict[str, Node]:
             path=entry.get("original_file_path", "").replace("\\", "/"),
             tags=tuple(entry.get("tags", ())),
             relation=_relation(entry),
-            parents=_parents(entry, built),
+            parents=_parents(entry, kept),
         )
-        for key, entry in built.items()
+        for key, entry in kept.items()
     }
 
 
@@ -123,7 +126,8 @@ def _parents(entry: Any, known: Mapping[str, object]) -> tuple[str, ...]:
 
 
 def _relation(entry: Any) -> ObjectName | None:
-    if entry.get("config", {}).get("materialized") == "ephemeral":
+    is_ephemeral = entry.get("config", {}).get("materialized") == "ephemeral"
+    if is_ephemeral or entry["resource_type"] == "exposure":
         return None
     name = entry.get("identifier") or entry.get("alias") or entry["name"]
     return ObjectName(*(part.strip("` ") for part in (entry["database"], entry["schema"], name)))

@@ -32,7 +32,7 @@ def select(manifest: Manifest, selectors: Sequence[str]) -> tuple[ObjectName, ..
 
 def _term(manifest: Manifest, term: str) -> set[str]:
     match = _TERM.fullmatch(term)
-    if not match or (method := match["method"] or "fqn") not in _METHODS:
+    if not match or (method := match["method"] or _implied_method(match["value"])) not in _METHODS:
         raise UsageError(
             f"--dbt-select: {term!r} is not supported; write a name, or one of "
             f"{', '.join(f'{name}:' for name in _METHODS)} and a value, with + on either side"
@@ -56,6 +56,12 @@ def _term(manifest: Manifest, term: str) -> set[str]:
             if count is not None
         )
     )
+
+
+def _implied_method(value: str) -> str:
+    if "/" in value:
+        return "path"
+    return "file" if value.endswith((".sql", ".py", ".csv")) else "fqn"
 
 
 def _starts_with(parts: Sequence[str], value: str) -> bool:
@@ -87,6 +93,8 @@ _METHODS: dict[str, Callable[[Node, str], bool]] = {
     "tag": lambda node, value: any(fnmatchcase(tag, value) for tag in node.tags),
     "source": _by_source,
     "path": _by_path,
+    "file": lambda node, value: fnmatchcase(node.path.rpartition("/")[2], value),
+    "exposure": lambda node, value: node.kind == "exposure" and fnmatchcase(node.name, value),
     "resource_type": lambda node, value: node.kind == value,
     "fqn": _by_name,
 }

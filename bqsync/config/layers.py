@@ -18,6 +18,8 @@ _PAIRED_LISTS = {
     "refs": ("src_ref_project_datasets", "dst_ref_project_datasets"),
     "policy_tags": ("src_policy_tags", "dst_policy_tags"),
 }
+# Left empty by an unset shell variable, these would widen a run, or send it to production.
+_NEVER_EMPTY = ("only", "dbt_manifest", "dbt_select", "endpoint")
 
 Layer = dict[str, Any]
 
@@ -96,10 +98,12 @@ def _read(given: Mapping[str, object], place: str, problems: list[str]) -> Layer
             continue
         if option.name in layer:
             problems.append(f"{place}{spelling} is set twice, in two spellings; keep one")
+        shown = ",".join(value) if isinstance(value, values.Repeated) else value
         try:
             layer[option.name] = option.read(value)
+            if option.name in _NEVER_EMPTY and not layer[option.name] and shown != "None":
+                raise ValueError("is empty; give a value, or None to do without")
         except ValueError as error:
-            shown = ",".join(value) if isinstance(value, values.Repeated) else value
             problems.append(f"{place}{spelling}: {shown!r} {error}")
     problems.extend(f"{place}{problem}" for problem in _fold_older_options(layer))
     return layer

@@ -72,8 +72,9 @@ class _Tour:
         self._shop.refund_an_order()
         self.say(f"An order from {warehouse.REFUND_DAY} is refunded. No row count changes.")
         self._sync()
-        moved = counted(self._sandbox.usage.partitions_moved, "partition")
-        self.say(f"The sandbox saw {moved} move, out of {warehouse.DAYS}.")
+        written = {call.resource for call in self._sandbox.writes if call.job_kind}
+        orders = sorted(n for n in written if n.startswith(f"{warehouse.DESTINATION}.orders"))
+        self.say(f"The sandbox saw orders written to {', '.join(orders)} only.")
 
         self._step("4. Sync once more")
         self._sync()

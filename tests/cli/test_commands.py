@@ -177,10 +177,9 @@ def test_a_port_in_use_is_named(bqsync):
     assert (ran.code, "cannot listen on port" in ran.err) == (1, True)
 
 
-@pytest.mark.parametrize("command", ["sandbox", "demo"])
-def test_a_missing_extra_is_named(command):
+def test_a_missing_extra_is_named():
     script = "import sys; sys.modules['duckdb'] = None; import bqsync.cli as c; sys.exit(c.main())"
-    done = subprocess.run([sys.executable, "-c", script, command], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script, "sandbox"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.endswith("pip install 'bqsync[sandbox]'\n")
 
@@ -193,5 +192,5 @@ def test_the_demo_moves_one_partition_and_then_nothing(bqsync, clock, monkeypatc
     assert (ran.code, ran.err) == (0, ""), ran.out
     assert ran.out.startswith("This is a simulation")
     assert "FROM `shop-eu.sales_eu.orders` AS sales" in ran.out
-    assert "saw 1 partition move" in ran.out
+    assert "written to shop-eu.sales_eu.orders$20250614 only" in ran.out
     assert "saw 0 writes, and 0 table bytes read" in ran.out

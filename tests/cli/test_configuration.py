@@ -86,6 +86,8 @@ def test_pairs_on_the_command_line_replace_the_files(spec_of, file):
         (FILE, [], "--target dr|eu"),
         (FILE, ["--target", "dr2"], "has no target 'dr2'; did you mean dr?"),
         ("", ["--config", "absent.toml"], "cannot read absent.toml"),
+        ("only = []", [], "only: [] is empty"),
+        ("", ["--dbt-select", ""], "--dbt-select: '' is empty"),
         ("", ["--kms-key", "a=b", "--kms-key", "a=c"], "a is mapped twice"),
     ],
 )

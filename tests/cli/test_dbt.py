@@ -37,6 +37,9 @@ needs_dbt = pytest.mark.skipif(not real_dbt.DBT, reason="needs dbt; run `make db
         ("marts", "fct_revenue tax"),
         ("shop.marts.tax", "tax"),
         ("path:models/marts", "fct_revenue tax"),
+        ("models/marts", "fct_revenue tax"),
+        ("tax.sql", "tax"),
+        ("+exposure:weekly_revenue", "fct_revenue countries stg_orders orders"),
         ("source:raw", "orders crm_customers events_*"),
         ("source:raw.customers", "crm_customers"),
         ("resource_type:seed", "countries"),
@@ -89,9 +92,9 @@ def test_a_manifest_is_found_beside_the_config_file(spec_of):
 @pytest.mark.parametrize(
     ("metadata", "selector", "message"),
     [
-        ({"dbt_schema_version": "x/dbt/manifest/v13.json"}, "", "is a version 13 manifest"),
-        ({"dbt_schema_version": "x/dbt/run-results/v6.json"}, "", "is not a dbt manifest"),
-        ({"adapter_type": "duckdb"}, "", "was made for duckdb"),
+        ({"dbt_schema_version": "x/dbt/manifest/v13.json"}, "None", "is a version 13 manifest"),
+        ({"dbt_schema_version": "x/dbt/run-results/v6.json"}, "None", "is not a dbt manifest"),
+        ({"adapter_type": "duckdb"}, "None", "was made for duckdb"),
         ({}, "revenu", "did you mean revenue?"),
         ({}, "tag:nightl", "did you mean nightly?"),
         ({}, "paid_orders", "selects no table or view"),

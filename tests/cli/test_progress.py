@@ -9,7 +9,7 @@ def test_a_pipe_hears_of_each_phase_and_then_now_and_again(caplog):
     seconds = 0
     tracker = Tracker(lambda: seconds)
     for seconds, progress in [  # noqa: B007 - the tracker's clock reads it
-        (0, Progress("reading")),
+        (0, Progress("reading", 1, 2)),
         (100, Progress("writing", 0, 40, 0, 4096)),
         (101, Progress("writing", 1, 40, 100, 4096)),
         (160, Progress("writing", 10, 40, 1024, 4096)),
