@@ -260,7 +260,7 @@ class _Creation:
         if cursor.peek() in ("IN", "OUT", "INOUT"):
             argument["mode"] = cursor.take().upper()
         argument["name"] = cursor.take()
-        if cursor.accept("ANY", "TYPE"):
+        if cursor.accept("ANY TYPE"):
             return argument | {"argumentKind": "ANY_TYPE"}
         argument["dataType"] = read_type(cursor, self.scope)
         return argument | ({"isAggregate": False} if cursor.accept("NOT", "AGGREGATE") else {})

@@ -21,7 +21,7 @@ from bqsync.sandbox.engine.scans import ROW_NUMBER, Prunable, Scan
 from bqsync.sandbox.engine.scope import Scope, aliased
 from bqsync.sandbox.engine.syntax import Node, allow_only, parse, path_of
 from bqsync.sandbox.engine.value import Value, constant, make_struct, member
-from bqsync.sandbox.errors import UnsupportedError, access_denied, invalid_query
+from bqsync.sandbox.errors import UnsupportedError, access_denied, invalid, invalid_query
 from bqsync.sandbox.warehouse import Rows, Table, columns
 from bqsync.sandbox.warehouse.partitions import NULL_PARTITION, UNPARTITIONED
 from bqsync.sandbox.warehouse.table import check_partitions_changed
@@ -140,6 +140,11 @@ def writable_table(path: list[str], scope: Scope) -> Table:
     table = tables.find_table(path, scope)
     if table.type != "TABLE":
         raise invalid_query(f"DML over table {table.id} is not allowed: it is a {table.type}")
+    job_key = scope.plan.session.query.kms_key
+    if job_key and job_key != (table.resource.get("encryptionConfiguration") or {}).get(
+        "kmsKeyName"
+    ):
+        raise invalid(f"The job's encryption key is not that of the table {table.id}")
     if not security.sees_every_row(table, scope.plan.caller):
         raise access_denied(f"Table {table.id}: User does not have full row access to run DML.")
     return table

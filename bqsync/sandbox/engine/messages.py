@@ -31,7 +31,7 @@ class Query:
     caller: str = ""
     destination: Destination | None = None
     maximum_bytes_billed: int | None = None
-    # The key named for the result, which a script may not have.
+    # The key named for the result, which scripts and DDL may not have.
     kms_key: str | None = None
 
 

@@ -15,7 +15,7 @@ from bqsync.sandbox.engine.scope import MAX_NESTING, Scope
 from bqsync.sandbox.engine.session import Session, declared_type
 from bqsync.sandbox.engine.syntax import Cursor
 from bqsync.sandbox.engine.value import Value, constant
-from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
+from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid, invalid_query
 from bqsync.sandbox.warehouse.types import STRING
 
 _BEGINS = ("BEGIN", "BEGIN TRANSACTION")
@@ -158,6 +158,12 @@ class Interpreter:
             return results.select(cursor.tree(), scope)
         if word in ("INSERT", "UPDATE", "DELETE", "MERGE"):
             return dml.run_dml(cursor.tree(), scope)
+        if (
+            word in ("CREATE", "ALTER", "DROP")
+            and self.session.query.kms_key
+            and not _is_temporary_function(cursor)
+        ):
+            raise invalid("Cannot set kms key name in jobs with DDL statements")
         if cursor.accept("CREATE"):
             return create.run_create(cursor, scope)
         if cursor.accept("ALTER") or cursor.accept("DROP"):
