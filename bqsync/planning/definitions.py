@@ -62,7 +62,7 @@ class DefinitionPlanner:
         if reason:
             self._replace(current, reason)
         elif patch := diff.table_patch(kind, current=held, desired=resource):
-            reason = f"changed: {diff.describe(patch)}"
+            reason = f"{diff.describe(patch)} changed"
             update = actions.UpdateTable(
                 current.name, kind, resource, patch, held, modified_ms=current.modified_ms
             )
@@ -85,7 +85,7 @@ class DefinitionPlanner:
                 draft.then("create", put, _MISSING, Risk.ADD)
             draft.conclude(State.CREATED, _MISSING)
         elif changed := diff.routine_differences(current=current.resource, desired=resource):
-            reason = f"changed: {', '.join(changed).replace('definitionBody', 'definition')}"
+            reason = f"{', '.join(changed).replace('definitionBody', 'definition')} changed"
             retyped = "routineType" in changed
             if retyped:
                 draft.then("drop old", drop(current), reason, Risk.DESTROY)

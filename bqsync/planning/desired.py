@@ -147,7 +147,7 @@ class Translator:
     def _hazards(self, sides: Sides, body: Rewrite) -> Iterator[str]:
         for warning in body.warnings:
             if warning.code == "dynamic-sql":
-                yield f"{warning}; no rewrite can reach into it"
+                yield str(warning)
         home, away = sides.source.name.project, sides.destination.name.project
         for target in (reference for reference in body.references if reference.is_target):
             dataset = target.destination.parent

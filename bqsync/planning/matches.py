@@ -1,5 +1,6 @@
 """Pair the objects of the two sides, once."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,10 @@ from bqsync.model.objects import Kind, Object, Sides
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
-    """One name, and what each side holds under it. `kind` is the source's, where it has one."""
+    """One name, and what each side holds under it. `kind` is the source's, where it has one.
+
+    It is `ambiguous` if the destination ignores case, and so takes two of the source's for one.
+    """
 
     sides: Sides
     kind: Kind
@@ -18,6 +22,7 @@ class Match:
     name: ObjectName
     source: Object | None
     current: Object | None
+    ambiguous: bool = False
 
     @property
     def problem(self) -> str | None:
@@ -33,11 +38,11 @@ def match_objects(sides: Sides) -> Iterator[Match]:
     """Yield each source object with its copy, and then what only the destination has."""
     destination = sides.destination
     held = {destination.identity(o.kind, o.name.name): o for o in destination.objects}
-    wanted = set()
+    wanted = Counter(destination.identity(o.kind, o.name.name) for o in sides.source.objects)
     for source in sides.source.objects:
         identity = destination.identity(source.kind, source.name.name)
-        wanted.add(identity)
-        current = held.get(identity)
+        ambiguous = wanted[identity] > 1
+        current = None if ambiguous else held.get(identity)
         yield Match(
             sides=sides,
             kind=source.kind,
@@ -45,6 +50,7 @@ def match_objects(sides: Sides) -> Iterator[Match]:
             name=current.name if current else destination.name.child(source.name.name),
             source=source,
             current=current,
+            ambiguous=ambiguous,
         )
     for identity, current in held.items():
         if identity not in wanted:

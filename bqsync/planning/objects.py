@@ -48,7 +48,7 @@ class ObjectPlanner:
         self._folded = {
             Subject(key.kind, replace(match.name, name=match.name.name.casefold())): key
             for key, match in self._matches.items()
-            if match.sides.source.case_insensitive
+            if match.sides.destination.case_insensitive
         }
 
     def plan(self) -> dict[Subject, Draft]:
@@ -82,6 +82,12 @@ class ObjectPlanner:
 
     def _check_what_it_replaces(self, match: Match) -> None:
         current = match.current
+        if match.ambiguous:
+            raise UnsyncableError(
+                "name-taken",
+                "another source object differs from it only in letter case, which the "
+                "destination ignores; rename one, or sync to a case-sensitive dataset",
+            )
         if current is None or current.kind is match.kind:
             return
         allowed = self._context.settings.in_scope(current.kind, match.source_name)
@@ -214,7 +220,7 @@ class ObjectPlanner:
         reset = draft.finish and match.source and diff.foreign_keys(match.source.resource)
         if differ or reset:
             action = actions.SetForeignKeys(match.name, tuple(wanted))
-            reason = "changed: foreign keys" if differ else "a job resets foreign keys"
+            reason = "foreign keys changed" if differ else "a job resets foreign keys"
             needs = [*dict.fromkeys(needs)]
             draft.last.append(
                 draft.step("foreign keys", action, reason, Risk.ADD, needs=tuple(needs))

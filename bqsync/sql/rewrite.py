@@ -181,7 +181,7 @@ def _string_warnings(text: Text, moves: _Moves) -> Iterator[RewriteWarning]:
         found += mentions.find_open_ended(text, moves.projects_left())
     for mention in found:
         named = mention.dataset if mention.is_whole else f"the project of {mention.dataset}"
-        risk = "EXECUTE IMMEDIATE could run it against the source" if is_dynamic else "check it"
+        risk = "it could aim a statement at the source" if is_dynamic else "check it"
         yield RewriteWarning(
             code="dynamic-sql" if is_dynamic else "string",
             line=text.line(mention.offset),

@@ -26,6 +26,7 @@ _WORD_AFTER = re.compile(r"\s+\w")
 _REGION = re.compile(rf"\bregion-([\w-]{{1,40}}){_QUOTES}\.{_QUOTES}INFORMATION_SCHEMA", re.I)
 _JOINT = re.compile(r"\s*(?:,|\|\|)\s*")
 _UNFINISHED = re.compile(r"`?\.(?:$|[%{`*])")
+_DEFAULT_DATASET = re.compile(r"[\s(]*@@dataset_(?:project_)?id\b", re.I)
 _BEFORE_NAMES = {"CALL", "EXISTS", "FROM", "INTO", "JOIN", "SCHEMA", "TABLE", "UPDATE"}
 _CONTEXT = 80
 
@@ -40,7 +41,10 @@ class Mention:
 
 
 def has_dynamic_sql(text: Text) -> bool:
-    return any(a.key == "EXECUTE" and b.key == "IMMEDIATE" for a, b in pairwise(text.words))
+    """Tell whether a string can decide what a statement acts on."""
+    if any(a.key == "EXECUTE" and b.key == "IMMEDIATE" for a, b in pairwise(text.words)):
+        return True
+    return any(w.key == "SET" and _DEFAULT_DATASET.match(text.sql, w.end) for w in text.words)
 
 
 def find_mentions(
