@@ -15,6 +15,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+flights: .venv/.dev
+	$(BIN)/pip install -q --no-deps --group flights
+	$(BIN)/python benchmarks/flights.py $(if $(MONTH),--month $(MONTH))
+
 reference: .venv/.dev
 	$(BIN)/python -m bqsync.cli.reference > docs/cli-reference.md
 
