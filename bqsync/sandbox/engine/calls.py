@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sqlglot import exp
 
 from bqsync.sandbox.engine import expressions, functions, queries, routines
@@ -43,6 +45,8 @@ def compile_call(node: Node, scope: Scope) -> Value:
         raise UnsupportedError(f"{name} with an OVER clause")
     if name == "STRUCT":
         return expressions.compile_struct(function, scope)
+    if name == "EXISTS" and len(nodes) == 1:
+        return queries.compile_exists(nodes[0], scope)
     if name == "ARRAY" and len(nodes) == 1:
         return queries.compile_array_subquery(nodes[0], scope)
     return _scalar(name, nodes, exp.SafeFunc in wrappers, scope)
@@ -110,15 +114,28 @@ def _strip_modifiers(node: Node, aggregation: Aggregation, scope: Scope) -> list
 
 
 def _over(window: Node, scope: Scope) -> str:
-    allow_only(window, "this", "over", "partition_by", "order", "spec")
-    keys = [expressions.compile_expression(n, scope) for n in window.args.get("partition_by") or ()]
+    allow_only(window, "this", "over", "alias", "partition_by", "order", "spec")
+    clauses = _window_clauses(window)
+    keys = [expressions.compile_expression(n, scope) for n in clauses.get("partition_by") or ()]
     sql = f"PARTITION BY {', '.join(key.sql for key in keys)}" if keys else ""
-    if order := window.args.get("order"):
+    if order := clauses.get("order"):
         sql += queries.compile_order(order, scope)
-    if frame := window.args.get("spec"):
+    if frame := clauses.get("spec"):
         unit = "ROWS" if frame.text("kind").upper() == "ROWS" else "RANGE"
         sql += f" {unit} BETWEEN {_edge(frame, 'start', scope)} AND {_edge(frame, 'end', scope)}"
     return f" OVER ({sql})"
+
+
+def _window_clauses(window: Node) -> dict[str, Any]:
+    """A window's own clauses, over those of the named window that it builds on."""
+    own = {key: value for key, value in window.args.items() if value}
+    if not window.alias:
+        return own
+    select = window.find_ancestor(exp.Select)
+    for named in (select.args.get("windows") or ()) if select else ():
+        if named.name.lower() == window.alias.lower():
+            return _window_clauses(named) | own
+    raise invalid_query(f"Unrecognized window alias {window.alias}")
 
 
 def _edge(frame: Node, which: str, scope: Scope) -> str:

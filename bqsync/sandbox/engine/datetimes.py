@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from bqsync.sandbox.warehouse.values import EPOCH, in_zone, parse_zone
 MICROSECOND = timedelta(microseconds=1)
 
 _DAYS = ("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")
+_SPAN_PARTS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
 _WEEK_STARTS = {"WEEK": 6, "ISOWEEK": 0} | {f"WEEK({day})": i for i, day in enumerate(_DAYS)}
 _SHORTHANDS = {"%F": "%E4Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"}
 _ELEMENT = re.compile(r"%(?:E[\d*][SY]|Ez|.)")
@@ -70,6 +72,30 @@ def interval_of(unit: str) -> Callable[[int], str]:
     if unit not in UNITS:
         raise UnsupportedError(f"INTERVAL in units of {unit}")
     return lambda count: str(UNITS[unit].times(count))
+
+
+def make_interval(
+    year: int = 0, month: int = 0, day: int = 0, hour: int = 0, minute: int = 0, second: int = 0
+) -> str:
+    seconds = (hour * 60 + minute) * 60 + second
+    return str(Interval(year * 12 + month, day, seconds * intervals.SECOND))
+
+
+def parse_span(text: str, first: str, last: str) -> str:
+    """An interval literal with a range of parts, such as '8 20 17' MONTH TO HOUR."""
+    parts = _SPAN_PARTS[_SPAN_PARTS.index(first) : _SPAN_PARTS.index(last) + 1]
+    # A sign holds for the numbers joined to it by - or :
+    signed = [
+        ("-" if group.startswith("-") else "") + number
+        for group in text.split()
+        for number in re.split("[-:]", group.lstrip("+-"))
+    ]
+    if len(signed) != len(parts):
+        raise ValueError(f"Invalid INTERVAL value '{text}'")
+    given = dict(zip(parts, signed, strict=True))
+    whole = make_interval(**{p.lower(): int(n) for p, n in given.items() if p != "SECOND"})
+    micros = int(Decimal(given.get("SECOND", 0)) * intervals.SECOND)
+    return str(add(whole, str(Interval(micros=micros))))
 
 
 def scale_interval(text: str, factor: int) -> str:

@@ -222,9 +222,13 @@ def _merge_clause(action: Node, side: str, sql: str, target: _Target, scope: Sco
         return _Clause("updated", sql, [target.changed_row(action.expressions, scope)])
     if not isinstance(action, exp.Insert):
         return _Clause("deleted", sql)
-    names = target.names(action.this.expressions if action.this else [])
-    if action.expression:
-        values = [_value_or_default(item, scope) for item in action.expression.expressions]
+    listed, given = action.this, action.expression
+    # With no list of columns, sqlglot takes VALUES (...) for a call.
+    if listed and not given and (call := listed.find(exp.Anonymous)):
+        listed, given = None, call
+    names = target.names(listed.expressions if listed else [])
+    if given:
+        values = [_value_or_default(item, scope) for item in given.expressions]
     else:
         values = [scope.use(column) for column in scope.star]
     return _Clause("inserted", sql, [target.new_row(names, values)])

@@ -1,5 +1,6 @@
 """The engine's entry points. Each holds the warehouse's lock from start to end."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from bqsync.sandbox.warehouse import Json, Routine, Table, Warehouse
 
 MAX_QUERY_LENGTH = 1024 * 1024
 MAX_PARAMETERS = 10_000
+# Rebuilding a record 15 levels deep takes the parser far more than Python's usual 1,000 frames.
+_RECURSION_LIMIT = 5_000
 
 
 class Engine:
@@ -89,6 +92,8 @@ class Engine:
             session = Session(
                 self._warehouse, self._database, query, self._write_export, self._job_history
             )
+            usual_limit = sys.getrecursionlimit()
+            sys.setrecursionlimit(max(usual_limit, _RECURSION_LIMIT))
             try:
                 yield session
             except VALUE_ERRORS as error:
@@ -98,6 +103,7 @@ class Engine:
             finally:
                 # A transaction that is still open has failed or was never committed.
                 session.roll_back()
+                sys.setrecursionlimit(usual_limit)
 
 
 def _run(statements: list[script.Statement], session: Session) -> QueryResult:

@@ -19,7 +19,6 @@ from bqsync.sandbox.engine.value import (
     untyped_null,
 )
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
-from bqsync.sandbox.warehouse import intervals
 from bqsync.sandbox.warehouse.types import (
     BOOL,
     BYTES,
@@ -267,19 +266,14 @@ def _like(node: exp.Like, scope: Scope) -> Value:
 
 def _interval(node: exp.Interval, scope: Scope) -> Value:
     unit, count = node.args.get("unit"), compile_expression(node.this, scope)
-    if isinstance(unit, exp.IntervalSpan):
-        span = (unit.this.name.upper(), unit.expression.name.upper())
-        if span[0] not in ("YEAR", "DAY", "HOUR") or span[1] not in ("MONTH", "SECOND"):
-            raise UnsupportedError(f"INTERVAL ... {span[0]} TO {span[1]}")
-        return cast_literal(count, INTERVAL)
-    name = unit.name.upper() if unit else ""
-    if count.kind == "STRING" and count.is_literal:
-        # sqlglot turns the number into a string.
-        if name == "SECOND" and "." in count.constant:
-            sign, digits = "-" * count.constant.startswith("-"), count.constant.lstrip("+-")
-            return constant(INTERVAL, str(intervals.parse(f"{sign}0:0:{digits}")))
+    parts = [unit.this, unit.expression] if isinstance(unit, exp.IntervalSpan) else [unit]
+    names = [part.name.upper() if part else "" for part in parts]
+    # sqlglot turns a number into a string too.
+    if count.is_literal and count.kind == "STRING":
+        if len(names) == 2 or names == ["SECOND"]:
+            return constant(INTERVAL, datetimes.parse_span(count.constant, names[0], names[-1]))
         count = cast_literal(count, INT64)
-    return call(datetimes.interval_of(name), [coerce(count, INT64, "INTERVAL")], INTERVAL)
+    return call(datetimes.interval_of(names[0]), [coerce(count, INT64, "INTERVAL")], INTERVAL)
 
 
 def _extract(node: exp.Extract, scope: Scope) -> Value:
@@ -339,6 +333,9 @@ _HANDLERS: dict[type, Callable[[Any, Scope], Value]] = {
     exp.Parameter: _parameter,
     exp.Paren: lambda node, scope: compile_expression(node.this, scope),
     exp.Neg: _negative,
+    exp.BitwiseNot: lambda node, scope: functions.call_overload(
+        "^", [compile_expression(node.this, scope), _integer(-1)]
+    ),
     exp.Not: lambda node, scope: operators.negate(compile_expression(node.this, scope)),
     exp.And: lambda node, scope: operators.connect("AND", _chain(node, scope)),
     exp.Or: lambda node, scope: operators.connect("OR", _chain(node, scope)),

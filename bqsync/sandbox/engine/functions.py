@@ -23,6 +23,7 @@ from bqsync.sandbox.warehouse.types import (
     STRING,
     TIMESTAMP,
     Type,
+    array_of,
 )
 
 _CLOCKS = ("CURRENT_DATE", "CURRENT_DATETIME", "CURRENT_TIME", "CURRENT_TIMESTAMP")
@@ -141,6 +142,7 @@ def _least(*items: Any) -> Any:
 
 
 def _on_array(template: str, result: Type | None, array: Value) -> Value:
+    array = cast(array, array_of(INT64)) if array.is_untyped else array
     if array.kind != "ARRAY":
         raise mismatch("an array function", [array])
     return Value(template.format(array.sql), result or array.type)

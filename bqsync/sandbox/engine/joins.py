@@ -23,6 +23,8 @@ def compile_from(first: Node, joins: Sequence[Node], scope: Scope) -> str:
     sql = _item(first, scope)
     for join in [*(first.args.get("joins") or ()), *joins]:
         allow_only(join, "this", "side", "kind", "on", "using")
+        if join.this.args.get("joins"):
+            raise UnsupportedError("nested joins without parentheses")
         side, middle, width = join.text("side").upper(), len(scans), len(scope.star)
         right = _item(join.this, scope)
         condition = _join_condition(join, width, scope)

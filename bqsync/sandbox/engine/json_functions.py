@@ -126,6 +126,16 @@ def value_array(document: str, path: str = "$") -> list[str | None] | None:
     return list(map(_scalar, found))
 
 
+def to_scalar(kind: str, document: str) -> Any:
+    found = json.loads(document)
+    wanted = {"STRING": "string", "BOOL": "boolean"}.get(kind, "number")
+    if type_name(document) != wanted or (kind == "INT64" and found != int(found)):
+        raise ValueError(f"The provided JSON input cannot be read as {kind}")
+    if kind == "INT64":
+        return values.checked_integer(int(found))
+    return float(found) if kind == "FLOAT64" else found
+
+
 def type_name(document: str) -> str:
     names = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean"}
     return "null" if document == "null" else names.get(document[0], "number")

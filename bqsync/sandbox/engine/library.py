@@ -88,7 +88,7 @@ def _remainder(dividend: Any, divisor: Any) -> Any:
 def _round(rounding: str, number: Any, digits: int = 0) -> Any:
     if isinstance(number, float) and not abs(number) < 2**63:
         return number
-    rounded = values.round_decimal(Decimal(str(number)), digits, rounding)
+    rounded = values.round_decimal(Decimal(number), digits, rounding)
     return rounded if isinstance(number, Decimal) else float(rounded)
 
 
@@ -187,6 +187,7 @@ _define("DIV", "T T -> T", _divide_whole, _EXACT)
 _define("MOD", "T T -> T", _remainder, _EXACT)
 _define("ABS", "T -> T", _absolute, f"{_EXACT} FLOAT64")
 _define("SIGN", "T -> T", lambda number: type(number)((number > 0) - (number < 0)), _EXACT)
+_define("SIGN", "T -> T", lambda n: n if math.isnan(n) else float((n > 0) - (n < 0)), "FLOAT64")
 _define("ROUND", "T INT64? -> T", partial(_round, ROUND_HALF_UP), _FRACTIONAL)
 _define("TRUNC", "T INT64? -> T", partial(_round, ROUND_DOWN), _FRACTIONAL)
 _define("FLOOR", "T -> T", partial(_round, ROUND_FLOOR), _FRACTIONAL)
@@ -280,11 +281,15 @@ _define("UNIX_DATE", "DATE -> INT64", lambda day: (day - values.EPOCH.date()).da
 _define("DATE_FROM_UNIX_DATE", "INT64 -> DATE", lambda n: values.EPOCH.date() + timedelta(n))
 _define("GENERATE_DATE_ARRAY", "T T INTERVAL? -> ARRAY<T>", datetimes.series, "DATE")
 _define("GENERATE_TIMESTAMP_ARRAY", "T T INTERVAL -> ARRAY<T>", datetimes.series, "TIMESTAMP")
+_define("MAKE_INTERVAL", "T? T? T? T? T? T? -> INTERVAL", datetimes.make_interval, "INT64")
 _define("RANGE", "T T -> RANGE<T>", make_range, _DATED, takes_nulls=True)
 _define("RANGE_START", "RANGE<T> -> T", operator.itemgetter(0), _DATED)
 _define("RANGE_END", "RANGE<T> -> T", operator.itemgetter(1), _DATED)
 
 _define("PARSE_JSON", "STRING -> JSON", json_functions.parse_json)
+for _kind in ("STRING", "INT64", "FLOAT64", "BOOL"):
+    _define(_kind, f"JSON -> {_kind}", partial(json_functions.to_scalar, _kind))
+_define("STRING", "TIMESTAMP -> STRING", values.FORMATTERS["TIMESTAMP"])
 _define("JSON_TYPE", "JSON -> STRING", json_functions.type_name)
 _define("JSON_QUERY JSON_EXTRACT", "STRING STRING -> STRING", json_functions.query_text)
 _define("JSON_QUERY JSON_EXTRACT", "JSON STRING -> JSON", json_functions.query_json)

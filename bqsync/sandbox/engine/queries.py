@@ -36,7 +36,7 @@ def compile_query(node: Node, outer: Scope) -> Relation:
     elif isinstance(node, exp.SetOperation):
         relation = _ordered(node, _set_operation(node, scope), scope)
     elif isinstance(node, exp.Subquery):
-        allow_only(node, "this", "alias", *_ENDINGS)
+        allow_only(node, "this", "alias", "joins", *_ENDINGS)
         relation = _ordered(node, compile_query(node.this, scope), scope)
     else:
         raise invalid_query(f"Syntax error: Expected a query but got {node.sql('bigquery')[:80]}")
@@ -138,7 +138,7 @@ def _declare_subqueries(node: Node, scope: Scope) -> _NamedSubqueries:
 
 
 def _select(node: exp.Select, scope: Scope) -> Relation:
-    allow_only(node, *_CLAUSES, "qualify", *_ENDINGS)
+    allow_only(node, *_CLAUSES, "qualify", "windows", *_ENDINGS)
     own_scans = len(scope.plan.sources)
     sql = ""
     if source := node.args.get("from_"):

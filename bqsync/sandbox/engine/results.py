@@ -112,8 +112,8 @@ def create_with_rows(
 ) -> None:
     """Create and fill a table. If the rows are refused, the name stays as it was."""
     reference = resource["tableReference"]
-    tables = session.dataset(reference["projectId"], reference["datasetId"]).tables
-    old = tables.get(reference["tableId"])
+    dataset = session.dataset(reference["projectId"], reference["datasetId"])
+    tables, old = dataset.tables, dataset.lookup(reference["tableId"])
     table = session.warehouse.create_table(resource, replace)
     try:
         table.write(rows, partition)

@@ -29,6 +29,7 @@ KNOWN_FUNCTIONS = frozenset(BigQueryParser.FUNCTIONS) | frozenset(BigQueryParser
 
 _DIALECT = BigQuery()
 _START = attrgetter("start")
+_MODEL_CALL = re.compile(r"(?i)(ML|AI)\.\w+\(")
 _QUOTED = (TokenType.IDENTIFIER, TokenType.STRING, TokenType.RAW_STRING, TokenType.BYTE_STRING)
 _NESTING = {"(": 1, "[": 1, "CASE": 1, ")": -1, "]": -1, "END": -1}
 _KINDS = {
@@ -74,7 +75,11 @@ def tokenize(sql: str) -> list[Token]:
             result.append(Token(TokenType.PARAMETER, "@", *place))
             token = Token(TokenType.VAR, f"?{count}", *place)
             count += 1
-        result.append(token)
+        # sqlglot reads the MODEL argument of only some functions. None of them can run here.
+        if token.text.upper() != "MODEL" or not _MODEL_CALL.fullmatch(
+            "".join(t.text for t in result[-4:])
+        ):
+            result.append(token)
     return result
 
 

@@ -70,11 +70,11 @@ class Warehouse:
 
     def find_table(self, table_id: TableId) -> Table | None:
         dataset = self.datasets.get((table_id.project, table_id.dataset))
-        if dataset is None or (table := dataset.tables.get(table_id.name)) is None:
+        if dataset is None or (table := dataset.lookup(table_id.name)) is None:
             return None
         expires_ms = table.resource.get("expirationTime")
         if expires_ms and int(expires_ms) <= self.now_ms():
-            del dataset.tables[table_id.name]
+            del dataset.tables[table.id.name]
             return None
         table.expire_partitions()
         return table
@@ -100,7 +100,8 @@ class Warehouse:
         table_id = TableId.of(resource.get("tableReference"))
         dataset = self.dataset(table_id.project, table_id.dataset)
         rules.check_table_name(table_id.name)
-        if not replace and self.find_table(table_id):
+        old = self.find_table(table_id)
+        if old and not replace:
             raise duplicate(f"Table {table_id}")
         rules.normalise_table(resource)
         rules.inherit_defaults(resource, dataset.resource, self.now_ms())
@@ -111,12 +112,14 @@ class Warehouse:
             "type": rules.table_type(resource),
         }
         self._run_table_checks(resource)
+        if old:
+            del dataset.tables[old.id.name]
         table = dataset.tables[table_id.name] = Table(resource, self.clock)
         return table
 
     def drop_table(self, table_id: TableId) -> None:
-        self.table(table_id)
-        del self.dataset(table_id.project, table_id.dataset).tables[table_id.name]
+        name = self.table(table_id).id.name
+        del self.dataset(table_id.project, table_id.dataset).tables[name]
 
     def routine(self, routine_id: TableId) -> Routine:
         routines = self.dataset(routine_id.project, routine_id.dataset).routines

@@ -84,3 +84,8 @@ class Dataset(Entity):
         self.tables: dict[str, Table] = {}
         self.routines: dict[str, Routine] = {}
         self.models: dict[str, Json] = {}
+
+    def lookup(self, name: str) -> Table | None:
+        if name not in self.tables and self.resource.get("isCaseInsensitive"):
+            name = next((known for known in self.tables if known.lower() == name.lower()), name)
+        return self.tables.get(name)

@@ -115,3 +115,12 @@ def test_legacy_views_are_checked_and_kept_apart(days):
     define("SELECT '[p:d.text]' FROM [p:d.t] -- [p:d.comment]")
 
     assert "legacy SQL view" in days.refusal("SELECT * FROM d.v")
+
+
+def test_a_case_insensitive_dataset_knows_a_table_by_any_spelling(bq):
+    bq.run("CREATE SCHEMA e OPTIONS (is_case_insensitive = TRUE); CREATE TABLE e.Ab AS SELECT 1 n")
+
+    assert bq.column("SELECT n FROM e.aB") == [1]
+    assert bq.refusal("CREATE TABLE e.AB (n INT64)").startswith("duplicate")
+    bq.run("DROP TABLE e.ab")
+    assert bq.rows("SELECT * FROM e.__TABLES__") == []

@@ -64,7 +64,10 @@ def test_edge_values_survive_encoding_at_depth(bq, type_):
     ("sql", "expected"),
     [
         ("x = x FROM UNNEST([CAST('nan' AS FLOAT64)]) x", [False]),
-        ("CAST(x AS STRING) FROM UNNEST([1, CAST('nan' AS FLOAT64), -1]) x ORDER BY x", ["nan", "-1", "1"]),
+        (
+            "CAST(x AS STRING) FROM UNNEST([1, CAST('nan' AS FLOAT64), -1]) x ORDER BY x",
+            ["nan", "-1", "1"],
+        ),
         ("x FROM UNNEST([BIGNUMERIC '10', 9, -1]) x WHERE x < 100 ORDER BY x", [-1, 9, 10]),
         ("MAX(x) FROM UNNEST([BIGNUMERIC '10', 9]) x", [10]),
         ("SUM(CAST(x AS BIGNUMERIC)) FROM UNNEST([9223372036854775807, 1]) x", [2**63]),
@@ -72,9 +75,15 @@ def test_edge_values_survive_encoding_at_depth(bq, type_):
         ("STDDEV(x) FROM UNNEST([1.0, 2, 3]) x", [1]),
         ("STDDEV(x) FROM UNNEST([1]) x", [None]),
         ("COUNTIF(x > 5) FROM UNNEST([1]) x WHERE FALSE", [0]),
-        ("ARRAY_AGG(x IGNORE NULLS ORDER BY x DESC LIMIT 2) FROM UNNEST([1, NULL, 3, 2]) x", [[3, 2]]),
+        (
+            "ARRAY_AGG(x IGNORE NULLS ORDER BY x DESC LIMIT 2) FROM UNNEST([1, NULL, 3, 2]) x",
+            [[3, 2]],
+        ),
         ("STRING_AGG(DISTINCT x, '|' ORDER BY x) FROM UNNEST(['b', 'a', 'b']) x", ["a|b"]),
-        ("SUM(x) OVER (ORDER BY x ROWS 1 PRECEDING) FROM UNNEST([1, 2, 3]) x ORDER BY x", [1, 3, 5]),
+        (
+            "SUM(x) OVER (ORDER BY x ROWS 1 PRECEDING) FROM UNNEST([1, 2, 3]) x ORDER BY x",
+            [1, 3, 5],
+        ),
         ("x FROM UNNEST([1, 2]) x QUALIFY ROW_NUMBER() OVER (ORDER BY x DESC) = 1", [2]),
         ("ARRAY(SELECT x FROM UNNEST([1, 3, 2]) x WHERE x > 1 ORDER BY x DESC)", [[3, 2]]),
         ("ARRAY(SELECT SUM(x) FROM UNNEST([1, 2]) x)", [[3]]),
@@ -86,11 +95,17 @@ def test_edge_values_survive_encoding_at_depth(bq, type_):
         ("CAST(12345678901234567890.123 AS NUMERIC)", [Decimal("12345678901234567890.123")]),
         ("(-1 & 0xFFFFFFF00000000) >> 32", [0xFFFFFFF]),
         ("NULL UNION ALL SELECT DATE '2024-01-01' ORDER BY 1", [None, date(2024, 1, 1)]),
+        ("ROUND(1.005, 2)", [1.0]),
+        ("INTERVAL '8 -20 -17:1' MONTH TO MINUTE", ["0-8 -20 -17:1:0"]),
+        ("SUM(x) OVER w FROM UNNEST([1, 2]) x WINDOW w AS (ORDER BY x) ORDER BY x", [1, 3]),
         ("CURRENT_DATE()", [date(2024, 6, 15)]),
         ("DATE(TIMESTAMP '2024-01-01 03:00:00', 'America/New_York')", [date(2023, 12, 31)]),
-        ("ST_ASTEXT(ST_GEOGFROMTEXT('POLYGON((0 0, 0 1, 1 1, 0 0))'))", ["POLYGON((0 0, 1 1, 0 1, 0 0))"]),
+        (
+            "ST_ASTEXT(ST_GEOGFROMTEXT('POLYGON((0 0, 0 1, 1 1, 0 0))'))",
+            ["POLYGON((0 0, 1 1, 0 1, 0 0))"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_follows_bigquery_where_duckdb_differs(bq, sql, expected):
     assert bq.column(f"SELECT {sql}") == expected
 
@@ -119,6 +134,22 @@ def test_follows_bigquery_where_duckdb_differs(bq, sql, expected):
 )
 def test_refuses(bq, sql, message):
     assert message in bq.refusal(sql)
+
+
+def rebuilding_query(bq, depth):
+    literal, rebuilt = "1", f"e{depth}.x"
+    for level in reversed(range(depth)):
+        literal, inner = f"[STRUCT({literal} AS x)]", f"e{level + 1}"
+        rebuilt = f"""ARRAY(SELECT IF({inner} IS NULL, NULL, STRUCT({rebuilt} AS x))
+            FROM UNNEST(e{level}.x) {inner} WITH OFFSET o ORDER BY o)"""
+    bq.run(f"CREATE OR REPLACE TABLE d.t AS SELECT {literal} AS x")
+    return f"SELECT TO_JSON_STRING({rebuilt}) FROM d.t e0"
+
+
+def test_deeply_nested_records_are_rebuilt(bq):
+    assert bq.column(rebuilding_query(bq, 8)) == ['[{"x":' * 8 + "1" + "}]" * 8]
+    # DuckDB takes seconds to plan the deepest nesting that BigQuery allows.
+    assert bq.run(rebuilding_query(bq, 15), dry_run=True).bytes_processed == 8
 
 
 def test_large_averages_vary_but_the_exact_sum_does_not(bq):

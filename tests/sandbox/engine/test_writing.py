@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -74,13 +75,20 @@ def test_merge_replaces_an_ingestion_time_partition(bq):
         ("UPDATE d.t SET n = 0", "must have a WHERE clause"),
         ("UPDATE d.t SET n = x FROM UNNEST([1, 2]) x WHERE TRUE", "at most one source row"),
         ("INSERT d.t (n) VALUES ('1')", "expects type INT64"),
-        ("INSERT d.t (day, n) SELECT DATE '2000-01-01' + n, n FROM UNNEST(GENERATE_ARRAY(0, 4000)) n",
-         "Too many partitions"),
-        ("BEGIN TRANSACTION; DELETE d.t WHERE TRUE; SELECT ERROR('stop'); COMMIT TRANSACTION", "stop"),
-        ("CREATE OR REPLACE TABLE d.t (day DATE NOT NULL) PARTITION BY day AS SELECT NULL",
-         "Required field day"),
+        (
+            "INSERT d.t SELECT CURRENT_DATE + n, n, '' FROM UNNEST(GENERATE_ARRAY(0, 4000)) n",
+            "Too many partitions",
+        ),
+        (
+            "BEGIN TRANSACTION; DELETE d.t WHERE TRUE; SELECT ERROR('stop'); COMMIT TRANSACTION",
+            "stop",
+        ),
+        (
+            "CREATE OR REPLACE TABLE d.t (day DATE NOT NULL) PARTITION BY day AS SELECT NULL",
+            "Required field day",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_failed_write_changes_nothing(days, sql, message):
     before = days.table("t").describe(), days.rows("SELECT * FROM d.t ORDER BY n")
 
@@ -181,3 +189,18 @@ def test_stored_rows_follow_a_nested_schema_change(bq):
 def test_a_jobs_key_is_refused_where_it_cannot_apply(days, sql):
     assert days.refusal(sql, kms_key="key").startswith("invalid:")
     assert days.table("t").num_rows == 6
+
+
+def test_merge_inserts_values_without_a_list_of_columns(days):
+    days.run(
+        "MERGE d.t USING (SELECT 7 x) ON FALSE WHEN NOT MATCHED THEN INSERT VALUES (NULL, x, 'z')"
+    )
+
+    assert days.rows("SELECT * FROM d.t WHERE n = 7") == [(None, 7, "z")]
+
+
+def test_concurrent_updates_are_never_lost(days):
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(days.run, ["UPDATE d.t SET n = n + LENGTH(s) WHERE s = 'a'"] * 32))
+
+    assert days.column("SELECT n FROM d.t WHERE s = 'a'") == [33]
