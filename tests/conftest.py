@@ -9,6 +9,8 @@ def pytest_addoption(parser):
         metavar="PROJECT",
         help="run the scenario tests against real BigQuery, in throwaway datasets of this project",
     )
+    parser.addoption("--live-key", help="for --live: a Cloud KMS key in the us location")
+    parser.addoption("--live-tag", help="for --live: a policy tag in the us location")
 
 
 def pytest_collection_modifyitems(config, items):

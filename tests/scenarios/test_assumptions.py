@@ -1,0 +1,247 @@
+"""What bqsync relies on and Google does not document. docs/assumptions.md lists the same.
+
+On the sandbox these show only that it shares the assumption. `pytest --live` puts them to BigQuery.
+"""
+
+import math
+
+import pytest
+from google.api_core import exceptions
+from google.cloud import bigquery
+
+from bqsync.gcp.connection import connect
+from bqsync.model.actions import Query
+from bqsync.model.names import ObjectName
+from bqsync.sql import metadata
+from tests.support.site import finished
+
+BY_DAY = {"type": "DAY", "field": "day"}
+ROWS = [{"id": 1, "day": "2024-01-01"}, {"id": 2, "day": "2024-01-02"}, {"id": 3}]
+
+
+@pytest.fixture
+def days(near):
+    near.table("{src}.t", "id:INT64,day:DATE", ROWS, timePartitioning=BY_DAY)
+    return near
+
+
+@pytest.fixture
+def connection(near):
+    with connect(near.source_project, near.options.get("endpoint")) as connection:
+        yield connection
+
+
+@pytest.fixture
+def key(request, near):
+    """A key in the `us` location that BigQuery may use."""
+    return _given(request, near, "--live-key", "projects/k/locations/us/keyRings/r/cryptoKeys/a")
+
+
+@pytest.fixture
+def tag(request, near):
+    """A policy tag in the `us` location that the caller may read."""
+    return _given(request, near, "--live-tag", "projects/t/locations/us/taxonomies/1/policyTags/2")
+
+
+def _given(request, site, option, in_sandbox):
+    return in_sandbox if site.sandbox else request.config.getoption(option) or pytest.skip(option)
+
+
+def add_policy(site, name, predicate):
+    site.sql(
+        f"CREATE ROW ACCESS POLICY {name} ON `{{src}}.t` "
+        f"GRANT TO ('allAuthenticatedUsers') FILTER USING ({predicate})"
+    )
+
+
+def listed_time(site):
+    (row,) = site.sql("SELECT last_modified_time FROM `{src}.__TABLES__` WHERE table_id = 't'")
+    return row["last_modified_time"]
+
+
+def test_a_label_patch_leaves_partition_times_alone(days):
+    days.table("{src}.plain", "id:INT64", [{"id": 1}])
+    for table in ("{src}.t", "{src}.plain"):
+        before = days.partitions(table)
+
+        days.patch(table, labels={"checked": "yes"})
+
+        assert days.partitions(table) == before != {}
+
+
+def test_a_write_is_listed_at_once_later_than_all_before_it_and_before_its_job_ends(days):
+    newest = max(modified for _, modified in days.partitions("{src}.t").values())
+
+    job = days.bq.query(days.name("UPDATE `{src}.t` SET id = 9 WHERE day = '2024-01-01'"))
+    finished(job)
+
+    job.reload()
+    assert newest < days.partitions("{src}.t")["20240101"][1] <= job.ended
+
+
+def test_a_copy_into_a_partition_makes_it_the_newest(days):
+    days.table("{src}.u", "id:INT64,day:DATE", ROWS[1:2], timePartitioning=BY_DAY)
+
+    finished(
+        days.bq.copy_table(
+            *(days.name(f"{{src}}.{t}$20240101") for t in "tu"), job_config=_append()
+        )
+    )
+
+    listed = days.partitions("{src}.u")
+    assert listed["20240101"][1] > listed["20240102"][1]
+
+
+def _append():
+    return bigquery.CopyJobConfig(write_disposition="WRITE_APPEND")
+
+
+def test_a_filter_that_keeps_every_row_satisfies_the_partition_filter(days):
+    days.patch("{src}.t", requirePartitionFilter=True)
+
+    rows = days.sql("SELECT id FROM `{src}.t` WHERE day IS NULL OR day >= DATE '0001-01-01'")
+
+    assert len(rows) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE `{src}.t` SET id = 9 WHERE id = 1",
+        "DELETE FROM `{src}.t` WHERE id = 1",
+        "ALTER TABLE `{src}.t` ADD COLUMN note STRING",
+        "ALTER TABLE `{src}.t` SET OPTIONS (description = 'new')",
+    ],
+)
+def test_the_tables_listing_follows_every_change(days, change):
+    before = listed_time(days)
+
+    days.sql(change)
+
+    assert before < listed_time(days) == int(days.get("{src}.t").to_api_repr()["lastModifiedTime"])
+
+
+def test_a_dry_run_shows_a_row_policy(days, connection):
+    probe = Query(
+        metadata.row_policy_probe([(ObjectName.parse(days.name("{src}.t")), "day")]), "US"
+    )
+
+    def looks_protected():
+        job = connection.jobs.dry_run(days.source_project, probe)
+        return job.row_filtered or job.figure("query", "totalBytesProcessed") is None
+
+    assert not looks_protected()
+    add_policy(days, "everyone", "TRUE")
+    assert looks_protected()
+
+
+def test_metadata_counts_the_rows_that_a_policy_hides(days):
+    add_policy(days, "first", "id = 1")
+
+    assert len(days.sql("SELECT id FROM `{src}.t`")) == 1
+    assert sum(rows for rows, _ in days.partitions("{src}.t").values()) == 3
+
+
+def test_deleting_a_partition_keeps_row_policies(days, connection):
+    add_policy(days, "everyone", "TRUE")
+
+    days.bq.delete_table(days.name("{src}.t$20240101"))
+
+    policies = connection.catalog.row_policies(ObjectName.parse(days.name("{src}.t")))
+    assert [policy.name for policy in policies] == ["everyone"]
+
+
+def test_a_dataset_patch_under_a_stale_etag_is_refused(near):
+    first, second = near.bq.get_dataset(near.dst), near.bq.get_dataset(near.dst)
+    first.labels, second.labels = {"writer": "first"}, {"writer": "second"}
+    near.bq.update_dataset(first, ["labels"])
+
+    with pytest.raises(exceptions.PreconditionFailed):
+        near.bq.update_dataset(second, ["labels"])
+
+
+def test_a_failed_job_keeps_its_id(days):
+    tables = days.name("{src}.absent"), days.name("{src}.u")
+    name = f"spent_{days.src.rpartition('.')[2]}"
+    with pytest.raises(exceptions.NotFound):
+        finished(days.bq.copy_table(*tables, job_id=name, location="US"))
+
+    with pytest.raises(exceptions.Conflict):
+        days.bq.copy_table(*tables, job_id=name, location="US")
+
+
+def test_a_rename_keeps_the_key_the_tags_and_the_lack_of_an_expiry(near, key, tag):
+    near.table("{src}.t", _tagged(tag), [{"id": 1}], encryptionConfiguration={"kmsKeyName": key})
+
+    near.sql("ALTER TABLE `{src}.t` RENAME TO u")
+
+    renamed = near.get("{src}.u")
+    assert renamed.encryption_configuration.kms_key_name.startswith(key)
+    assert (renamed.schema[0].policy_tags.names, renamed.expires) == ((tag,), None)
+
+
+def _tagged(tag):
+    return [{"name": "id", "type": "INT64", "policyTags": {"names": [tag]}}]
+
+
+def test_a_truncating_copy_brings_the_policy_tags_of_its_source(near, tag):
+    for table in ("{src}.t", "{src}.u"):
+        near.table(table, _tagged(tag), [{"id": 1}])
+    truncate = bigquery.CopyJobConfig(write_disposition="WRITE_TRUNCATE")
+
+    finished(near.bq.copy_table(near.name("{src}.t"), near.name("{src}.u"), job_config=truncate))
+
+    assert near.get("{src}.u").schema[0].policy_tags.names == (tag,)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO `{src}.t` (id) VALUES (2)",
+        "EXPORT DATA OPTIONS (uri = 'gs://BUCKET/p-*.avro', format = 'AVRO') AS SELECT * FROM `{src}.t`",
+    ],
+    ids=["dml", "export"],
+)
+def test_a_statement_may_name_the_key_of_its_table(near, key, statement):
+    near.table("{src}.t", "id:INT64", [{"id": 1}], encryptionConfiguration={"kmsKeyName": key})
+    sql = near.name(statement).replace("BUCKET", near.bucket("us-stage", "US"))
+    encrypted = bigquery.EncryptionConfiguration(key)
+
+    job = near.bq.query(
+        sql, bigquery.QueryJobConfig(destination_encryption_configuration=encrypted)
+    )
+    finished(job)
+
+    assert (job.state, job.error_result) == ("DONE", None)
+
+
+def test_an_empty_collation_overrides_the_default_of_the_dataset(near):
+    dataset = near.dataset(near.source_project, "relaxed", "US", defaultCollation="und:ci")
+
+    near.table(f"{dataset}.t", [{"name": "word", "type": "STRING", "collation": ""}])
+
+    assert not near.get(f"{dataset}.t").schema[0].to_api_repr().get("collation")
+
+
+def test_avro_keeps_the_floats_that_are_not_numbers(far):
+    far.table("{src}.t", "x:FLOAT64", [{"x": x} for x in ("NaN", "Infinity", "-Infinity")])
+
+    far.sync()
+
+    found = [row["x"] for row in far.sql("SELECT x FROM `{dst}.t` ORDER BY x")]
+    assert math.isnan(found[0])
+    assert found[1:] == [-math.inf, math.inf]
+
+
+def test_the_json_text_that_is_hashed_does_not_depend_on_member_order(near):
+    (row,) = near.sql(
+        """SELECT TO_JSON_STRING(JSON '{"a": 1, "b": 2}') AS one,
+        TO_JSON_STRING(JSON '{"b": 2, "a": 1}') AS other"""
+    )
+
+    assert row["one"] == row["other"]
+
+
+def test_a_view_of_something_missing_is_refused(near):
+    with pytest.raises((exceptions.NotFound, exceptions.BadRequest)):
+        near.sql("CREATE VIEW `{src}.v` AS SELECT id FROM `{src}.absent`")

@@ -1,0 +1,33 @@
+"""The queries about tables, as Google's analyser reads them."""
+
+import pytest
+
+from bqsync.model.names import DatasetName
+from bqsync.model.objects import Partition
+from bqsync.sql import metadata
+from tests.support.analyser import start_analyser
+
+SALES = DatasetName("example.com:old-p", "sales")
+ODD = SALES.child("it's `odd` \\ too")
+
+
+@pytest.mark.xdist_group("zetasql")
+@pytest.mark.parametrize(
+    "sql",
+    [
+        metadata.partitions_query(SALES, ["orders", ODD.name]),
+        metadata.modified_times_query(SALES),
+        metadata.row_policy_probe([(ODD, None), (SALES.child("t"), "order")]),
+        metadata.rename_statement(staging=SALES.child("staging"), table=ODD),
+    ],
+    ids=["partitions", "times", "probe", "rename"],
+)
+def test_each_parses_whatever_the_names(sql):
+    start_analyser().parse(sql)
+
+
+def test_a_partition_listed_once_for_each_storage_tier_is_added_up():
+    row = {"table_name": "t", "partition_id": "__UNPARTITIONED__", "total_logical_bytes": 8}
+    rows = [row | {"total_rows": 2, "modified_ms": 9}, row | {"total_rows": 3, "modified_ms": 5}]
+
+    assert metadata.read_partitions(rows) == {"t": {"__UNPARTITIONED__": Partition(5, 16, 9)}}
