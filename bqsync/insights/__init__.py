@@ -2,6 +2,7 @@
 
 sources   job history and audit logs, each read as a stream of `events.Job`
 shapes    a query's text without its literals and layout
+values    what a value is made from
 tracing   the tables and columns that SQL reads and writes
 catalog   schemas and definitions, looked up once each
 effects   what one job did, worked out once for each shape

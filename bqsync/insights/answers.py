@@ -31,11 +31,13 @@ def find_lineage(
         fold.add(job, effect)
     whole = fold.result(survey.close())
     if not any(starts):
-        return whole.around(*[lambda name: name.parent in survey.datasets] * 2)
+        inside = [name for name in whole.groups if name.parent in survey.datasets]
+        return whole.around(upstream_of=inside, downstream_of=inside)
     for name in absent:
         if not any(_is_meant(name, seen) for seen in whole.groups):
             raise UsageError(f"{name} was not found; check its spelling and letter case")
-    return whole.around(lambda n: _is_meant(starts[0], n), lambda n: _is_meant(starts[1], n))
+    above, below = ([name for name in whole.groups if _is_meant(start, name)] for start in starts)
+    return whole.around(upstream_of=above, downstream_of=below)
 
 
 def find_usage(survey: Survey, *, top: int, redacted: bool) -> Usage:

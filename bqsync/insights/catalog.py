@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from bqsync.insights import naming
+from bqsync.insights.values import Value, stored_row
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.schema import Fields, Json, normal_fields
@@ -29,6 +30,7 @@ class Catalog:
         self._fetch_table, self._fetch_routine = fetch_table, fetch_routine
         self._tables: dict[ObjectName, Json | None] = {}
         self._routines: dict[ObjectName, Json | None] = {}
+        self._rows: dict[ObjectName, Value] = {}
         self._listings: dict[DatasetName, dict[ObjectName, Kind]] = {}
         self._latest_shards: dict[ObjectName, ObjectName] = {}
         self._spellings: dict[tuple[str, str, str], ObjectName] = {}
@@ -77,6 +79,11 @@ class Catalog:
         """The latest shard speaks for the others, to save a call for each day."""
         latest = self._latest_shards.get(naming.family(name)) or self.matches(name)[-1]
         return normal_fields((self.table(latest) or {}).get("schema", {}).get("fields", ())) or None
+
+    def row(self, name: ObjectName) -> Value:
+        if name not in self._rows:
+            self._rows[name] = stored_row(name, self.fields(name))
+        return self._rows[name]
 
     def kind(self, name: ObjectName) -> Kind:
         """What is known of the name so far. Makes no call."""

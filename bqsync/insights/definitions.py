@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bqsync.insights import naming
 from bqsync.insights.catalog import Catalog
-from bqsync.insights.tracing import Column, Context, Flow, Value, trace
-from bqsync.insights.tracing.values import EVERY_COLUMN, NOTHING, renamed
+from bqsync.insights.tracing import Context, Flow, trace
+from bqsync.insights.values import EVERY_COLUMN, NOTHING, Column, Value, renamed
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.schema import Json

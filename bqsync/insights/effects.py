@@ -1,5 +1,6 @@
 """What each job did. The work is done once for a shape of query, however often it ran."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,14 +12,17 @@ from bqsync.insights.coverage import Coverage
 from bqsync.insights.definitions import Definitions
 from bqsync.insights.events import Job
 from bqsync.insights.links import Link, links_into
-from bqsync.insights.shapes import fingerprint, shape
-from bqsync.insights.tracing import Column, Context, Flow, Scratch, Trace, scratch_key, trace
-from bqsync.insights.tracing.values import EVERY_COLUMN, either, stored_row
+from bqsync.insights.shapes import fingerprint, shape, sketch
+from bqsync.insights.tracing import Context, Flow, Scratch, Trace, scratch_key, trace
+from bqsync.insights.values import EVERY_COLUMN, Column, either
 from bqsync.model.names import ObjectName
 
 # These bound the memory of a fold. Each drops what has gone longest without use.
 _EFFECTS_KEPT = 10_000
 _SCRATCH_KEPT = 10_000
+
+# No source says which dialect a job used.
+_LEGACY_TABLE = re.compile(r"\b(?:FROM|JOIN)\s+\[[A-Za-z_][\w:-]*\.", re.IGNORECASE)
 
 _Item = TypeVar("_Item")
 
@@ -46,6 +50,7 @@ class Interpreter:
     def __init__(self, catalog: Catalog, definitions: Definitions, coverage: Coverage) -> None:
         self._catalog, self._definitions, self._coverage = catalog, definitions, coverage
         self._effects: OrderedDict[Hashable, Effect] = OrderedDict()
+        self._shapes: OrderedDict[Hashable, str] = OrderedDict()
         self._scratch: OrderedDict[Hashable, Scratch] = OrderedDict()
 
     def follow(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Effect]]:
@@ -62,23 +67,24 @@ class Interpreter:
             yield job, effect
 
     def _effect(self, job: Job) -> Effect:
-        text = shape(job.sql)
+        rough = sketch(job.sql)
+        exact = self._shapes.get(rough) or fingerprint(shape(job.sql))
+        _keep(self._shapes, rough, exact, _EFFECTS_KEPT)
         setting = job.project, job.default_dataset, job.destination, job.reported, job.fields
-        key = fingerprint(text), job.is_truncated, setting
-        effect = self._cached(key, job, text, {})
+        key = exact, job.is_truncated, setting
+        effect = self._cached(key, job, {})
         slots = ((name, _scratch_slot(job, name)) for name in effect.sought)
         if visible := {name: self._scratch[slot] for name, slot in slots if slot in self._scratch}:
-            return self._cached((key, *visible.items()), job, text, visible)
+            return self._cached((key, *visible.items()), job, visible)
         return effect
 
-    def _cached(
-        self, key: Hashable, job: Job, text: str, visible: Mapping[ObjectName, Scratch]
-    ) -> Effect:
-        effect = self._effects.get(key) or self._work_out(job, text, visible)
+    def _cached(self, key: Hashable, job: Job, visible: Mapping[ObjectName, Scratch]) -> Effect:
+        effect = self._effects.get(key) or self._work_out(job, visible)
         _keep(self._effects, key, effect, _EFFECTS_KEPT)
         return effect
 
-    def _work_out(self, job: Job, text: str, visible: Mapping[ObjectName, Scratch]) -> Effect:
+    def _work_out(self, job: Job, visible: Mapping[ObjectName, Scratch]) -> Effect:
+        text = shape(job.sql)
         reported = {self._catalog.spelling(name) for name in job.reported if not scratch_key(name)}
         traced = self._trace(job, visible) if text else self._trace_transfer(job, visible)
         flows = traced.flows or [Flow()]
@@ -113,6 +119,7 @@ class Interpreter:
             dataset=job.default_dataset,
             reported=job.reported,
             destination=job.destination,
+            legacy=bool(_LEGACY_TABLE.search(job.sql)),
         )
         # Where the text stops, a name may have been cut short too.
         sql = job.sql.rsplit(maxsplit=1)[0] if job.is_truncated else job.sql
@@ -123,7 +130,7 @@ class Interpreter:
         traced = Trace(sought={key for name in job.reported if (key := scratch_key(name))})
         earlier = [visible[key] for key in traced.sought if key in visible]
         reads = frozenset(self._catalog.spelling(n) for n in job.reported if not scratch_key(n))
-        rows = [stored_row(name, self._catalog.fields(name)) for name in reads]
+        rows = [self._catalog.row(name) for name in reads]
         row = either(rows + [scratch.row for scratch in earlier])
         upstream = reads.union(*(scratch.upstream for scratch in earlier))
         if job.destination and (key := scratch_key(job.destination)):

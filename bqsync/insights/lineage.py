@@ -1,7 +1,7 @@
 """Which objects feed which, down to their columns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -53,14 +53,12 @@ class Lineage:
     groups: Mapping[ObjectName, ObjectName]
 
     def around(
-        self,
-        upstream_of: Callable[[ObjectName], bool],
-        downstream_of: Callable[[ObjectName], bool],
+        self, *, upstream_of: Iterable[ObjectName], downstream_of: Iterable[ObjectName]
     ) -> "Lineage":
         """Keep the edges that lead to the first objects, or from the second, however far."""
         ends = [(self.groups[edge.source], self.groups[edge.target]) for edge in self.edges]
-        above = _reach(filter(upstream_of, self.groups), self.groups, [(t, s) for s, t in ends])
-        below = _reach(filter(downstream_of, self.groups), self.groups, ends)
+        above = _reach(upstream_of, self.groups, [(t, s) for s, t in ends])
+        below = _reach(downstream_of, self.groups, ends)
         kept = tuple(
             edge
             for edge, (source, target) in zip(self.edges, ends, strict=True)

@@ -1,6 +1,6 @@
 """A query's shape: its text without literals, comments or layout, and with every name intact.
 
-This runs for each job, so it is one regular expression and no parser. It takes any text, even
+This runs for each job, so it uses regular expressions and no parser. It takes any text, even
 a query that was cut off in the middle of a string.
 """
 
@@ -14,17 +14,28 @@ from bqsync.sql.references.paths import RESERVED
 
 _COMMENT = r"(?:--|\#)[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _STRING = "|".join(
-    rf"{quote}(?:\\.?|(?!{quote})[^\\])*+(?:{quote}|\Z)" for quote in ("'''", '"""', "'", '"')
+    rf"{quote}(?:[^\\{quote[0]}]++|\\.?|(?!{quote}).)*+(?:{quote}|\Z)"
+    for quote in ("'''", '"""', "'", '"')
 )
 _NUMBER = r"0[xX][0-9a-fA-F]++|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?"
 _QUOTED = r"`(?:[^`\\]|\\.)*+`"
 _WORD = r"[^\W\d]\w*+"
 _DASHED = rf"{_WORD}(?:-\w++)++"
+_NAME_AHEAD = r"(?=`|\d*+(?![eE][+-]?\d++\b)[^\W\d])"
+_NEXT = rf"(?:\.|\s*+\.\s*+{_NAME_AHEAD})(?:{_QUOTED}|\w++)"
 # The 1 of acme-1.d.t is part of a name. That of x-1 or x-1.5 is not.
-_PATH = rf"(?:{_QUOTED}|{_DASHED}(?=[.:](?:`|\d*+[^\W\d]))|{_WORD})(?:\.(?:{_QUOTED}|\w++))*+"
-_DASHED_TABLE = rf"(?i:FROM|JOIN|INTO|UPDATE|TABLE)\s++(?:\w++\.)?{_DASHED}(?:\.\w++(?:-\w++)*+)*+"
+_PATH = rf"(?:{_QUOTED}|{_DASHED}(?=\s*+[.:]\s*+{_NAME_AHEAD})|{_WORD})(?:{_NEXT})*+"
+_DASHED_TABLE = rf"(?i:FROM|JOIN|INTO|UPDATE|TABLE)\s++(?:\w++\.)*+{_DASHED}(?:\.\w++(?:-\w++)*+)*+"
 _TOKEN = re.compile(
     rf"({_COMMENT})|([rRbB]{{0,2}}(?:{_STRING})|{_NUMBER})|({_DASHED_TABLE})|({_PATH}|\S)",
+    re.DOTALL,
+)
+
+# Long runs of text, each up to the next comment, string, or number that plainly is one.
+_PLAIN_NUMBER = r"(?<![\w.-])\d++(?:\.\d++)?+(?![\w.])"
+_RUN = re.compile(
+    rf"((?:[^'\"`\#/\d-]++|{_QUOTED}|`|-(?!-)|/(?!\*)|(?!{_PLAIN_NUMBER})\d++)*+)"
+    rf"(?:(?=([-\#/]))(?:{_COMMENT})|{_STRING}|{_PLAIN_NUMBER}|\Z)",
     re.DOTALL,
 )
 
@@ -34,6 +45,8 @@ _KEYWORDS = RESERVED | {
     *("DATE", "DATETIME", "TIMESTAMP", "DAY", "HOUR", "MONTH", "INT64", "STRING", "VIEW"),
 }
 _FUNCTIONS = frozenset(BigQuery.parser_class.FUNCTIONS)
+# After EXTRACT(DAY FROM, what looks like a dashed table is a subtraction.
+_LAST_NUMBER = re.compile(r"(?<=-)[\d.-]++$")
 _SIGN = re.compile(r"(?<=[(\[,=<>] )- \?")
 _LIST = re.compile(r"(IN \(|\[) \?(?: , \?)++")
 _REPEATED_ROW = re.compile(r"(VALUES (\([^()]*+\)))(?: , \2)++")
@@ -57,6 +70,11 @@ def shape(sql: str) -> str:
     return _REPEATED_ROW.sub(r"\1", _LIST.sub(r"\1 ?", text))
 
 
+def sketch(sql: str) -> str:
+    """A digest that is much quicker than `shape`, and equal only where the shapes are."""
+    return fingerprint("\1".join(map("\0".join, _RUN.findall(sql))))
+
+
 def fingerprint(text: str, tables: Iterable[object] = ()) -> str:
     """Digest a shape. The same text names other `tables` when it is run in another project."""
     whole = "\0".join([text, *sorted(map(str, tables))])
@@ -65,4 +83,11 @@ def fingerprint(text: str, tables: Iterable[object] = ()) -> str:
 
 def redact(sql: str) -> str:
     """Put ? for each literal, drop the comments, and keep the layout."""
-    return _TOKEN.sub(lambda token: " " if token[1] else "?" if token[2] else token[0], sql).strip()
+    return _TOKEN.sub(_redacted, sql).strip()
+
+
+def _redacted(token: re.Match[str]) -> str:
+    comment, literal, dashed_table, _ = token.groups()
+    if dashed_table:
+        return _LAST_NUMBER.sub("?", dashed_table)
+    return " " if comment else "?" if literal else token[0]

@@ -88,6 +88,8 @@ class Survey:
         found = self.definitions.all()
         self.coverage.definitions = len(found)
         self.coverage.unparsed_definitions = [str(d.name) for d in found if not d.is_parsed]
+        if self.coverage.source == "audit-tables" and not self.coverage.jobs:
+            self.coverage.warnings.append("no job was found; check that the sink still exports")
         if self.coverage.unreadable_entries:
             count = self.coverage.unreadable_entries
             self.coverage.blind_spots.append(f"audit entries that could not be read: {count:,}")

@@ -1,9 +1,11 @@
 """Who reads and writes each table and column, and with which queries."""
 
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from heapq import nlargest
 from weakref import WeakKeyDictionary
 
@@ -12,8 +14,8 @@ from bqsync.insights.catalog import Catalog
 from bqsync.insights.effects import Effect
 from bqsync.insights.events import Job
 from bqsync.insights.shapes import redact
-from bqsync.insights.tracing import Column, scratch_key
-from bqsync.insights.tracing.values import EVERY_COLUMN
+from bqsync.insights.tracing import scratch_key
+from bqsync.insights.values import EVERY_COLUMN, Column
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.schema import walk
@@ -26,17 +28,12 @@ _QUERIES_KEPT = 20_000
 class Tally:
     """Jobs of one sort, counted by user."""
 
-    users: Counter[str] = field(default_factory=Counter)
+    users: dict[str, int] = field(default_factory=dict)
     last: datetime | None = None
 
     @property
     def jobs(self) -> int:
-        return self.users.total()
-
-    def count(self, job: Job) -> None:
-        self.users[job.user] += 1
-        if self.last is None or job.time > self.last:
-            self.last = job.time
+        return sum(self.users.values())
 
 
 @dataclass(kw_only=True)
@@ -53,12 +50,12 @@ class Access:
 
     @property
     def readers(self) -> Counter[str]:
-        return self.direct.users + self.indirect.users
+        return Counter(self.direct.users) + Counter(self.indirect.users)
 
     @property
     def users(self) -> list[str]:
         """The busiest come first."""
-        counts = self.readers + self.writes.users
+        counts = self.readers + Counter(self.writes.users)
         return sorted(counts, key=lambda user: (-counts[user], user))
 
     @property
@@ -79,7 +76,13 @@ class TableUsage(Access):
     exists: bool = False
     shards: int = 0
     size_bytes: int | None = None
-    columns: dict[str, Access] = field(default_factory=dict)
+    columns: defaultdict[str, Access]
+
+    @cached_property
+    def nested(self) -> set[str]:
+        """The structs, and the fields in them."""
+        fields = {path for path in self.columns if "." in path}
+        return fields | {path.partition(".")[0] for path in fields}
 
 
 @dataclass(kw_only=True)
@@ -140,8 +143,7 @@ class UsageFold:
             targets = self._targets[effect] = self._aim(effect)
         if not targets.tables:
             return
-        for tally in targets.tallies:
-            tally.count(job)
+        _count(job, targets.tallies)
         if (user := self._users.get(job.user)) is None:
             user = self._users[job.user] = UserUsage(user=job.user, last=job.time)
         user.reads += targets.reads
@@ -173,7 +175,7 @@ class UsageFold:
         if name not in self._tables:
             kind = self._catalog.kind(name)
             paths = (".".join(path) for path, _ in walk(self._catalog.fields(name) or ()))
-            columns = {path: Access() for path in paths}
+            columns = defaultdict(Access, {path: Access() for path in paths})
             exists = kind is Kind.ROUTINE
             self._tables[name] = TableUsage(name=name, kind=kind, exists=exists, columns=columns)
         return self._tables[name]
@@ -205,7 +207,7 @@ class UsageFold:
     def _columns(self, columns: Collection[Column]) -> dict[Column, Access]:
         families = {table: self._in_focus([table]) for table in {c.table for c in columns}}
         return {
-            Column(name, path): self._table(name).columns.setdefault(path, Access())
+            Column(name, path): self._table(name).columns[path]
             for column in columns
             for name in families[column.table]
             for path in list(_touched(column.path, self._table(name)))
@@ -218,17 +220,29 @@ class UsageFold:
                 self._queries_are_exact = False
             query = QueryUsage(fingerprint=fingerprint, sql=job.sql, tables=tables)
             self._queries[fingerprint] = query
-        query.runs.count(job)
+        _count(job, [query.runs])
         query.bytes_billed += job.bytes_billed
 
     def _most_run(self, count: int) -> list[QueryUsage]:
         return nlargest(count, self._queries.values(), key=lambda q: (q.runs.jobs, q.bytes_billed))
 
 
+def _count(job: Job, tallies: Iterable[Tally]) -> None:
+    # Interned, so that thousands of tallies share one copy of each address.
+    user, time = sys.intern(job.user), job.time
+    for tally in tallies:
+        tally.users[user] = tally.users.get(user, 0) + 1
+        if tally.last is None or time > tally.last:
+            tally.last = time
+
+
 def _touched(path: str, table: TableUsage) -> Iterator[str]:
     """Using a field uses the struct around it, and using a struct uses all of its fields."""
     if path == EVERY_COLUMN:
         yield from table.columns
+        return
+    if path in table.columns and path not in table.nested:
+        yield path
         return
     used = f"{path.lower()}."
     related = [

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from bqsync.insights.formats.documents import iso_time
 from bqsync.insights.lineage import Edge, Lineage
-from bqsync.insights.tracing.values import EVERY_COLUMN
+from bqsync.insights.values import EVERY_COLUMN
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
 from bqsync.version import __version__

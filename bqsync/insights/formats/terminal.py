@@ -17,7 +17,11 @@ _SOURCES = {
     "logging": "Cloud Logging",
     "audit-tables": "exported audit tables",
 }
-_NEEDS = {True: "required: another location", False: "optional: same location", None: "unknown"}
+_NEEDS = {
+    True: "required: another location",
+    False: "optional: same location",
+    None: "required if the location changes",
+}
 _ACCESS = ("Reads", "Via views", "Writes", "Last access", "Users")
 
 
@@ -50,6 +54,7 @@ def impact_lines(impact: Impact, coverage: Coverage) -> Iterator[str]:
         "Outside views and routines that depend on it",
         ("Name", "Kind", "Needs"),
         ((each.name, each.kind, _names(each.needs)) for each in impact.dependants),
+        otherwise="none found",
     )
     yield from _section(
         "dbt exposures that depend on it",
@@ -130,6 +135,7 @@ def _missing_refs(refs: Sequence[MissingRef]) -> Iterator[str]:
         "Datasets that its definitions name, with no mapping",
         ("Dataset", "Mapping is", "Named by"),
         ((ref.mapping.source, _NEEDS[ref.is_required], _names(ref.named_by)) for ref in refs),
+        otherwise="none",
     )
     if refs:
         yield "  To point them at copies, check these names and add:"
@@ -171,11 +177,13 @@ def _figures(column: ColumnProfile) -> tuple[object, ...]:
 
 
 def _section(
-    title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]
+    title: str, headings: Sequence[str], rows: Iterable[Sequence[object]], otherwise: str = ""
 ) -> Iterator[str]:
     if found := list(rows):
         yield from ("", title)
         yield from (f"  {line}" for line in _grid(headings, found))
+    elif otherwise:
+        yield from ("", f"{title}: {otherwise}")
 
 
 def _grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

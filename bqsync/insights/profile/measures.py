@@ -14,7 +14,7 @@ _NO_COUNT, _NO_TEXT, _NO_NUMBER = (f"CAST(NULL AS {t})" for t in ("INT64", "STRI
 
 @dataclass(frozen=True, kw_only=True)
 class Measure:
-    """The SQL of one column's statistics. A tagged column is not read, so it has none."""
+    """The SQL of one column's statistics. A column with a tag at any depth is not read."""
 
     path: str
     type: str
@@ -35,15 +35,13 @@ def measures(
         path, value = prefix + field["name"], member(record, field["name"])
         is_array = field["mode"] == "REPEATED"
         kind = f"ARRAY<{field['type']}>" if is_array else field["type"]
-        if kind == "RECORD":
-            # Testing a whole struct for NULL reads all of it, tagged fields too.
-            if not _holds_a_tag(field):
-                yield Measure(path=path, type=kind, is_null=f"{value} IS NULL")
+        if _holds_a_tag(field):
+            yield Measure(path=path, type=kind, is_tagged=True)
+        elif kind == "RECORD":
+            yield Measure(path=path, type=kind, is_null=f"{value} IS NULL")
             yield from measures(
                 field["fields"], approximate=approximate, record=value, prefix=f"{path}."
             )
-        elif _holds_a_tag(field):
-            yield Measure(path=path, type=kind, is_tagged=True)
         elif is_array:
             yield Measure(path=path, type=kind, is_null=f"IFNULL(ARRAY_LENGTH({value}), 0) = 0")
         elif kind in _ORDERED:

@@ -10,7 +10,7 @@ from bqsync.gcp.jobs import JOB_LABELS
 from bqsync.insights import naming
 from bqsync.insights.coverage import Coverage
 from bqsync.insights.events import Job
-from bqsync.insights.sources.readings import lasting_destination
+from bqsync.insights.sources.readings import destination_of, reported_of
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
 
@@ -100,8 +100,8 @@ def _finished_job(entry: Entry, project: str, job: Json) -> Job:
         # The log does not name a job's session. One user's jobs are the nearest thing to it.
         script=stats.get("parentJobName") or entry.user,
         default_dataset=(default_dataset[1], default_dataset[2]) if default_dataset else None,
-        destination=lasting_destination(_object(destination) if destination else None),
-        reported=tuple(map(_object, reported)),
+        destination=destination_of(_object(destination) if destination else None),
+        reported=reported_of(map(_object, reported)),
         bytes_billed=int(query_stats.get("totalBilledBytes", 0)),
     )
 

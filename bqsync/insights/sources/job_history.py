@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from bqsync.errors import Failure, ServiceError
 from bqsync.gcp.connection import Connection
 from bqsync.gcp.jobs import JOB_LABELS, JobId
-from bqsync.insights import naming
 from bqsync.insights.coverage import Coverage
 from bqsync.insights.events import Job
 from bqsync.insights.request import Request
 from bqsync.insights.sources.readings import (
     Reading,
     Statement,
+    destination_of,
     explain,
-    lasting_destination,
+    reported_of,
     user_parameters,
 )
 from bqsync.model.names import ObjectName
@@ -63,8 +63,8 @@ def job_of(row: Json, project: str) -> Job:
         time=row["creation_time"],
         sql=row["query"] or "",
         script=row["session_id"] or row["parent_job_id"],
-        destination=lasting_destination(_table(row["destination_table"])),
-        reported=tuple(filter(None, map(_table, row["referenced_tables"]))),
+        destination=destination_of(_table(row["destination_table"])),
+        reported=reported_of(filter(None, map(_table, row["referenced_tables"]))),
         bytes_billed=row["total_bytes_billed"] or 0,
     )
 
@@ -99,7 +99,7 @@ class _History:
         settings = configuration.get("copy") or configuration.get("extract") or {}
         self.unknown_sources += not settings
         tables = settings.get("sourceTables") or [settings.get("sourceTable")]
-        return tuple(naming.undecorated(ObjectName.of(table)) for table in tables if table)
+        return reported_of(ObjectName.of(table) for table in tables if table)
 
     def _configuration(self, job_id: str) -> Json:
         self.lookups += 1
@@ -121,4 +121,4 @@ class _History:
 def _table(cell: Json | None) -> ObjectName | None:
     if not cell or not cell["table_id"]:
         return None
-    return naming.undecorated(ObjectName(cell["project_id"], cell["dataset_id"], cell["table_id"]))
+    return ObjectName(cell["project_id"], cell["dataset_id"], cell["table_id"])

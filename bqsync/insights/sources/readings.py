@@ -1,6 +1,6 @@
 """A query or log filter that has been built and not yet sent."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -48,16 +48,27 @@ def user_parameters(users: UserFilter) -> tuple[dict[str, str], dict[str, str]]:
     )
 
 
-def lasting_destination(name: ObjectName | None) -> ObjectName | None:
+def destination_of(name: ObjectName | None) -> ObjectName | None:
     """Drop the anonymous table that holds a plain query's result."""
     if name is None or (naming.is_hidden(name) and name.name.startswith("anon")):
         return None
-    return naming.undecorated(name)
+    return _steady(name)
+
+
+def reported_of(names: Iterable[ObjectName]) -> tuple[ObjectName, ...]:
+    return tuple(sorted(set(map(_steady, names))))
 
 
 def explain(subject: object, error: ServiceError, permissions: str) -> str:
     advice = f" (this needs {permissions})" if error.failure is Failure.DENIED else ""
     return f"{subject}: {error}{advice}"
+
+
+def _steady(name: ObjectName) -> ObjectName:
+    """Take out what differs from run to run, so that the runs share one tracing."""
+    if naming.is_hidden(name):
+        return ObjectName(name.project, "_SESSION", name.name)
+    return naming.undecorated(name)
 
 
 def _parameter(name: str, value: str | datetime) -> Json:

@@ -18,8 +18,8 @@ from bqsync.insights import naming
 from bqsync.insights.catalog import Catalog
 from bqsync.insights.shapes import shape
 from bqsync.insights.tracing.queries import Tracer, path_of
-from bqsync.insights.tracing.values import NOTHING, Column, Value, either, stored_row
 from bqsync.insights.tracing.writes import output_row, target_of
+from bqsync.insights.values import NOTHING, Column, Value, either, stored_row
 from bqsync.model.names import ObjectName
 from bqsync.sql.references import FoundReference, find_references, split_statements
 
@@ -194,7 +194,7 @@ class _Statement:
         if scratch_key(self._target):
             earlier = self._earlier(self._target)
             return earlier.row if earlier else NOTHING
-        return stored_row(self._target, self._catalog.fields(self._target))
+        return self._catalog.row(self._target)
 
     def _find_table(self, path: Sequence[str]) -> Value | None:
         name = self._resolve(path)
@@ -234,8 +234,8 @@ class _Statement:
         self._reads.add(name)
         self._upstream.add(name)
         if kind == "model":
-            return Value()
-        return stored_row(name, self._catalog.fields(name) if kind == "table" else None)
+            return NOTHING
+        return self._catalog.row(name) if kind == "table" else stored_row(name, None)
 
     def _finish(
         self, row: Value, *, consulted: frozenset[Column] = frozenset(), is_parsed: bool = True

@@ -1,0 +1,61 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import bigquery
+
+from bqsync.cli import main
+
+ORDERS = "id:INT64,customer:INT64,total:NUMERIC"
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def bqsync(sandbox, capsys):
+    def run(*arguments):
+        code = main([*arguments, "--endpoint", sandbox.url])
+        return Ran(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def client(sandbox):
+    options = {"api_endpoint": sandbox.url}
+    with bigquery.Client("shop", AnonymousCredentials(), client_options=options) as client:
+        yield client
+
+
+@pytest.fixture
+def shop(sandbox):
+    """shop.sales holds two tables and a view over one of them."""
+    sandbox.create_dataset("shop.sales")
+    sandbox.create_table("shop.sales.orders", ORDERS, [{"id": 1, "customer": 7, "total": "9.5"}])
+    sandbox.create_table("shop.sales.totals", "who:INT64,amount:NUMERIC")
+    sandbox.create_view("shop.sales.big", "SELECT id FROM `shop.sales.orders` WHERE total > 5")
+    return sandbox
+
+
+@pytest.fixture
+def ran(sandbox, clock):
+    """Record a job of an hour ago, a second after the one before."""
+    times = iter(range(int(clock.now()) - 3600, int(clock.now())))
+
+    def record(query="", reads=(), user="ann@example.com", project="shop", **settings):
+        settings.setdefault("created", next(times))
+        return sandbox.seed_job(
+            project=project, user=user, query=query, referenced_tables=reads, **settings
+        )
+
+    return record

@@ -1,0 +1,80 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bqsync.insights.shapes import redact, shape, sketch
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("SELECT a FROM d.t WHERE b = 1", "select a\n  from d.t -- why\n where b=-2.5e3;"),
+        ("SELECT count(*) FROM d.t /* run 1 */", "SELECT COUNT( * ) FROM d.t # run 2"),
+        ("SELECT 'it\\'s', r'\\d'", 'SELECT """a\n"b" """, b"x"'),
+        ("SELECT 1 FROM d.t WHERE a IN (1)", "SELECT 1 FROM d.t WHERE a IN (1, -2, 3)"),
+        ("INSERT d.t VALUES (1, 'a')", "INSERT d.t VALUES (2, 'b'), (3, 'c')"),
+        ("SELECT x-1, t.y-1.5 FROM d.t", "SELECT x - 2, t.y - 3 FROM d.t"),
+        ("SELECT a FROM acme-1.d.t", "select a from\n  acme-1.d.t"),
+    ],
+)
+def test_literals_and_layout_are_ignored(one, other):
+    assert shape(one) == shape(other)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "SELECT * FROM acme-{}.d.t",
+        "SELECT * FROM d.u, acme-{}.d.t",
+        "SELECT * FROM d.u, acme-{}x.`d`.t",
+        "SELECT * FROM `acme-{}.d.t`",
+        "SELECT * FROM [acme-{}:d.t]",
+        "SELECT * FROM d.events_2024010{}",
+        "SELECT * FROM d.{}",
+        "SELECT * FROM d.202{}_orders",
+        "SELECT * FROM d.u, d . 202{}_orders",
+        "SELECT * FROM d.u, acme-{} . d . t",
+        "SELECT * FROM my-table-{}",
+        "SELECT * FROM p.d.my-table-{}",
+    ],
+)
+def test_digits_in_a_name_are_kept(template):
+    for digest in (shape, sketch):
+        assert digest(template.format(1)) != digest(template.format(2))
+
+
+@pytest.mark.parametrize("name", ["Sales.t", "d.Date", "Orders"])
+def test_the_case_of_a_name_is_kept(name):
+    assert shape(f"SELECT * FROM {name}") != shape(f"SELECT * FROM {name.lower()}")
+
+
+PIECES = ["FROM", " ", "a", "-", ".", "`", "(", ",", "_", ":", "{}", "'{}'", "/*{}*/", "--{}\n"]
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=10))
+def test_equal_sketches_mean_equal_shapes(pieces):
+    one, other = ("".join(pieces).replace("{}", digit) for digit in "12")
+    assert sketch(one) != sketch(other) or shape(one) == shape(other)
+
+
+def test_a_sketch_ignores_plain_literals():
+    assert sketch("SELECT 1.5, 'a' -- x") == sketch("SELECT 20, 'b' -- y")
+
+
+def test_positions_in_a_select_list_are_kept():
+    assert shape("INSERT d.t SELECT 1, 2, a FROM d.u") != shape("INSERT d.t SELECT 1, a FROM d.u")
+
+
+@pytest.mark.parametrize(
+    ("sql", "redacted"),
+    [
+        ("SELECT a1 FROM p-1.d.t\n WHERE e = 'a@b'", "SELECT a1 FROM p-1.d.t\n WHERE e = ?"),
+        ("SELECT x-4111, 0xFF, .5 -- ann's pin", "SELECT x-?, ?, ?"),
+        ("SELECT EXTRACT(DAY FROM d-4111)", "SELECT EXTRACT(DAY FROM d-?)"),
+        ("SELECT '-- no comment', `it's`", "SELECT ?, `it's`"),
+        ("SELECT 'cut off in the midd", "SELECT ?"),
+    ],
+)
+def test_redaction(sql, redacted):
+    assert redact(sql) == redacted
