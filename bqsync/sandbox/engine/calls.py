@@ -110,6 +110,8 @@ def _strip_modifiers(node: Node, aggregation: Aggregation, scope: Scope) -> list
             aggregation.order = queries.compile_order(node, scope)
         aggregation.ignore_nulls |= isinstance(node, exp.IgnoreNulls)
         node = node.this
+    if node is None:
+        raise invalid_query("Syntax error: Expected an argument before ORDER BY or LIMIT")
     return [node]
 
 

@@ -253,6 +253,9 @@ def _parse_span(sql: str, first: int, after: int) -> Node:
         fault = error.errors[0] if error.errors else {"description": error}
         place = f"[{fault.get('line')}:{fault.get('col')}]"
         raise invalid_query(f"Syntax error: {fault['description']} at {place}") from error
+    except AttributeError as error:
+        # sqlglot trips over some half-written literals, such as ARRAY<INT64> with no brackets.
+        raise invalid_query("Syntax error: Incomplete expression") from error
     if len(trees) != 1 or trees[0] is None:
         raise invalid_query("Syntax error: Expected one statement or expression")
     return trees[0]

@@ -124,6 +124,8 @@ def test_follows_bigquery_where_duckdb_differs(bq, sql, expected):
         ("SELECT [1, NULL]", "null element"),
         ("SELECT nothing", "Unrecognized name"),
         ("SELECT FROM", "Syntax error"),
+        ("SELECT ARRAY_AGG(ORDER BY 1)", "Syntax error"),
+        ("SELECT 1 IN UNNEST(ARRAY<INT64>)", "Syntax error"),
         ("SELECT SOUNDEX('a')", "does not implement the function SOUNDEX"),
         ("SELECT * FROM UNNEST([1]) x GROUP BY ROLLUP(x)", "does not implement"),
         ("SELECT current_setting('threads')", "Function not found"),
