@@ -198,7 +198,8 @@ def test_a_truncating_copy_brings_the_policy_tags_of_its_source(near, tag):
     "statement",
     [
         "INSERT INTO `{src}.t` (id) VALUES (2)",
-        "EXPORT DATA OPTIONS (uri = 'gs://BUCKET/p-*.avro', format = 'AVRO') AS SELECT * FROM `{src}.t`",
+        "EXPORT DATA OPTIONS (uri = 'gs://BUCKET/p-*.avro', format = 'AVRO') "
+        "AS SELECT * FROM `{src}.t`",
     ],
     ids=["dml", "export"],
 )
