@@ -116,9 +116,9 @@ def _rename(table: Table, name: str, scope: Scope) -> None:
     check_table_name(name)
     if session.warehouse.find_table(new_id):
         raise duplicate(f"Table {new_id}")
-    if table.buffer or table.resource.get("tableConstraints") or table.row_policies:
+    if table.buffer or table.resource.get("tableConstraints"):
         raise invalid_query(
-            f"Cannot rename {table.id}: it has key constraints, row policies or a streaming buffer"
+            f"Cannot rename {table.id}: it has key constraints or a streaming buffer"
         )
     if not session.query.dry_run:
         siblings = session.dataset(new_id.project, new_id.dataset).tables
