@@ -52,7 +52,7 @@ class _Tour:
     def give(self) -> None:
         self.say(
             "This is a simulation: bqsync's real code and Google's real clients, talking to a "
-            "local sandbox. Nothing reaches Google, and nothing is billed.",
+            "local sandbox. Nothing reaches Google, and the costs shown are not real.",
             "yellow",
         )
         self._step("1. A warehouse in the US")
