@@ -1,8 +1,9 @@
 """How a table is partitioned, and what its partition ids mean."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from bqsync.model.schema import Json
 
@@ -12,6 +13,7 @@ NULL = "__NULL__"
 UNPARTITIONED = "__UNPARTITIONED__"
 
 Unit = Literal["HOUR", "DAY", "MONTH", "YEAR", "RANGE"]
+_Value = TypeVar("_Value")
 
 
 def is_special(partition: str) -> bool:
@@ -100,3 +102,8 @@ class Window:
         start, end = partitioning.period(partition)
         final_day = (end - timedelta(hours=1)).date()
         return start.date() <= self.last and (self.first is None or final_day >= self.first)
+
+    def select(
+        self, partitioning: Partitioning | None, partitions: Mapping[str, _Value]
+    ) -> dict[str, _Value]:
+        return {name: p for name, p in partitions.items() if self.covers(partitioning, name)}
