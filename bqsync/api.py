@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from threading import Event
 
 from bqsync.config.checks import check, clashes
 from bqsync.config.settings import Settings
 from bqsync.config.spec import Spec
-from bqsync.errors import BqsyncError, PreflightError, UsageError
-from bqsync.gcp.connection import Credentials, connect
+from bqsync.errors import BqsyncError, UsageError
+from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
 from bqsync.model.objects import Sides
 from bqsync.model.plan import Plan
@@ -18,6 +17,7 @@ from bqsync.model.proof import Proof
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import NO_RUN
 from bqsync.report.script import Script, render_script
+from bqsync.run import verification
 from bqsync.run.deciding import decide, read_context
 from bqsync.run.inventory import read_inventory
 from bqsync.run.preflight import expand_patterns, preflight
@@ -63,10 +63,8 @@ def verify(
     spec: Spec, credentials: Credentials | None = None, *, on_progress: OnProgress | None = None
 ) -> Proof:
     """Compare each destination with its source, whatever made the copy. Writes nothing."""
-    from bqsync.run.verification import verify as prove
-
     with _session(spec, credentials, on_progress, depth=ALL_COLUMNS) as session:
-        return prove(session)
+        return verification.verify(session)
 
 
 def read_sources(spec: Spec, credentials: Credentials | None = None) -> tuple[Sides, ...]:
@@ -91,30 +89,23 @@ def _session(
     depth: int = TIME_COLUMNS,
 ) -> Iterator[Session]:
     """A bad spec still gets a preflight where it can, so that one run lists every problem."""
-    settings, problems = check(spec, datetime.now(UTC).date(), depth)
+    settings, misuses = check(spec, today(), depth)
     if not settings.pairs:
-        raise UsageError(*problems)
+        raise UsageError(*misuses)
     project = settings.job_project(settings.pairs[0].destination)
+    opening = connect(
+        project, spec.endpoint, credentials, needs_storage=bool(settings.buckets), stop=stop
+    )
     with ExitStack() as stack:
         try:
-            connection = stack.enter_context(
-                connect(project, spec.endpoint, credentials, needs_storage=bool(settings.buckets))
-            )
-            settings = expand_patterns(settings, connection)
+            connection = stack.enter_context(opening)
         except BqsyncError as error:
-            if problems := [*problems, *clashes(settings.pairs, settings.refs)]:
-                raise UsageError(*problems, str(error)) from error
+            if misuses := [*misuses, *clashes(settings.pairs, settings.refs)]:
+                raise UsageError(*misuses, str(error)) from error
             raise
-        problems += clashes(settings.pairs, settings.refs)
-        session = Session(settings, connection, on_progress, stop)
-        if problems:
-            raise UsageError(*problems, *_obstacles(session))
+        settings, problems = expand_patterns(settings, connection)
+        misuses += clashes(settings.pairs, settings.refs)
+        session = Session(settings, connection, on_progress)
+        if misuses or problems:
+            preflight(session, moves_rows=spec.copy_data, misuses=misuses, problems=problems)
         yield session
-
-
-def _obstacles(session: Session) -> tuple[str, ...]:
-    try:
-        preflight(session, moves_rows=session.settings.spec.copy_data)
-    except (PreflightError, UsageError) as error:
-        return error.problems
-    return ()

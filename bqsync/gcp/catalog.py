@@ -28,7 +28,7 @@ class Catalog:
     def create_dataset(self, name: DatasetName, resource: Json) -> Json:
         body = resource | {"datasetReference": name.reference()}
         path = f"{project_path(name.project)}/datasets"
-        return self._rest.call("datasets.insert", "POST", path, body, writes=name)
+        return self._rest.call("datasets.insert", "POST", path, body, writes=name, leased=False)
 
     def label_dataset(self, name: DatasetName, labels: Json, etag: str | None) -> Json:
         """Set labels, or remove those given as None. Needs no lease: it is how one is taken."""

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from threading import Event
 from urllib.parse import urlsplit
 
 import google.auth
@@ -24,7 +26,7 @@ from bqsync.gcp.proxies import proxies_from_boto
 from bqsync.gcp.rest import Rest
 from bqsync.gcp.storage import Storage
 
-__all__ = ["THREADS", "Connection", "Credentials", "connect"]
+__all__ = ["THREADS", "Connection", "Credentials", "connect", "today"]
 
 # Calls are short, so this many threads keep thousands of jobs going.
 THREADS = 24
@@ -34,7 +36,10 @@ _EMULATORS = ("BIGQUERY_EMULATOR_HOST", "STORAGE_EMULATOR_HOST")
 
 @dataclass(frozen=True, kw_only=True)
 class Connection:
-    """Read-only until `guard` allows writes. `endpoint` is None for Google's own servers."""
+    """Read-only until `guard` allows writes. `endpoint` is None for Google's own servers.
+
+    Once `stop` is set, a failing call is soon given up.
+    """
 
     catalog: Catalog
     jobs: Jobs
@@ -44,6 +49,11 @@ class Connection:
     endpoint: str | None
     credentials: Credentials
     session: requests.Session
+    stop: Event
+
+
+def today() -> date:
+    return datetime.fromtimestamp(Clock().now(), UTC).date()
 
 
 @contextmanager
@@ -53,10 +63,11 @@ def connect(
     credentials: Credentials | None = None,
     *,
     needs_storage: bool = False,
+    stop: Event | None = None,
 ) -> Iterator[Connection]:
     """Make no call yet. Raises PreflightError if there are no credentials."""
     bigquery_url, storage_url = _endpoints(endpoint, needs_storage)
-    clock, guard = Clock(), WriteGuard()
+    clock, guard, stop = Clock(), WriteGuard(), stop or Event()
     with requests.Session() as refresh:
         # Token refresh has a transport of its own, which needs the proxy too.
         refresh.proxies.update(proxies_from_boto(os.environ))
@@ -72,16 +83,17 @@ def connect(
             files = storage.Client(
                 project, credentials, session, client_options={"api_endpoint": storage_url}
             )
-            rest = Rest(queries, clock, guard)
+            rest = Rest(queries, clock, guard, stop)
             yield Connection(
                 catalog=Catalog(rest),
                 jobs=Jobs(rest),
-                storage=Storage(files, clock),
+                storage=Storage(files, clock, stop),
                 guard=guard,
                 clock=clock,
                 endpoint=bigquery_url,
                 credentials=credentials,
                 session=session,
+                stop=stop,
             )
 
 

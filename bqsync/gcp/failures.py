@@ -3,11 +3,13 @@
 import logging
 import re
 from collections.abc import Callable
+from threading import Event
 from typing import TypeVar
 
 import requests
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
+from requests.exceptions import InvalidHeader, InvalidSchema, InvalidURL
 
 from bqsync.errors import Failure, ServiceError
 from bqsync.gcp.clock import Clock, backoff
@@ -18,6 +20,9 @@ _log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60.0
 ATTEMPTS = 10
+# A run that is stopping still has to tidy up, but must not keep its user waiting.
+_ATTEMPTS_WHEN_STOPPING = 3
+_STOP_NOTICED_SECONDS = 1.0
 
 # The reason comes first, because rate limits, daily quotas and denials all arrive as 403.
 _BY_REASON = {
@@ -45,22 +50,36 @@ _BY_STATUS = {
     412: Failure.STALE,
     **dict.fromkeys((408, 429, 500, 502, 503, 504), Failure.TRANSIENT),
 }
-_PASSWORD_IN_URL = re.compile(r"(?<=//)[^/\s]+@")
+# These quotas are reported like the daily ones, but are free again as soon as other work ends.
+_MOMENTARY_QUOTA = re.compile(r" concurrent |can be queued| per second")
+_PROJECT_QUOTA = re.compile(r" per (project|user)\b|Your (project|usage|user)\b| usage per day")
+_TABLE_QUOTA = re.compile(r"Your table | per table\b| partitioned table\b")
+_QUOTA_ADVICE = "daily quotas refill over time, and a rerun will resume where this run stopped"
+# Only the first is Google's documented wording; the others name the documented causes.
+_UNCOPYABLE = re.compile(
+    r"diverging physical schemas|(dropped|deleted|renamed) column|fine.grained (DML|mutation)"
+    r"|change data capture|CDC table|runtime merge",
+    re.IGNORECASE,
+)
+_BAD_ROW = "Error while reading data"
+_PASSWORD_IN_URL = re.compile(r"(?<=//)\S+@")
 
 
-def retrying(clock: Clock, call: Callable[[], _Result]) -> _Result:
+def retrying(clock: Clock, call: Callable[[], _Result], stop: Event | None = None) -> _Result:
     """Make a call, again after transient failures. Raises ServiceError."""
-    attempt = 0
+    stop, attempt = stop or Event(), 0
     while True:
         try:
             return call()
         except (GoogleAPICallError, GoogleAuthError, requests.RequestException) as cause:
             error = _classify(cause)
             attempt += 1
-            if error.failure is not Failure.TRANSIENT or attempt == ATTEMPTS:
-                raise error from cause
+            attempts = _ATTEMPTS_WHEN_STOPPING if stop.is_set() else ATTEMPTS
+            if error.failure is not Failure.TRANSIENT or attempt >= attempts:
+                # The cause's own text may quote a proxy's password.
+                raise error from (cause if isinstance(cause, GoogleAPICallError) else None)
             _log.debug("Trying again after: %s", error)
-            clock.sleep(backoff(attempt - 1, first=0.5, longest=20))
+            _sleep(clock, backoff(attempt - 1, first=0.5, longest=20), stop)
 
 
 def job_failure(job: Json) -> ServiceError | None:
@@ -70,20 +89,62 @@ def job_failure(job: Json) -> ServiceError | None:
         return None
     reason = result.get("reason", "")
     message = result.get("message") or reason
-    return ServiceError(message, _BY_REASON.get(reason, Failure.PERMANENT), reason)
+    if _BAD_ROW in message:
+        name = job.get("jobReference", {}).get("jobId")
+        message = f"a row could not be loaded; job {name} says why, and may quote its values"
+    return _error(message, reason, Failure.PERMANENT)
+
+
+def is_table_quota(error: ServiceError) -> bool:
+    """Only the message says whose quota is spent."""
+    return error.failure is Failure.QUOTA and bool(_TABLE_QUOTA.search(str(error)))
+
+
+def is_project_quota(error: ServiceError) -> bool:
+    return error.failure is Failure.QUOTA and bool(_PROJECT_QUOTA.search(str(error)))
+
+
+def is_uncopyable(error: ServiceError) -> bool:
+    """Whether a copy job failed for how its source is stored, which no metadata shows."""
+    return error.failure is Failure.PERMANENT and bool(_UNCOPYABLE.search(str(error)))
+
+
+def _sleep(clock: Clock, seconds: float, stop: Event) -> None:
+    while seconds > 0:
+        clock.sleep(min(seconds, _STOP_NOTICED_SECONDS))
+        seconds = 0 if stop.is_set() else seconds - _STOP_NOTICED_SECONDS
+
+
+def _error(message: str, reason: str, otherwise: Failure) -> ServiceError:
+    failure = _BY_REASON.get(reason, otherwise)
+    if failure is Failure.QUOTA and _MOMENTARY_QUOTA.search(message):
+        failure = Failure.TRANSIENT
+    elif failure is Failure.QUOTA:
+        message = f"{message.rstrip('.')}; {_QUOTA_ADVICE}"
+    return ServiceError(message, failure, reason)
 
 
 def _classify(cause: Exception) -> ServiceError:
     if isinstance(cause, GoogleAPICallError):
         detail = next((error for error in cause.errors if isinstance(error, dict)), {})
-        reason = detail.get("reason", "")
         by_status = _BY_STATUS.get(int(cause.code or 0), Failure.PERMANENT)
         # The client puts the method and the URL before Google's own words.
         message = re.sub(r"^[A-Z]+ \S+: ", "", cause.message)
-        return ServiceError(message, _BY_REASON.get(reason, by_status), reason)
+        return _error(message, detail.get("reason", ""), by_status)
+    # These quote what they could not read, which may be a token or a proxy's password.
+    if _stems_from(cause, InvalidHeader):
+        return ServiceError("the credentials hold a malformed token; renew them", Failure.PERMANENT)
+    if _stems_from(cause, InvalidURL, InvalidSchema):
+        advice = "check HTTPS_PROXY, and percent-encode any password in it"
+        return ServiceError(f"a proxy's address cannot be used; {advice}", Failure.PERMANENT)
     text = _PASSWORD_IN_URL.sub("", str(cause))
     if isinstance(cause, GoogleAuthError) and not isinstance(cause, TransportError):
         failure = Failure.TRANSIENT if cause.retryable else Failure.PERMANENT
         advice = "renew them with `gcloud auth application-default login`"
         return ServiceError(f"the credentials were refused ({text}); {advice}", failure)
     return ServiceError(f"no answer ({text}); check the network", Failure.TRANSIENT)
+
+
+def _stems_from(error: BaseException | None, *kinds: type[Exception]) -> bool:
+    """A token refresh wraps its transport's errors."""
+    return error is not None and (isinstance(error, kinds) or _stems_from(error.__cause__, *kinds))

@@ -19,10 +19,10 @@ class WriteGuard:
 
     def __init__(self) -> None:
         self._destinations: Collection[DatasetName] = ()
-        self._before_write: Callable[[], None] = lambda: None
+        self._before_write: Callable[[DatasetName], None] = lambda _: None
 
     def allow(
-        self, destinations: Collection[DatasetName], before_write: Callable[[], None]
+        self, destinations: Collection[DatasetName], before_write: Callable[[DatasetName], None]
     ) -> None:
         """`before_write` may raise to stop a write, as when the run has lost its lease."""
         self._destinations = destinations
@@ -32,7 +32,7 @@ class WriteGuard:
         if dataset not in self._destinations:
             raise BqsyncError(f"refused to write to {dataset}, which is not a destination")
         if leased:
-            self._before_write()
+            self._before_write(dataset)
 
 
 def written_by(configuration: Json) -> DatasetName | None:

@@ -1,7 +1,9 @@
-"""Starting, watching and reading jobs. No call here waits for a job, except `select`."""
+"""Starting, watching and reading jobs. Only the calls that yield rows wait for a job."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 from urllib.parse import quote
 
@@ -47,6 +49,11 @@ class Job:
             resource.get("configuration", {}),
         )
 
+    @classmethod
+    def running(cls, job: JobId) -> Self:
+        """A job of which only the id is known."""
+        return cls(job, False, None, {})
+
     @property
     def ended_ms(self) -> int:
         return int(self.statistics.get("endTime", 0))
@@ -78,9 +85,13 @@ class Jobs:
         try:
             return self._insert(job, configuration)
         except ServiceError as error:
-            if error.failure is not Failure.EXISTS:
-                raise
-            return Job(job, False, None, {})
+            if error.failure is Failure.EXISTS:
+                return Job.running(job)
+            # An earlier attempt may have taken effect, and only its reply been lost.
+            with suppress(ServiceError):
+                if found := self.get(job):
+                    return found
+            raise
 
     def get(self, job: JobId) -> Job | None:
         """A job that has only just been submitted may not be found yet."""
@@ -124,7 +135,18 @@ class Jobs:
         parameters: Sequence[Json] = (),
         max_bytes_billed: int | None = None,
     ) -> Iterator[Json]:
-        """Run a read-only query and yield its rows. A short one takes a single call."""
+        """Run a read-only query and yield its rows."""
+        answer = self.ask(project, query, parameters, max_bytes_billed)
+        yield from self.rows(answer) if isinstance(answer, JobId) else answer
+
+    def ask(
+        self,
+        project: str,
+        query: Query,
+        parameters: Sequence[Json] = (),
+        max_bytes_billed: int | None = None,
+    ) -> Iterator[Json] | JobId:
+        """Start a read-only query. Return its rows if it is short, and otherwise its job."""
         settings = query_settings(query, parameters, max_bytes_billed)
         body = settings | {
             "location": query.location,
@@ -135,9 +157,11 @@ class Jobs:
         path = f"{project_path(project)}/queries"
         writes = written_by({"query": settings})
         page = self._rest.call("jobs.query", "POST", path, body, writes=writes)
-        yield from read_rows(page)
-        if not page.get("jobComplete") or page.get("pageToken"):
-            yield from self.rows(JobId.of(page["jobReference"]), page.get("pageToken"))
+        if not page.get("jobComplete"):
+            return JobId.of(page["jobReference"])
+        token = page.get("pageToken")
+        rest = self.rows(JobId.of(page["jobReference"]), token) if token else ()
+        return chain(read_rows(page), rest)
 
     def _insert(self, job: JobId, configuration: Json) -> Job:
         reference = {"projectId": job.project, "location": job.location}

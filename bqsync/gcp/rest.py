@@ -1,6 +1,7 @@
 """One BigQuery API call, as JSON in and JSON out: paced, guarded, timed out and retried."""
 
 from collections.abc import Iterator
+from threading import Event
 from urllib.parse import quote
 
 from google.cloud import bigquery
@@ -19,12 +20,15 @@ _PAGE_SIZE = 1000
 
 
 class Rest:
-    def __init__(self, client: bigquery.Client, clock: Clock, guard: WriteGuard) -> None:
+    def __init__(
+        self, client: bigquery.Client, clock: Clock, guard: WriteGuard, stop: Event
+    ) -> None:
         # The client's own classes drop fields that they do not know, and cannot send row
         # policies or access conditions. Its connection carries resources whole.
         self._connection = client._connection
         self._clock = clock
         self._guard = guard
+        self._stop = stop
         self._pacer = Pacer(clock)
 
     def call(
@@ -56,7 +60,7 @@ class Rest:
             )
             return reply or {}
 
-        return failures.retrying(self._clock, attempt)
+        return failures.retrying(self._clock, attempt, self._stop)
 
     def find(self, method: str, path: str, params: Json | None = None) -> Json | None:
         try:

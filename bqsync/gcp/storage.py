@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from threading import Event
 from typing import TypeVar
 
 import google.cloud.storage as storage
@@ -30,9 +32,10 @@ class Bucket:
 class Storage:
     """Retries are ours, not the client's, so that they follow one policy and one clock."""
 
-    def __init__(self, client: storage.Client, clock: Clock) -> None:
+    def __init__(self, client: storage.Client, clock: Clock, stop: Event) -> None:
         self._client = client
         self._clock = clock
+        self._stop = stop
 
     def bucket(self, name: str) -> Bucket:
         found = self._call(self._client.get_bucket, name)
@@ -50,12 +53,11 @@ class Storage:
 
     def files(self, folder: Folder) -> list[str]:
         """Return the full names of the objects below a folder."""
-
-        def names(**options: object) -> list[str]:
-            listed = self._client.list_blobs(folder.bucket, prefix=folder.prefix, **options)
-            return [blob.name for blob in listed]
-
-        return self._call(names)
+        names, token = self._call(self._page, folder, None)
+        while token:
+            more, token = self._call(self._page, folder, token)
+            names += more
+        return names
 
     def rewrite(
         self, name: str, token: str | None, *, source: Folder, destination: Folder
@@ -76,12 +78,19 @@ class Storage:
                 self._call(self._delete, folder.bucket, names[start : start + _BATCH_SIZE])
         raise ServiceError(f"files remain in {folder} after deleting them", Failure.PERMANENT)
 
+    def _page(
+        self, folder: Folder, token: str | None, **options: object
+    ) -> tuple[list[str], str | None]:
+        listed = self._client.list_blobs(
+            folder.bucket, prefix=folder.prefix, page_token=token, **options
+        )
+        return [blob.name for blob in next(listed.pages)], listed.next_page_token
+
     def _delete(self, bucket: str, names: Sequence[str], **options: object) -> None:
         with suppress(NotFound), self._client.batch():
             for name in names:
                 self._client.bucket(bucket).delete_blob(name, **options)
 
     def _call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
-        return failures.retrying(
-            self._clock, lambda: function(*arguments, timeout=failures.TIMEOUT_SECONDS, retry=None)
-        )
+        call = partial(function, *arguments, timeout=failures.TIMEOUT_SECONDS, retry=None)
+        return failures.retrying(self._clock, call, self._stop)

@@ -14,14 +14,16 @@ from bqsync.model.stamps import users_labels
 from bqsync.planning import marks, swaps
 from bqsync.planning.access import plan_access
 from bqsync.planning.context import Context, destination_query
-from bqsync.planning.drafts import Draft, UnsyncableError, batches
+from bqsync.planning.drafts import Draft, UnsyncableError
 from bqsync.planning.guards import is_removed
 from bqsync.planning.matches import Match, match_objects
 from bqsync.planning.objects import ObjectPlanner, graph_key
 from bqsync.sql.metadata import partitions_query
 
-# One query serves this many stamps. Larger batches leave more unstamped if the run is killed.
+# One query serves a batch of stamps. If the run is killed, a table without one must be scanned.
 _STAMPS_PER_QUERY = 100
+_FEWEST_STAMPS = 10
+_BYTES_PER_STAMP_QUERY = 10 * 2**30
 _DATASET_SETTINGS = (
     "defaultCollation",
     "defaultPartitionExpirationMs",
@@ -155,11 +157,13 @@ def _without_stamp(draft: Draft, finish: Step) -> Step | None:
 def _finishes(
     context: Context, sides: Sides, dataset: Draft, drafts: Sequence[Draft]
 ) -> list[Step]:
-    finishes = [draft.finish for draft in drafts if draft.finish]
-    stamped = {step.id: table for step in finishes if (table := _stamped_table(step))}
-    steps = [step for step in finishes if step.id not in stamped]
-    waiting = [step for step in finishes if step.id in stamped]
-    for number, batch in enumerate(batches(waiting, _STAMPS_PER_QUERY), 1):
+    finishes = [(draft.finish, draft) for draft in drafts if draft.finish]
+    stamped = {step.id: table for step, _ in finishes if (table := _stamped_table(step))}
+    steps = [step for step, _ in finishes if step.id not in stamped]
+    waiting = [(step, draft) for step, draft in finishes if step.id in stamped]
+    # Tables that are not copied side by side should not wait for one another's stamps.
+    most = min(_STAMPS_PER_QUERY, max(context.settings.spec.concurrency, _FEWEST_STAMPS))
+    for number, batch in enumerate(_stamp_batches(waiting, most), 1):
         tables = tuple(stamped[step.id] for step in batch)
         sql = partitions_query(sides.destination.name, tables)
         read = dataset.step(
@@ -175,6 +179,19 @@ def _finishes(
         )
         steps += [read, *(replace(step, after=(read.id,)) for step in batch)]
     return steps
+
+
+def _stamp_batches(waiting: Iterable[tuple[Step, Draft]], most: int) -> Iterator[list[Step]]:
+    batch: list[Step] = []
+    size_bytes = 0
+    for finish, draft in waiting:
+        batch.append(finish)
+        size_bytes += sum(step.bytes_moved for step in draft.steps)
+        if len(batch) == most or size_bytes >= _BYTES_PER_STAMP_QUERY:
+            yield batch
+            batch, size_bytes = [], 0
+    if batch:
+        yield batch
 
 
 def _stamped_table(step: Step) -> str | None:

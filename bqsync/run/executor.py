@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -18,6 +18,7 @@ from bqsync.model.results import Progress
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.planning import access
+from bqsync.run.outcomes import is_own_failure
 from bqsync.run.row_mover import RowMover
 from bqsync.run.scheduler import Ending, Task, Work
 from bqsync.run.session import Session
@@ -31,8 +32,12 @@ _RACES = 10
 
 
 class Executor:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    """`own_runs` are the ids that this process has named staging tables and files after."""
+
+    def __init__(self, session: Session, own_runs: Collection[RunId]) -> None:
+        self._session, self._own_runs = session, own_runs
+        self._steps: dict[str, Step] = {}
+        self._in_use: set[Subject] = set()
         self._catalog = session.connection.catalog
         self._tables, self._rows = TableWriter(session), RowMover(session)
         self.created: dict[DatasetName, Json] = {}
@@ -43,7 +48,7 @@ class Executor:
 
     def run(self, steps: Sequence[Step]) -> dict[str, Ending]:
         """Steps that these need, and that are not among them, have already succeeded."""
-        known = {step.id for step in steps}
+        known = self._steps = {step.id: step for step in steps}
         ranks: dict[Subject, int] = {}
         tasks = [
             Task(
@@ -53,11 +58,25 @@ class Executor:
                 after=[need for need in step.after if need in known],
                 # An object that has been begun is finished before others are.
                 rank=0 if step.subject.kind is Kind.DATASET else ranks.setdefault(step.subject, at),
-                tidy=step.tidy,
+                essential=step.tidy or self._fills_a_gap(step),
             )
             for at, step in enumerate(steps)
         ]
-        return self._session.scheduler.run(tasks, _Tally(self._session, steps).on_end)
+        tally = _Tally(self._session, steps)
+
+        def on_end(name: str, ending: Ending) -> None:
+            if name in self._session.jobs.unsettled:
+                self._in_use.add(known[name].subject)
+            tally.add(known[name], ending)
+
+        return self._session.scheduler.run(tasks, on_end)
+
+    def _fills_a_gap(self, step: Step) -> bool:
+        """Once an object has been dropped to be replaced, no interrupt may leave it absent."""
+        if not isinstance(step.action, actions.Rename | actions.CreateTable | actions.PutRoutine):
+            return False
+        needed = (self._steps[need] for need in step.needs if need in self._steps)
+        return any(isinstance(s.action, actions.Drop) and s.subject == step.subject for s in needed)
 
     def _perform(self, step: Step) -> Work[None]:
         _log.debug("Starting %s", step.id)
@@ -130,8 +149,12 @@ class Executor:
 
     def _may_sweep(self, step: Step, owner: RunId | None) -> bool:
         session = self._session
-        if owner is None or owner == session.run:
-            return owner is not None
+        if owner is None:
+            return False
+        if owner in self._own_runs:
+            if step.subject in self._in_use:
+                raise BqsyncError("a job that uses it may still be running")
+            return True
         abandoned = session.connection.clock.now() > owner.started + _ABANDONED_SECONDS
         return abandoned or (session.leases.holds(step.subject.dataset) and not session.leases.lost)
 
@@ -183,25 +206,39 @@ def _put(write: Callable[..., None], exists: bool) -> None:
 
 
 class _Tally:
-    """Counts finished objects and bytes, for progress and for the bill."""
+    """Counts finished objects and bytes, for progress, for the log and for the bill."""
 
     def __init__(self, session: Session, steps: Sequence[Step]) -> None:
         self._session = session
-        self._steps = {step.id: step for step in steps}
-        self._left = Counter(s.subject for s in steps if s.subject.kind is not Kind.DATASET)
+        # A stamp waits for other tables, so an object counts as done without it.
+        waiting = {s.id for s in steps if isinstance(s.action, actions.ReadPartitions)}
+        for step in steps:
+            if waiting and not waiting.isdisjoint((*step.needs, *step.after)):
+                waiting.add(step.id)
+        objects = (s for s in steps if s.subject.kind is not Kind.DATASET and not s.tidy)
+        self._counted = {step.id: step for step in objects if step.id not in waiting}
+        self._left = Counter(step.subject for step in self._counted.values())
+        self._troubled: set[Subject] = set()
         total = sum(step.bytes_moved for step in steps)
         self._progress = Progress("writing", 0, len(self._left), 0, total)
 
-    def on_end(self, name: str, ending: Ending) -> None:
-        step, progress = self._steps[name], self._progress
+    def add(self, step: Step, ending: Ending) -> None:
+        if step.id not in self._counted:
+            return
         if ending is None:
             self._session.budget.spend(moved=step.bytes_moved)
+        else:
+            self._troubled.add(step.subject)
+        if is_own_failure(ending):
+            _log.info("Failed %s: %s", step.id, ending)
         self._left[step.subject] -= 1
         finished = self._left[step.subject] == 0
+        if finished and step.subject not in self._troubled:
+            _log.info("Finished %s", step.subject)
         if finished or step.bytes_moved:
             self._progress = replace(
-                progress,
-                objects_done=progress.objects_done + finished,
-                bytes_done=progress.bytes_done + step.bytes_moved,
+                self._progress,
+                objects_done=self._progress.objects_done + finished,
+                bytes_done=self._progress.bytes_done + step.bytes_moved,
             )
             self._session.report(self._progress)

@@ -1,13 +1,14 @@
 """See a job through: pace it, name it, watch it, and try again only once it has failed."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from bqsync.config.settings import Settings
 from bqsync.errors import BqsyncError, Failure, ServiceError
+from bqsync.gcp import failures
 from bqsync.gcp.clock import Pacer, Rate, backoff
 from bqsync.gcp.connection import Connection
 from bqsync.gcp.jobs import Job, JobId, query_settings
@@ -20,13 +21,16 @@ from bqsync.model.scratch import RunId
 from bqsync.run.budget import Budget
 from bqsync.run.scheduler import StoppedError, Work
 
+_Result = TypeVar("_Result")
+
 _ATTEMPTS = 8
 # BigQuery allows 5 updates in 10 s to a table, and 50 to the partitions of one.
 _TABLE_RATE = Rate(5, 11)
 _PARTITION_RATE = Rate(40, 11)
 _FIRST_POLL, _LONGEST_POLL = 0.1, 10.0
-# How long a job may stay unknown after its insert, and go on after it was called off.
+# How long a job may go on after it was called off, and how long it may stay out of sight.
 _GRACE_SECONDS = 20
+_UNSEEN_SECONDS = 5 * 60
 MASKED = "column values were masked for the caller; grant it Fine-Grained Reader on the tags"
 
 
@@ -40,21 +44,18 @@ class JobOrder:
     writes: Piece | None = None
 
 
-@dataclass
 class JobRunner:
-    """`unsettled` holds the destinations for which a job that writes may still be running."""
+    """`unsettled` holds, by step, the destination for which a job may still be running."""
 
-    connection: Connection
-    settings: Settings
-    run: RunId
-    budget: Budget
-    stopping: Callable[[], str | None]
-    unsettled: set[DatasetName] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self.pacer = Pacer(self.connection.clock)
-        self._spent_quotas: dict[tuple[str, object], ServiceError] = {}
+    def __init__(
+        self, connection: Connection, settings: Settings, run: RunId, budget: Budget
+    ) -> None:
+        self._jobs, self._clock = connection.jobs, connection.clock
+        self._settings, self._run, self._budget = settings, run, budget
+        self._spent_quotas: dict[Hashable, ServiceError] = {}
         self._attempts: dict[str, int] = {}
+        self.pacer = Pacer(connection.clock)
+        self.unsettled: dict[str, DatasetName] = {}
 
     def pace(self, piece: Piece) -> Work[None]:
         """Wait until this table may be written to again."""
@@ -63,43 +64,28 @@ class JobRunner:
 
     def wait(self, seconds: float) -> Work[None]:
         if seconds > 0:
-            yield from self.pause(seconds)
+            yield seconds
 
-    def pause(self, seconds: float = 0) -> Work[None]:
+    def pause(self) -> Work[None]:
         """Give up the thread, and go no further if the run is stopping."""
-        yield seconds
-        if reason := self.stopping():
-            raise StoppedError(reason)
+        yield 0
 
     def job(self, order: JobOrder, configure: Callable[[int], Json]) -> Work[Job]:
         """Return the job once it has succeeded. `configure` is given the attempt, from 1."""
-        for tries in count(1):
-            # A step can come up again when a run plans afresh, and a spent id stays spent.
-            attempt = self._attempts[order.step] = self._attempts.get(order.step, 0) + 1
-            configuration = configure(attempt)
-            job = yield from self._attempt(order, attempt, configuration)
-            if job.error is None:
-                return job
-            if reason := self.stopping():
-                raise StoppedError(reason)
-            if job.error.failure is not Failure.TRANSIENT or tries == _ATTEMPTS:
-                raise self._explained(job.error, order, configuration)
-            yield from self.wait(backoff(tries, first=1, longest=60))
-        raise AssertionError("count() does not end")
+        return _until_it_succeeds(partial(self._attempt, order, configure))
 
     def query(
         self, order: JobOrder, query_for: Callable[[int], Query], estimate: int = 0
     ) -> Work[Job]:
         """Run a billed statement within the budget. `estimate` serves if BigQuery hides its own."""
-        if self.budget.cap is not None:
-            project = self.settings.job_project(order.dataset)
-            trial = self.connection.jobs.dry_run(project, query_for(0))
+        if self._budget.cap is not None:
+            trial = self._jobs.dry_run(self._settings.job_project(order.dataset), query_for(0))
             tables = len(trial.statistics.get("query", {}).get("referencedTables", ()))
             measured = trial.figure("query", "totalBytesProcessed")
             estimate = max(
                 estimate if measured is None else measured, tables * MINIMUM_BILLED_BYTES
             )
-        share = yield from self.budget.reserve(estimate)
+        share = yield from self._budget.reserve(estimate)
         scanned = billed = 0
         try:
             job = yield from self.job(
@@ -110,7 +96,7 @@ class JobRunner:
                 for name in ("totalBytesProcessed", "totalBytesBilled")
             )
         finally:
-            self.budget.spend(share=share, scanned=scanned, billed=billed)
+            self._budget.spend(share=share, scanned=scanned, billed=billed)
         return job
 
     def read(
@@ -122,80 +108,122 @@ class JobRunner:
             job = yield from self.query(order, lambda _: query, estimate)
             if job.masked:
                 return Reading(problem=MASKED, job_id=job.id.name)
-            rows = tuple(self.connection.jobs.rows(job.id))
+            rows = tuple(self._jobs.rows(job.id))
         except BqsyncError as error:
             return Reading(problem=str(error))
         return Reading(rows, None, job.row_filtered, job.id.name)
 
     def metadata(self, dataset: DatasetName, query: Query) -> Work[list[Json]]:
-        """Run a query over metadata, which is quick and bills BigQuery's minimum."""
-        share = yield from self.budget.reserve(MINIMUM_BILLED_BYTES)
+        """Run a query over metadata, which is mostly quick and bills BigQuery's minimum."""
+        share = yield from self._budget.reserve(MINIMUM_BILLED_BYTES)
+
+        def attempt() -> Work[list[Json] | ServiceError]:
+            answer = self._jobs.ask(self._settings.job_project(dataset), query, (), share)
+            self._budget.spend(jobs=1)
+            if not isinstance(answer, JobId):
+                return list(answer)
+            job = yield from self.watch(Job.running(answer))
+            return job.error or list(self._jobs.rows(answer))
+
         billed = 0
         try:
-            project = self.settings.job_project(dataset)
-            rows = list(self.connection.jobs.select(project, query, (), share))
+            rows = yield from _until_it_succeeds(attempt)
             billed = MINIMUM_BILLED_BYTES
         finally:
-            self.budget.spend(share=share, jobs=1, billed=billed)
+            self._budget.spend(share=share, billed=billed)
         return rows
 
     def watch(self, job: Job) -> Work[Job]:
         """Return the job once it has ended. If the run is stopping, call it off first."""
-        clock, jobs = self.connection.clock, self.connection.jobs
+        clock = self._clock
         began = last_seen = clock.now()
         give_up_at = None
         while not job.done:
             # Waiting a fraction of the job's age keeps both the lag and the number of polls low.
-            yield min(
-                max((clock.now() - began) / 2, _FIRST_POLL), 1 if give_up_at else _LONGEST_POLL
-            )
-            if (reason := self.stopping()) and give_up_at is None:
-                give_up_at = clock.now() + _GRACE_SECONDS
-                with suppress(ServiceError):
-                    jobs.cancel(job.id)
-            if found := jobs.get(job.id):
-                job, last_seen = found, clock.now()
-            elif clock.now() > last_seen + _GRACE_SECONDS:
-                raise ServiceError(f"BigQuery does not know job {job.id.name}", Failure.NOT_FOUND)
-            if not job.done and give_up_at and clock.now() > give_up_at:
-                raise StoppedError(f"{reason}; job {job.id.name} is still running")
+            wait = max((clock.now() - began) / 2, _FIRST_POLL)
+            try:
+                yield min(wait, 1 if give_up_at else _LONGEST_POLL)
+            except StoppedError as stop:
+                if give_up_at is None:
+                    give_up_at = clock.now() + _GRACE_SECONDS
+                    self._cancel(job.id)
+                elif clock.now() > give_up_at:
+                    raise StoppedError(f"{stop}; job {job.id.name} may still be running") from stop
+            try:
+                job, last_seen = self._poll(job.id), clock.now()
+            except ServiceError as error:
+                hopeful = error.failure in (Failure.TRANSIENT, Failure.NOT_FOUND)
+                if not hopeful or clock.now() > last_seen + _UNSEEN_SECONDS:
+                    self._cancel(job.id)
+                    raise BqsyncError(
+                        f"job {job.id.name} could not be watched ({error}); "
+                        "the next run finds out what it did"
+                    ) from error
         return job
 
-    def _attempt(self, order: JobOrder, attempt: int, configuration: Json) -> Work[Job]:
+    def _attempt(
+        self, order: JobOrder, configure: Callable[[int], Json]
+    ) -> Work[Job | ServiceError]:
+        # A step can come up again when a run plans afresh, and a spent id stays spent.
+        attempt = self._attempts[order.step] = self._attempts.get(order.step, 0) + 1
+        configuration = configure(attempt)
         if order.writes:
             yield from self.pace(order.writes)
-        for scope in self._quota_scopes(order, configuration):
-            if scope in self._spent_quotas:
-                raise self._spent_quotas[scope]
-        name = self.run.job(order.dataset, order.step, attempt)
-        job_id = JobId(self.settings.job_project(order.dataset), order.location, name)
-        job = None
+        (kind,) = configuration
+        self._check_quotas(order, kind)
+        name = self._run.job(order.dataset, order.step, attempt)
+        job_id = JobId(self._settings.job_project(order.dataset), order.location, name)
         try:
-            job = self.connection.jobs.start(job_id, configuration)
-            self.budget.spend(jobs=1)
-            return (yield from self.watch(job))
-        except BqsyncError as error:
-            refused = isinstance(error, ServiceError) and error.failure is not Failure.TRANSIENT
-            if job or not refused:
-                self.unsettled.add(order.dataset)
-            if isinstance(error, ServiceError):
-                raise self._explained(error, order, configuration) from error
+            job = self._jobs.start(job_id, configuration)
+        except ServiceError as error:
+            if error.failure is Failure.TRANSIENT:
+                self.unsettled[order.step] = order.dataset
+            self._note_quota(error, order, kind)
             raise
+        self._budget.spend(jobs=1)
+        self.unsettled[order.step] = order.dataset
+        job = yield from self.watch(job)
+        del self.unsettled[order.step]
+        if job.error:
+            self._note_quota(job.error, order, kind)
+        return job.error or job
 
-    def _quota_scopes(self, order: JobOrder, configuration: Json) -> list[tuple[str, object]]:
-        project = (next(iter(configuration)), self.settings.job_project(order.dataset))
-        return [project, ("table", order.writes.table)] if order.writes else [project]
+    def _poll(self, job: JobId) -> Job:
+        if found := self._jobs.get(job):
+            return found
+        raise ServiceError("BigQuery does not know it", Failure.NOT_FOUND)
 
-    def _explained(self, error: ServiceError, order: JobOrder, configuration: Json) -> ServiceError:
-        """Remember a spent quota, so that work which needs it is not even tried."""
-        if error.failure is not Failure.QUOTA or error in self._spent_quotas.values():
-            return error
-        advice = "daily quotas refill over time, and a rerun will resume where this run stopped"
-        explained = ServiceError(f"{str(error).rstrip('.')}; {advice}", error.failure, error.reason)
-        # Only the message says whose quota it is. Cross-region copies have one of their own.
-        scopes = self._quota_scopes(order, configuration)
-        if re.search(r"\b(project|user)\b", str(error), re.IGNORECASE):
-            self._spent_quotas[scopes[0]] = explained
-        elif order.writes:
-            self._spent_quotas[scopes[-1]] = explained
-        return explained
+    def _cancel(self, job: JobId) -> None:
+        with suppress(ServiceError):
+            self._jobs.cancel(job)
+
+    def _note_quota(self, error: ServiceError, order: JobOrder, kind: str) -> None:
+        if order.writes and failures.is_table_quota(error):
+            self._spent_quotas[kind, order.writes.table] = error
+        elif failures.is_project_quota(error):
+            project = self._settings.job_project(order.dataset)
+            self._spent_quotas[kind, project] = error
+            if kind == "load":
+                # Moving files between regions is billed, and these would never be loaded.
+                self._spent_quotas["extract", project] = error
+
+    def _check_quotas(self, order: JobOrder, kind: str) -> None:
+        """A failed job counts against the quota too, so one that must fail is not sent."""
+        table = order.writes and order.writes.table
+        for holder in (self._settings.job_project(order.dataset), table):
+            if spent := self._spent_quotas.get((kind, holder)):
+                raise ServiceError(str(spent), spent.failure, spent.reason)
+
+
+def _until_it_succeeds(attempt: Callable[[], Work[_Result | ServiceError]]) -> Work[_Result]:
+    """An attempt returns the error of a job that is known to have failed, and raises any other."""
+    tries = 0
+    while isinstance(result := (yield from attempt()), ServiceError):
+        tries += 1
+        if result.failure is not Failure.TRANSIENT or tries == _ATTEMPTS:
+            if result.reason == "stopped":
+                # If this run called the job off, the stop is raised here and is the better reason.
+                yield 0
+            raise result
+        yield backoff(tries, first=1, longest=60)
+    return result

@@ -1,25 +1,31 @@
 """One writer at a time: a lease in a label of each destination dataset, taken under its etag."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 
 from bqsync.errors import BqsyncError, Failure, PreflightError, ServiceError
-from bqsync.gcp.connection import Connection
+from bqsync.gcp.connection import THREADS, Connection
 from bqsync.model.names import DatasetName
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.model.stamps import LEASE_LABEL, MAX_LABELS, Lease
 from bqsync.run.scheduler import StoppedError
 
+_log = logging.getLogger(__name__)
+
 LEASE_SECONDS = 60
 _RENEW_AFTER_SECONDS = 20
-_LONGEST_WAIT_SECONDS = 15 * 60
+_LONGEST_WAIT_MINUTES = 15
 _LOOK_AGAIN_SECONDS = 5
 _RACES = 10
 
 
 class Leases:
-    """`taken_over` holds the datasets whose last run did not end well. `lost` stops all writes."""
+    """`taken_over` holds the datasets whose last run did not end well, and `unavailable` those
+    that are written to without a lease, each with the reason. `lost` stops all writes.
+    """
 
     def __init__(self, connection: Connection, run: RunId) -> None:
         self._catalog, self._clock, self._run = connection.catalog, connection.clock, run.text
@@ -29,60 +35,82 @@ class Leases:
         self.taken_over: set[DatasetName] = set()
         self.lost: str | None = None
 
+    @property
+    def held(self) -> list[DatasetName]:
+        return list(self._renewed)
+
     def holds(self, dataset: DatasetName) -> bool:
         return dataset in self._renewed
 
     def take_unchanged(self, dataset: DatasetName, resource: Json) -> bool:
         """Take the lease, unless another run may have written since `resource` was read."""
-        if self.holds(dataset) or dataset in self.unavailable:
+        if self._may_write(dataset):
             return True
-        return Lease.read(resource.get("labels") or {}) is None and self._take(dataset, resource)
+        return _lease_of(resource) is None and self._take(dataset, resource)
 
     def take(self, dataset: DatasetName, keep_waiting: Callable[[], None]) -> None:
         """Wait for the lease, for a bounded time. `keep_waiting` may raise to give up."""
-        deadline = self._clock.now() + _LONGEST_WAIT_SECONDS
-        while not self.holds(dataset) and dataset not in self.unavailable:
-            resource, lease = self._read(dataset)
-            if lease is None or lease.run == self._run or lease.expires <= self._clock.now():
-                if self._take(dataset, resource) and lease and lease.run != self._run:
-                    self.taken_over.add(dataset)
-                if self.holds(dataset) or dataset in self.unavailable:
-                    return
-            if self._clock.now() > deadline:
-                raise PreflightError(
-                    f"another run is still writing to {dataset} after "
-                    f"{_LONGEST_WAIT_SECONDS // 60} minutes; run again once it has ended"
-                )
-            keep_waiting()
-            self._clock.sleep(_LOOK_AGAIN_SECONDS)
+        began = self._clock.now()
+        first_seen: dict[Lease, float] = {}
+        while not self._may_write(dataset):
+            resource, now = self._read(dataset), self._clock.now()
+            lease = _lease_of(resource)
+            if lease and lease.run != self._run and lease.expires > now:
+                if not first_seen:
+                    _announce(dataset, lease)
+                # A live holder keeps changing its lease, whatever its clock says.
+                if now <= first_seen.setdefault(lease, now) + LEASE_SECONDS:
+                    self._wait(dataset, began, keep_waiting)
+                    continue
+            if not self._take(dataset, resource):
+                self._wait(dataset, began, keep_waiting)
+            elif lease:
+                self.taken_over.add(dataset)
 
-    def keep(self, *, wait: bool = False) -> str | None:
-        """Renew what is due, and return why writing must stop, if it must."""
-        if self._lock.acquire(blocking=wait):
+    def keep(self) -> None:
+        """Renew what is due, unless another thread is doing so."""
+        if self._lock.acquire(blocking=False):
             try:
-                for dataset, renewed in list(self._renewed.items()):
-                    if not self.lost and self._clock.now() >= renewed + _RENEW_AFTER_SECONDS:
-                        self._renew(dataset)
+                self._renew_due()
             finally:
                 self._lock.release()
-        return self.lost
+
+    def check(self, dataset: DatasetName) -> None:
+        """Raise unless this run may write to the dataset now."""
+        self.before_write()
+        if not self._may_write(dataset):
+            raise BqsyncError(f"refused to write to {dataset} without its lease")
 
     def before_write(self) -> None:
-        oldest = min(self._renewed.values(), default=None)
-        stale = oldest is not None and self._clock.now() > oldest + 2 * _RENEW_AFTER_SECONDS
-        if lost := self.keep(wait=True) if stale else self.lost:
-            raise StoppedError(lost)
+        """A process that was paused must not write on a lease that may have lapsed."""
+        while not self.lost and self._older_than(2 * _RENEW_AFTER_SECONDS):
+            with self._lock:
+                self._renew_due()
+        if self.lost:
+            raise StoppedError(self.lost)
 
-    def release(self, dataset: DatasetName, *, unsettled: bool) -> None:
-        """Where jobs may still be running, leave a lapsed lease, so that the next run looks."""
-        label = str(Lease(self._run, 0)) if unsettled else None
+    def release(self, dataset: DatasetName, *, unfinished: bool) -> None:
+        """Unfinished work is marked by a lapsed lease, so that the next run looks for it."""
         with self._lock:
             self._renewed = {name: at for name, at in self._renewed.items() if name != dataset}
-        self._write_if_ours(dataset, label)
+        self._write_if_ours(dataset, Lease(self._run, 0) if unfinished else None)
 
-    @property
-    def held(self) -> Iterable[DatasetName]:
-        return list(self._renewed)
+    def _may_write(self, dataset: DatasetName) -> bool:
+        return dataset in self._renewed or dataset in self.unavailable
+
+    def _older_than(self, seconds: float) -> list[DatasetName]:
+        now = self._clock.now()
+        return [name for name, renewed in self._renewed.items() if now >= renewed + seconds]
+
+    def _wait(self, dataset: DatasetName, began: float, keep_waiting: Callable[[], None]) -> None:
+        if self._clock.now() > began + 60 * _LONGEST_WAIT_MINUTES:
+            raise PreflightError(
+                f"another run is still writing to {dataset} after {_LONGEST_WAIT_MINUTES} "
+                "minutes; run again once it has ended"
+            )
+        for _ in range(_LOOK_AGAIN_SECONDS):
+            keep_waiting()
+            self._clock.sleep(1)
 
     def _take(self, dataset: DatasetName, resource: Json) -> bool:
         now = self._clock.now()
@@ -90,7 +118,7 @@ class Leases:
             self.unavailable[dataset] = "it has no room for another label"
             return True
         try:
-            self._catalog.label_dataset(dataset, {LEASE_LABEL: self._label(now)}, resource["etag"])
+            self._write(dataset, self._lease(now), resource)
         except ServiceError as error:
             if error.failure is Failure.DENIED:
                 self.unavailable[dataset] = str(error)
@@ -98,30 +126,36 @@ class Leases:
             if error.failure is not Failure.STALE:
                 raise
             # The first attempt may have taken effect, and only its reply been lost.
-            lease = self._read(dataset)[1]
-            if lease is None or lease.run != self._run:
+            if _lease_of(self._read(dataset)) != self._lease(now):
                 return False
         with self._lock:
             self._renewed = self._renewed | {dataset: now}
         return True
 
-    def _renew(self, dataset: DatasetName) -> None:
+    def _renew_due(self) -> None:
+        if not self.lost and (due := self._older_than(_RENEW_AFTER_SECONDS)):
+            # One after another, a hundred datasets would take longer than a lease lasts.
+            with ThreadPoolExecutor(THREADS, thread_name_prefix="bqsync-lease") as pool:
+                times = dict(zip(due, pool.map(self._renew, due), strict=True))
+            self._renewed = self._renewed | times
+
+    def _renew(self, dataset: DatasetName) -> float:
         now = self._clock.now()
         try:
-            if self._write_if_ours(dataset, self._label(now)):
-                self._renewed = self._renewed | {dataset: now}
-            else:
+            if not self._write_if_ours(dataset, self._lease(now)):
                 self.lost = f"another run has taken the lease on {dataset}"
         except BqsyncError as error:
             self.lost = f"the lease on {dataset} could not be renewed: {error}"
+        return now
 
-    def _write_if_ours(self, dataset: DatasetName, label: str | None) -> bool:
+    def _write_if_ours(self, dataset: DatasetName, lease: Lease | None) -> bool:
         for _ in range(_RACES):
-            resource, lease = self._read(dataset)
-            if lease is None or lease.run != self._run:
+            resource = self._read(dataset)
+            if (found := _lease_of(resource)) is None or found.run != self._run:
                 return False
             try:
-                self._catalog.label_dataset(dataset, {LEASE_LABEL: label}, resource["etag"])
+                if found != lease:
+                    self._write(dataset, lease, resource)
             except ServiceError as error:
                 if error.failure is not Failure.STALE:
                     raise
@@ -129,11 +163,27 @@ class Leases:
                 return True
         raise ServiceError(f"{dataset} keeps changing", Failure.STALE)
 
-    def _read(self, dataset: DatasetName) -> tuple[Json, Lease | None]:
+    def _write(self, dataset: DatasetName, lease: Lease | None, resource: Json) -> None:
+        self._catalog.label_dataset(dataset, {LEASE_LABEL: lease and str(lease)}, resource["etag"])
+
+    def _read(self, dataset: DatasetName) -> Json:
         resource = self._catalog.dataset(dataset)
         if resource is None:
             raise ServiceError(f"{dataset} has been deleted", Failure.NOT_FOUND)
-        return resource, Lease.read(resource.get("labels") or {})
+        return resource
 
-    def _label(self, now: float) -> str:
-        return str(Lease(self._run, int(now) + LEASE_SECONDS))
+    def _lease(self, now: float) -> Lease:
+        return Lease(self._run, int(now) + LEASE_SECONDS)
+
+
+def _lease_of(resource: Json) -> Lease | None:
+    return Lease.read(resource.get("labels") or {})
+
+
+def _announce(dataset: DatasetName, lease: Lease) -> None:
+    _log.warning(
+        "Run %s holds the lease on %s; waiting up to %d minutes for it to end",
+        lease.run,
+        dataset,
+        _LONGEST_WAIT_MINUTES,
+    )

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.model import actions
+from bqsync.model.names import Pair
+from bqsync.model.objects import Kind
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import Outcome, PartitionState, Plan, State, Step, Subject
 from bqsync.run.scheduler import BlockedError, Ending, StoppedError
@@ -21,14 +24,17 @@ def settle(plan: Plan, endings: Mapping[str, Ending]) -> tuple[list[Outcome], li
     for step in (step for step in plan.steps if endings[step.id]):
         if not step.tidy and not isinstance(step.action, _BOOKKEEPING):
             troubled.setdefault(step.subject, []).append(step)
-        elif not isinstance(endings[step.id], BlockedError | StoppedError):
-            warnings.append(f"{step.id} failed, and is left to the next run: {endings[step.id]}")
+        elif is_own_failure(endings[step.id]):
+            warnings.append(f"{step.id} is left to the next run: {endings[step.id]}")
     outcomes = {outcome.subject: outcome for outcome in plan.outcomes}
     for subject, failed in troubled.items():
         planned = outcomes.get(subject) or Outcome(subject=subject, source=None, state=State.FAILED)
         errors = [error for step in failed if (error := endings[step.id])]
+        outcome = _explained(planned, errors, steps)
         outcomes[subject] = replace(
-            _explained(planned, errors, steps), partitions=dict(_partitions(planned, failed))
+            outcome,
+            reason="; ".join([outcome.reason, *_stranded(failed, endings)]),
+            partitions=dict(_partitions(planned, failed)),
         )
     return list(outcomes.values()), warnings
 
@@ -43,10 +49,29 @@ def merged(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome
     return list(outcomes.values())
 
 
-def _explained(planned: Outcome, errors: list[Exception], steps: Mapping[str, Step]) -> Outcome:
-    for error in errors:
-        if not isinstance(error, BlockedError | StoppedError):
-            return replace(planned, state=State.FAILED, reason=str(error))
+def cut_short(
+    earlier: Iterable[Outcome], pairs: Iterable[Pair], error: BqsyncError
+) -> list[Outcome]:
+    """Keep what the run has done, and say of each destination why it went no further."""
+    outcomes = {outcome.subject: outcome for outcome in earlier}
+    for pair in pairs:
+        subject = Subject(Kind.DATASET, pair.destination)
+        unfinished = Outcome(subject=subject, source=pair.source, state=State.FAILED)
+        outcomes[subject] = _explained(unfinished, [error], {})
+    return list(outcomes.values())
+
+
+def is_own_failure(ending: Ending) -> bool:
+    """Whether a step was tried and failed, rather than held back or stopped."""
+    return ending is not None and not isinstance(ending, BlockedError | StoppedError)
+
+
+def _explained(planned: Outcome, errors: list[BqsyncError], steps: Mapping[str, Step]) -> Outcome:
+    for error in filter(is_own_failure, errors):
+        quota = isinstance(error, ServiceError) and error.failure is Failure.QUOTA
+        return replace(
+            planned, state=State.FAILED, reason=str(error), code="quota" if quota else ""
+        )
     error = errors[0]
     if not isinstance(error, BlockedError):
         return replace(planned, state=State.BLOCKED, reason=str(error), code="stopped")
@@ -56,6 +81,13 @@ def _explained(planned: Outcome, errors: list[Exception], steps: Mapping[str, St
         return replace(planned, state=State.BLOCKED, reason=reason, code="earlier-failure")
     reason = f"it needs {culprit}, which failed"
     return replace(planned, state=State.BLOCKED, reason=reason, code="dependency")
+
+
+def _stranded(failed: Iterable[Step], endings: Mapping[str, Ending]) -> Iterator[str]:
+    """Whoever finds a table missing must learn where its rows are."""
+    for step in failed:
+        if isinstance(step.action, actions.Rename) and not any(endings[n] for n in step.needs):
+            yield f"its rows are safe in {step.action.staging}, which the next run puts in place"
 
 
 def _partitions(planned: Outcome, failed: list[Step]) -> Iterator[tuple[str, PartitionState]]:

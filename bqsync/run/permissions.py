@@ -1,44 +1,111 @@
-"""Before the first write, test the permissions that BigQuery lets a caller test."""
+"""Test the permissions that BigQuery lets a caller test: those on tables, and to start jobs.
 
+That takes calls which most runs have no need of. So it is done before a plan moves rows, and
+when the preflight has found something else wrong and its list should be whole.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 
-from bqsync.errors import PreflightError
+from bqsync.errors import PreflightError, ServiceError
+from bqsync.model.actions import Query
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Dataset, Inventory, Kind
+from bqsync.model.objects import Dataset, Inventory, Kind, Sides
 from bqsync.model.plan import Plan
 from bqsync.run.scheduler import Task
 from bqsync.run.session import Session
+from bqsync.sql.metadata import modified_times_query
 
 _TO_READ = ("bigquery.tables.getData",)
 _TO_EXTRACT = (*_TO_READ, "bigquery.tables.export")
 _TO_WRITE = ("bigquery.tables.update", "bigquery.tables.updateData")
+_TO_START_JOBS = "bigquery.jobs.create"
 _SAMPLE = 3
+_LISTED = 1000
 
 
 def check_permissions(session: Session, plan: Plan, inventory: Inventory) -> None:
-    """Only tables can be asked about. What a few of them all deny, their dataset is taken to."""
+    """Raise PreflightError if the caller lacks what the plan's copies need."""
     moving = {step.subject.dataset for step in plan.steps if step.bytes_moved}
-    extracts = inventory.sides[0].crosses and session.settings.buckets
-    wanted: dict[ObjectName, tuple[str, ...]] = {}
-    for sides in (sides for sides in inventory.sides if sides.destination.name in moving):
-        wanted |= dict.fromkeys(_sample(sides.source), _TO_EXTRACT if extracts else _TO_READ)
-        wanted |= dict.fromkeys(_sample(sides.destination), _TO_WRITE)
-    missing: dict[ObjectName, set[str]] = {name: set() for name in wanted}
-
-    def test(name: ObjectName) -> None:
-        missing[name].update(session.connection.catalog.missing_permissions(name, wanted[name]))
-
-    session.run_all("reading", [Task(id=str(name), work=partial(test, name)) for name in wanted])
-    lacking: dict[DatasetName, set[str]] = {}
-    for name, permissions in missing.items():
-        lacking[name.parent] = lacking.get(name.parent, permissions) & permissions
-    if problems := [
-        f"the caller lacks {', '.join(sorted(permissions))} on the tables of {dataset}; grant that"
-        for dataset, permissions in lacking.items()
-        if permissions
-    ]:
+    needy = [sides for sides in inventory.sides if sides.destination.name in moving]
+    tables = {
+        dataset.name: [found.name for found in dataset.objects if found.kind is Kind.TABLE]
+        for sides in needy
+        for dataset in (sides.source, sides.destination)
+    }
+    problems = _lacking_on_tables(session, needy, tables)
+    if any(_TO_START_JOBS in outcome.reason for outcome in plan.outcomes if outcome.state.is_fault):
+        problems += _lacking_for_jobs(session, inventory.sides)
+    if problems:
         raise PreflightError(*problems)
 
 
-def _sample(dataset: Dataset) -> list[ObjectName]:
-    return [table.name for table in dataset.objects if table.kind is Kind.TABLE][:_SAMPLE]
+def permission_problems(session: Session, all_sides: Sequence[Sides]) -> list[str]:
+    """The same test for datasets that have not been read. What cannot be tested is left out."""
+    if Kind.TABLE not in session.settings.kinds:
+        return []
+    tables: dict[DatasetName, list[ObjectName]] = {}
+
+    def list_tables(name: DatasetName) -> None:
+        listed = islice(session.connection.catalog.tables(name), _LISTED)
+        ids = (e["tableReference"]["tableId"] for e in listed if e.get("type") == "TABLE")
+        tables[name] = [name.child(table) for table in ids]
+
+    names = {d.name for sides in all_sides for d in (sides.source, sides.destination) if d.resource}
+    session.run_all("reading", [Task(id=str(n), work=partial(list_tables, n)) for n in names])
+    return _lacking_on_tables(session, all_sides, tables) + _lacking_for_jobs(session, all_sides)
+
+
+def _lacking_on_tables(
+    session: Session, all_sides: Iterable[Sides], tables: Mapping[DatasetName, Sequence[ObjectName]]
+) -> list[str]:
+    """Only tables can be asked about. What a few of them all deny, their dataset is taken to."""
+    settings = session.settings
+
+    def sample(sides: Sides, dataset: Dataset) -> list[ObjectName]:
+        names = tables.get(dataset.name, ())
+        source = sides.source.name
+        wanted = [name for name in names if settings.in_scope(Kind.TABLE, source.child(name.name))]
+        return wanted[:: max(len(wanted) // _SAMPLE, 1)][:_SAMPLE]
+
+    needed: dict[ObjectName, tuple[str, ...]] = {}
+    for sides in all_sides:
+        to_read = _TO_EXTRACT if sides.crosses and settings.buckets else _TO_READ
+        needed |= dict.fromkeys(sample(sides, sides.source), to_read)
+        needed |= dict.fromkeys(sample(sides, sides.destination), _TO_WRITE)
+    missing: dict[ObjectName, set[str]] = {name: set() for name in needed}
+
+    def test(name: ObjectName) -> None:
+        missing[name].update(session.connection.catalog.missing_permissions(name, needed[name]))
+
+    session.run_all("reading", [Task(id=str(name), work=partial(test, name)) for name in needed])
+    lacking: dict[DatasetName, set[str]] = {}
+    for name, permissions in missing.items():
+        lacking[name.parent] = lacking.get(name.parent, permissions) & permissions
+    return [
+        f"the caller lacks {', '.join(sorted(permissions))} on the tables of {dataset}; grant that"
+        for dataset, permissions in lacking.items()
+        if permissions
+    ]
+
+
+def _lacking_for_jobs(session: Session, all_sides: Iterable[Sides]) -> list[str]:
+    """A dry run is free, and needs the same permission as a job."""
+    sources = {
+        session.settings.job_project(sides.destination.name): sides.source
+        for sides in all_sides
+        if sides.source.resource
+    }
+    problems = []
+    for project, source in sources.items():
+        try:
+            query = Query(modified_times_query(source.name), source.location)
+            session.connection.jobs.dry_run(project, query)
+        except ServiceError as error:
+            if _TO_START_JOBS in str(error):
+                problems.append(
+                    f"the caller lacks {_TO_START_JOBS} in {project}; grant it the role "
+                    "BigQuery Job User there, or name another project with --analysis-project"
+                )
+    return problems

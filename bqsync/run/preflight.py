@@ -13,6 +13,7 @@ from bqsync.gcp.storage import Bucket
 from bqsync.model.names import DatasetName, Folder, Pair, same_location
 from bqsync.model.objects import Dataset, Inventory, Sides
 from bqsync.model.scratch import files_root
+from bqsync.run.permissions import permission_problems
 from bqsync.run.scheduler import Task
 from bqsync.run.session import Session
 
@@ -35,15 +36,32 @@ class _Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def expand_patterns(settings: Settings, connection: Connection) -> Settings:
-    """Replace each pair that has a `*` by the pairs that it stands for."""
-    pairs = [pair for given in settings.pairs for pair in _expanded(given, settings, connection)]
-    return replace(settings, pairs=tuple(dict.fromkeys(pairs)))
+def expand_patterns(settings: Settings, connection: Connection) -> tuple[Settings, list[str]]:
+    """Replace each pair that has a `*` by the pairs that it stands for, or by a problem."""
+    pairs, problems = [], []
+    for given in settings.pairs:
+        try:
+            pairs += _expanded(given, settings, connection)
+        except PreflightError as error:
+            problems += error.problems
+        except ServiceError as error:
+            problems.append(f"the datasets of {given.source.project} could not be listed: {error}")
+    return replace(settings, pairs=tuple(dict.fromkeys(pairs))), problems
 
 
-def preflight(session: Session, *, moves_rows: bool, needs_destination: bool = True) -> Inventory:
-    """Return an inventory of the datasets alone. Raises with all that is found wrong."""
-    settings, findings = session.settings, _Findings()
+def preflight(
+    session: Session,
+    *,
+    moves_rows: bool,
+    needs_destination: bool = True,
+    misuses: Sequence[str] = (),
+    problems: Sequence[str] = (),
+) -> Inventory:
+    """Return an inventory of the datasets alone.
+
+    Raises with all that is found wrong, after the `misuses` and `problems` already known.
+    """
+    settings, findings = session.settings, _Findings(list(problems))
     datasets = _read_datasets(session, findings)
     all_sides = []
     for pair in settings.pairs:
@@ -67,8 +85,11 @@ def preflight(session: Session, *, moves_rows: bool, needs_destination: bool = T
     keyless = frozenset[str]()
     if moves_rows and not (source and destination and same_location(source, destination)):
         keyless = _check_buckets(session, findings, source, destination)
-    if usage := list(_aliases(all_sides)):
-        raise UsageError(*usage, *findings.problems)
+    misuses = [*misuses, *_aliases(all_sides)]
+    if moves_rows and (misuses or findings.problems):
+        findings.problems += permission_problems(session, all_sides)
+    if misuses:
+        raise UsageError(*misuses, *findings.problems)
     if findings.problems:
         raise PreflightError(*findings.problems)
     return Inventory(tuple(all_sides), keyless_buckets=keyless, warnings=tuple(findings.warnings))

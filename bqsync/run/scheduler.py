@@ -40,8 +40,8 @@ class BlockedError(BqsyncError):
 class Task:
     """Starts once `needs` have succeeded and `after` have ended. Lower ranks start first.
 
-    `work` may return a generator, or do its short work at once. A `tidy` task still starts when
-    the run is stopping.
+    `work` may return a generator, or do its short work at once. When the run is stopping, only
+    `essential` tasks start and go on; the others get a StoppedError wherever they wait.
     """
 
     id: str
@@ -49,7 +49,7 @@ class Task:
     needs: Sequence[str] = ()
     after: Sequence[str] = ()
     rank: int = 0
-    tidy: bool = False
+    essential: bool = False
 
 
 Ending = BqsyncError | None
@@ -135,7 +135,7 @@ class _Run:
                 self._resume(heapq.heappop(self._asleep)[1])
             elif self._ready and len(self._started) < scheduler.limit:
                 task = self._tasks[heapq.heappop(self._ready)[1]]
-                if self._stopped and not task.tidy:
+                if self._stopped and not task.essential:
                     self._end(task.id, StoppedError(self._stopped))
                 else:
                     self._started[task.id] = _as_generator(task)
@@ -145,7 +145,8 @@ class _Run:
 
     def _resume(self, name: str) -> None:
         self._calls += 1
-        call = self._pool.submit(next, self._started[name], None)
+        stopped = None if self._tasks[name].essential else self._stopped
+        call = self._pool.submit(_advance, self._started[name], stopped)
         call.add_done_callback(lambda done: self._replies.put((name, done)))
 
     def _wait(self) -> None:
@@ -179,3 +180,10 @@ class _Run:
 
 def _as_generator(task: Task) -> Work[None]:
     yield from task.work() or ()
+
+
+def _advance(work: Work[None], stopped: str | None) -> float | None:
+    try:
+        return work.throw(StoppedError(stopped)) if stopped else next(work)
+    except StopIteration:
+        return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from threading import Event
 
 from bqsync.config.settings import Settings
 from bqsync.gcp.connection import THREADS, Connection
@@ -22,17 +21,15 @@ class Session:
         settings: Settings,
         connection: Connection,
         on_progress: OnProgress | None = None,
-        stop: Event | None = None,
     ) -> None:
         self.settings = settings
         self.connection = connection
         self.report: OnProgress = on_progress or (lambda _: None)
-        self.stop = stop or Event()
         self.started = self.now()
         self.run = RunId.new(self.started.timestamp())
         self.budget = Budget(settings.spec.max_bytes_billed)
         self.leases = Leases(connection, self.run)
-        self.jobs = JobRunner(connection, settings, self.run, self.budget, self.stopping)
+        self.jobs = JobRunner(connection, settings, self.run, self.budget)
         self.scheduler = Scheduler(
             clock=connection.clock,
             threads=THREADS,
@@ -44,7 +41,7 @@ class Session:
         return datetime.fromtimestamp(self.connection.clock.now(), UTC)
 
     def stopping(self) -> str | None:
-        return "the run was interrupted" if self.stop.is_set() else self.leases.lost
+        return "the run was interrupted" if self.connection.stop.is_set() else self.leases.lost
 
     def carry_on(self) -> None:
         """Raise if the run is to stop."""

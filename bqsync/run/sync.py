@@ -1,196 +1,167 @@
-"""One sync from start to end: plan, take the leases, run, and let go."""
+"""One sync from start to end: plan, take the leases, run, and let go.
 
-import logging
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+Mostly that is one round. A run plans afresh after it has waited for another run, after a swap was
+resumed or has failed, and after BigQuery has refused to copy a table.
+"""
+
+from collections.abc import Mapping
 
 from bqsync.errors import BqsyncError, PreflightError, ServiceError
-from bqsync.gcp.jobs import Job, JobId
+from bqsync.gcp.failures import is_uncopyable
 from bqsync.model import actions
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Inventory
-from bqsync.model.plan import Outcome, Plan, Step
-from bqsync.model.results import Progress, SyncResult
-from bqsync.model.scratch import job_prefix
-from bqsync.model.stamps import READY_LABEL, Lease
+from bqsync.model.plan import Outcome, Plan, Prices, Risk
+from bqsync.model.results import SyncResult
+from bqsync.model.scratch import RunId
+from bqsync.model.stamps import Lease
 from bqsync.run import outcomes
 from bqsync.run.deciding import decide, read_context
 from bqsync.run.executor import Executor
 from bqsync.run.permissions import check_permissions
 from bqsync.run.preflight import preflight
-from bqsync.run.scheduler import Ending, Task, Work
+from bqsync.run.scheduler import Ending, StoppedError
 from bqsync.run.session import Session
+from bqsync.run.turns import Turns
 
-_log = logging.getLogger(__name__)
-
-# Each of these takes a round: meeting another run, finishing its swap, and a refused copy job.
-_ROUNDS = 5
-_REFUSED_COPY = ("diverging physical schemas", "dropped column", "fine-grained", "merge")
+_ROUNDS = 8
 
 
 class Sync:
     def __init__(self, session: Session) -> None:
-        self._session, self._leases = session, session.leases
+        self._session, self._turns = session, Turns(session)
+        self._destinations = [pair.destination for pair in session.settings.pairs]
+        self._plan = _no_plan(session)
         self._outcomes: list[Outcome] = []
         self._warnings: list[str] = []
         self._uncopyable: frozenset[ObjectName] = frozenset()
+        self._unfinished: set[DatasetName] = set()
+        self._own_runs: list[RunId] = []
 
     def run(self) -> SyncResult:
+        """Raises only while there is nothing to report."""
         session = self._session
-        datasets = self._preflight()
-        destinations = {pair.destination for pair in session.settings.pairs}
-        session.connection.guard.allow(destinations, self._leases.before_write)
-        finished = False
+        session.connection.guard.allow(set(self._destinations), session.leases.check)
+        unfinished = set(self._destinations)
         try:
-            plan = self._rounds(datasets)
-            finished = True
+            self._rounds()
+            unfinished = self._unfinished
+        except BqsyncError as error:
+            if not self._outcomes and not isinstance(error, StoppedError):
+                if not session.leases.taken_over:
+                    unfinished = set()
+                raise
+            self._outcomes = outcomes.cut_short(self._outcomes, session.settings.pairs, error)
         finally:
-            self._release(finished)
-        unleased = (
-            f"no lease was taken on {name}, so make sure that runs do not overlap: {why}"
-            for name, why in self._leases.unavailable.items()
-        )
+            self._turns.end(unfinished)
+        lost = [f"{session.leases.lost}, so this run stopped"] if session.leases.lost else []
         return SyncResult(
             run=session.run.text,
             started=session.started,
             ended=session.now(),
-            plan=plan,
+            plan=self._plan,
             outcomes=tuple(self._outcomes),
-            cost=session.budget.cost(plan.prices),
-            warnings=(*plan.warnings, *unleased, *self._warnings),
+            cost=session.budget.cost(self._plan.prices),
+            warnings=(*self._plan.warnings, *lost, *self._turns.warnings, *self._warnings),
             interrupted=session.stopping() is not None,
         )
 
-    def _rounds(self, datasets: Inventory) -> Plan:
-        existing = [s.destination for s in datasets.sides if s.destination.resource]
-        if any(Lease.read(destination.labels) for destination in existing):
-            datasets = self._wait_for_leases(destination.name for destination in existing)
+    def _rounds(self) -> None:
+        datasets = self._preflight()
+        found = (sides.destination for sides in datasets.sides)
+        if leased := [dataset.name for dataset in found if Lease.read(dataset.labels)]:
+            self._turns.wait_for(leased)
+            datasets = self._preflight()
         for _ in range(_ROUNDS):
-            context = read_context(self._session, datasets, self._session.run, self._uncopyable)
-            plan = decide(self._session, context, scan=True)
-            resumes = _has_ready_tables(context.inventory)
-            executor = Executor(self._session)
-            endings = self._begin(plan, context.inventory, executor)
-            if endings is None:
-                created = (o for o in plan.outcomes if o.subject.name in executor.created)
-                self._outcomes = outcomes.merged(self._outcomes, created)
-                datasets = self._wait_for_leases(pair.destination for pair in plan.pairs)
-                continue
-            endings |= executor.run([step for step in plan.steps if step.id not in endings])
-            settled, warnings = outcomes.settle(plan, endings)
-            self._outcomes = outcomes.merged(self._outcomes, settled)
-            self._warnings += [*warnings, *executor.warnings]
-            refused = _refused_copies(plan.steps, endings) - self._uncopyable
-            self._uncopyable |= refused
-            swapped = resumes and not _failed_swaps(plan.steps, endings)
-            if self._session.stopping() or not (refused or swapped):
-                return plan
+            if self._round(datasets):
+                return
+            self._turns.wait_for_jobs(set(self._session.jobs.unsettled.values()))
             datasets = self._preflight()
         raise BqsyncError("the destination kept changing while the run planned; run again")
 
-    def _begin(
-        self, plan: Plan, inventory: Inventory, executor: Executor
-    ) -> dict[str, Ending] | None:
-        """Create datasets and take leases. Return None if another run may have got there first."""
-        if not plan.steps:
-            return {}
-        check_permissions(self._session, plan, inventory)
-        creations = [s for s in plan.steps if isinstance(s.action, actions.CreateDataset)]
-        endings = executor.run(creations)
+    def _round(self, datasets: Inventory) -> bool:
+        """Plan, and carry the plan out. Return whether that was the last round."""
+        session = self._session
+        # A round has staging names of its own, so it never builds on what the last one left.
+        self._own_runs.append(
+            RunId.new(session.now().timestamp()) if self._own_runs else session.run
+        )
+        context = read_context(session, datasets, self._own_runs[-1], self._uncopyable)
+        plan = self._plan = decide(session, context, scan=True)
+        check_permissions(session, plan, context.inventory)
+        executor = Executor(session, self._own_runs)
+        endings = self._create_datasets(plan, executor)
+        written = {step.subject.dataset for step in plan.steps if step.risk is not Risk.READ}
+        seen = {s.destination.name: s.destination.resource for s in datasets.sides}
+        seen |= executor.created
+        if not self._turns.take_at_once({name: seen[name] for name in written}):
+            self._turns.wait_for(written)
+            return False
+        endings |= executor.run([step for step in plan.steps if step.id not in endings])
+        settled, warnings = outcomes.settle(plan, endings)
+        self._outcomes = outcomes.merged(self._outcomes, settled)
+        self._warnings += [*warnings, *executor.warnings]
+        self._unfinished = {step.subject.dataset for step in plan.steps if endings[step.id]}
+        refused = self._note_refused_copies(plan, endings)
+        swapped = _swaps_need_another_round(plan, endings, context.inventory)
+        return not refused and not swapped
+
+    def _create_datasets(self, plan: Plan, executor: Executor) -> dict[str, Ending]:
+        """A lease needs a dataset to be written on."""
+        steps = [step for step in plan.steps if isinstance(step.action, actions.CreateDataset)]
+        endings = executor.run(steps)
+        self._session.carry_on()
         if failures := [
-            f"{s.subject} could not be created: {e}" for s in creations if (e := endings[s.id])
+            f"{step.subject} could not be created: {error}"
+            for step in steps
+            if (error := endings[step.id])
         ]:
             raise PreflightError(*failures)
-        seen = {s.destination.name: s.destination.resource for s in inventory.sides}
-        seen |= executor.created
-        taken: list[bool] = []
+        made = {step.subject for step in steps}
+        created = (outcome for outcome in plan.outcomes if outcome.subject in made)
+        self._outcomes = outcomes.merged(self._outcomes, created) if made else self._outcomes
+        return endings
 
-        def take(name: DatasetName) -> None:
-            resource = seen[name]
-            taken.append(resource is not None and self._leases.take_unchanged(name, resource))
-
-        # These never wait, so their order cannot make two runs wait for each other.
-        written = sorted({step.subject.dataset for step in plan.steps})
-        tasks = [Task(id=str(name), work=partial(take, name)) for name in written]
-        for name, error in self._session.run_all("waiting", tasks).items():
-            if error:
-                raise PreflightError(f"the lease on {name} could not be taken: {error}")
-        return endings if all(taken) else None
-
-    def _wait_for_leases(self, names: Iterable[DatasetName]) -> Inventory:
-        """Take the leases in one order, holding none that comes later, and read afresh."""
-        session = self._session
-        for name in self._leases.held:
-            if name not in self._leases.taken_over:
-                self._leases.release(name, unsettled=False)
-        for name in sorted(names):
-            if session.connection.catalog.dataset(name):
-                self._leases.take(name, partial(self._keep_waiting, name))
-        self._wait_for_jobs(self._leases.taken_over)
-        return self._preflight()
-
-    def _keep_waiting(self, name: DatasetName) -> None:
-        _log.debug("Waiting for another run to finish with %s", name)
-        self._session.report(Progress("waiting"))
-        self._session.carry_on()
-
-    def _wait_for_jobs(self, datasets: Iterable[DatasetName]) -> None:
-        """A dead run's jobs go on without it. What they finish need not be done again."""
-        session = self._session
-        prefixes = tuple(job_prefix(name) for name in datasets)
-        projects = {session.settings.job_project(name) for name in datasets}
-
-        def watch(job: JobId) -> Work[None]:
-            yield from session.jobs.watch(Job(job, False, None, {}))
-
-        try:
-            jobs = [
-                job for project in projects for job in session.connection.jobs.unfinished(project)
-            ]
-        except ServiceError as error:
-            self._warnings.append(f"an earlier run's jobs could not be waited for: {error}")
-            return
-        tasks = [
-            Task(id=j.name, work=partial(watch, j)) for j in jobs if j.name.startswith(prefixes)
-        ]
-        if tasks:
-            _log.info("Waiting for %d jobs that an earlier run left running", len(tasks))
-            session.run_all("waiting", tasks)
-
-    def _release(self, finished: bool) -> None:
-        session = self._session
-        clean = finished and not session.stopping()
-
-        def release(name: DatasetName) -> None:
-            unsettled = not clean or name in session.jobs.unsettled
-            self._leases.release(name, unsettled=unsettled)
-
-        held = self._leases.held
-        tasks = [Task(id=str(name), work=partial(release, name), tidy=True) for name in held]
-        for name, error in session.scheduler.run(tasks).items():
-            if error:
-                self._warnings.append(f"the lease on {name} is left to lapse: {error}")
+    def _note_refused_copies(self, plan: Plan, endings: Mapping[str, Ending]) -> bool:
+        """Some tables cannot be copied for reasons that no metadata shows, but can be queried."""
+        refused = {
+            step.subject.name: error
+            for step in plan.steps
+            if isinstance(step.action, actions.Copy)
+            and isinstance(step.subject.name, ObjectName)
+            and step.subject.name not in self._uncopyable
+            and isinstance(error := endings[step.id], ServiceError)
+            and is_uncopyable(error)
+        }
+        self._uncopyable = self._uncopyable.union(refused)
+        self._warnings += [f"no copy job can fill {name}: {why}" for name, why in refused.items()]
+        return bool(refused)
 
     def _preflight(self) -> Inventory:
         return preflight(self._session, moves_rows=self._session.settings.spec.copy_data)
 
 
-def _has_ready_tables(inventory: Inventory) -> bool:
-    staging = (table for sides in inventory.sides for table in sides.destination.staging)
-    return any(READY_LABEL in table.labels for table in staging)
+def _swaps_need_another_round(
+    plan: Plan, endings: Mapping[str, Ending], inventory: Inventory
+) -> bool:
+    """A table that was resumed is yet to be compared, and one whose swap failed is absent."""
+    found = {table.name for sides in inventory.sides for table in sides.destination.staging}
+    for step in plan.steps:
+        if isinstance(step.action, actions.Rename):
+            ending = endings[step.id]
+            if ending is None if step.action.staging in found else outcomes.is_own_failure(ending):
+                return True
+    return False
 
 
-def _failed_swaps(steps: Sequence[Step], endings: Mapping[str, Ending]) -> bool:
-    return any(endings[step.id] for step in steps if isinstance(step.action, actions.Rename))
-
-
-def _refused_copies(steps: Sequence[Step], endings: Mapping[str, Ending]) -> set[ObjectName]:
-    """Some tables cannot be copied for reasons that no metadata shows, but can be queried."""
-    return {
-        step.subject.name
-        for step in steps
-        if isinstance(step.action, actions.Copy)
-        and isinstance(step.subject.name, ObjectName)
-        and isinstance(error := endings[step.id], ServiceError)
-        and any(words in str(error).lower() for words in _REFUSED_COPY)
-    }
+def _no_plan(session: Session) -> Plan:
+    """What a run reports if it is stopped while it still reads."""
+    spec = session.settings.spec
+    return Plan(
+        pairs=session.settings.pairs,
+        source_location=spec.src_location or "",
+        destination_location=spec.dst_location or "",
+        outcomes=(),
+        steps=(),
+        prices=Prices(spec.price_per_tib, 0),
+    )

@@ -1,0 +1,94 @@
+"""Take turns with other runs: wait for their leases, and for the jobs that dead ones left."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+
+from bqsync.errors import PreflightError, ServiceError
+from bqsync.gcp.jobs import Job, JobId
+from bqsync.model.names import DatasetName
+from bqsync.model.results import Progress
+from bqsync.model.schema import Json
+from bqsync.model.scratch import job_prefix
+from bqsync.run.scheduler import Task, Work
+from bqsync.run.session import Session
+
+_log = logging.getLogger(__name__)
+
+
+class Turns:
+    def __init__(self, session: Session) -> None:
+        self._session, self._leases = session, session.leases
+        self._warnings: list[str] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        unleased = (
+            f"no lease was taken on {name}, so make sure that runs do not overlap: {why}"
+            for name, why in self._leases.unavailable.items()
+        )
+        return [*unleased, *self._warnings]
+
+    def take_at_once(self, seen: Mapping[DatasetName, Json | None]) -> bool:
+        """Take the leases, and say whether no other run has written since these were read."""
+        taken: list[bool] = []
+
+        def take(name: DatasetName) -> None:
+            resource = seen[name]
+            taken.append(resource is not None and self._leases.take_unchanged(name, resource))
+
+        # These never wait, so their order cannot make two runs wait for each other.
+        tasks = [Task(id=str(name), work=partial(take, name)) for name in seen]
+        for name, error in self._session.run_all("writing", tasks).items():
+            if error:
+                raise PreflightError(f"the lease on {name} could not be taken: {error}")
+        return all(taken)
+
+    def wait_for(self, names: Iterable[DatasetName]) -> None:
+        """Take the leases in one order, holding none that comes later, so none waits in a ring."""
+        leases = self._leases
+        wanted = sorted({*names, *leases.held})
+        first = next((name for name in wanted if not leases.holds(name)), None)
+        for name in (name for name in leases.held if first and name > first):
+            leases.release(name, unfinished=name in leases.taken_over)
+        for name in wanted:
+            try:
+                leases.take(name, self._keep_waiting)
+            except ServiceError as error:
+                raise PreflightError(f"the lease on {name} could not be taken: {error}") from error
+        self.wait_for_jobs(leases.taken_over)
+
+    def wait_for_jobs(self, datasets: Collection[DatasetName]) -> None:
+        """A job goes on without its run. What it finishes need not be done again."""
+        session = self._session
+        prefixes = tuple(job_prefix(name) for name in datasets)
+        projects = {session.settings.job_project(name) for name in datasets}
+
+        def watch(job: JobId) -> Work[None]:
+            yield from session.jobs.watch(Job.running(job))
+
+        try:
+            jobs = [j for project in projects for j in session.connection.jobs.unfinished(project)]
+        except ServiceError as error:
+            self._warnings.append(f"an earlier run's jobs could not be waited for: {error}")
+            return
+        tasks = [
+            Task(id=j.name, work=partial(watch, j)) for j in jobs if j.name.startswith(prefixes)
+        ]
+        if tasks:
+            _log.info("Waiting for %d jobs that an earlier run left running", len(tasks))
+            self._warnings += map(str, filter(None, session.run_all("waiting", tasks).values()))
+
+    def end(self, unfinished: Collection[DatasetName]) -> None:
+        def release(name: DatasetName) -> None:
+            self._leases.release(name, unfinished=name in unfinished)
+
+        held = self._leases.held
+        tasks = [Task(id=str(name), work=partial(release, name), essential=True) for name in held]
+        for name, error in self._session.scheduler.run(tasks).items():
+            if error:
+                self._warnings.append(f"the lease on {name} is left to lapse: {error}")
+
+    def _keep_waiting(self) -> None:
+        self._session.report(Progress("waiting"))
+        self._session.carry_on()
