@@ -9,7 +9,7 @@ from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import Risk, State, Subject
 from bqsync.model.schema import Json
 from bqsync.planning.context import Context
-from bqsync.planning.drafts import Draft, counted
+from bqsync.planning.drafts import Draft
 
 _ROLES = {
     "roles/bigquery.dataOwner": "OWNER",
@@ -44,7 +44,7 @@ def plan_access(
         sides.destination.name, tuple(add), tuple(remove), tuple(_lacking(redefined, remove)), only
     )
     parts = {"to grant": change.add, "to revoke": change.remove, "to renew": change.renew}
-    reason = ", ".join(f"{counted(len(e), 'grant')} {verb}" for verb, e in parts.items() if e)
+    reason = ", ".join(f"{_count(entries)} {verb}" for verb, entries in parts.items() if entries)
     if reason or only:
         named = [drafts[s] for e in (*add, *redefined) if (s := granted(e)) and s in drafts]
         waits = (*after, *(step for other in named for step in other.ready))
@@ -77,6 +77,10 @@ def granted(entry: Json) -> Subject | None:
     if "dataset" in entry:
         return Subject(Kind.DATASET, DatasetName.of(entry["dataset"]["dataset"]))
     return None
+
+
+def _count(entries: Sequence[Json]) -> str:
+    return "1 entry" if len(entries) == 1 else f"{len(entries):,} entries"
 
 
 def _entries(dataset: Json | None) -> list[Json]:

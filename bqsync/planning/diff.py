@@ -101,6 +101,12 @@ def foreign_keys(resource: Json) -> list[Json]:
     return [without(key, "name") if "$" in key.get("name", "$") else key for key in keys]
 
 
+def without_foreign_keys(resource: Json) -> Json:
+    constraints = without(resource.get("tableConstraints", {}), "foreignKeys")
+    rest = without(resource, "tableConstraints")
+    return rest | {"tableConstraints": constraints} if constraints else rest
+
+
 def routine_differences(*, current: Json, desired: Json) -> list[str]:
     """Name the properties that differ."""
     held, wanted = ({"language": "SQL"} | normal_routine(r) for r in (current, desired))

@@ -7,6 +7,7 @@ from bqsync.config.settings import Settings
 from bqsync.model.objects import RowPolicy, Sides
 from bqsync.model.schema import Fields, Json, Path, map_fields, policy_tag, policy_tags, without
 from bqsync.planning.drafts import UnsyncableError
+from bqsync.planning.resources import fields_of
 from bqsync.planning.schema import folded
 
 _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
@@ -64,19 +65,35 @@ def map_tags(
     return mapped, warnings
 
 
+def keeping_tags(resource: Json, current: Fields) -> Json:
+    """Return `resource` with the tags of `current` on those of its columns that have none."""
+    held = {folded(path): tag for path, tag in policy_tags(current).items()}
+
+    def retag(path: Path, field: Json) -> Json:
+        tag = policy_tag(field) or held.get(folded(path))
+        return _tagged(field, tag) if tag else field
+
+    if not held:
+        return resource
+    return resource | {"schema": {"fields": map_fields(fields_of(resource), retag)}}
+
+
 def sees_every_row(policy: RowPolicy) -> bool:
     return bool(_EVERY_ROW.fullmatch(policy.predicate))
 
 
-def staging_policy(policies: Iterable[RowPolicy]) -> RowPolicy:
-    """Guard rows in transit: only those who may see all of the table may see any of them."""
-    grantees = {member for p in policies if sees_every_row(p) for member in p.grantees}
-    if not grantees:
+def require_full_access(policies: Iterable[RowPolicy]) -> None:
+    if not any(policy.grantees and sees_every_row(policy) for policy in policies):
         raise UnsyncableError(
             "row-policy",
             "no row policy lets anyone see every row, so the rows can be neither read nor "
             "written whole; add a policy with the filter TRUE for the account that runs bqsync",
         )
+
+
+def staging_policy(policies: Iterable[RowPolicy]) -> RowPolicy:
+    """Guard rows in transit: only those who may see all of the table may see any of them."""
+    grantees = {member for p in policies if sees_every_row(p) for member in p.grantees}
     return RowPolicy("bqsync_staging", "TRUE", tuple(sorted(grantees)))
 
 

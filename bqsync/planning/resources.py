@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bqsync.model.objects import Partition, key_of
+from bqsync.model.objects import Partition, Sides, key_of
 from bqsync.model.partitioning import NULL, UNPARTITIONED, WHOLE, Partitioning, is_special
 from bqsync.model.schema import Json, normal_fields, without
 from bqsync.model.stamps import users_labels
@@ -39,6 +39,26 @@ _VERBATIM = (
     "sparkOptions",
 )
 _DEFAULT_REFRESH_MS = "1800000"
+# A table that a job creates gets these from its dataset, with rows already in it.
+_INHERITED = (
+    "defaultCollation",
+    "defaultPartitionExpirationMs",
+    "defaultRoundingMode",
+    "defaultTableExpirationMs",
+)
+_SET_BY_JOB_OR_PATCH = {
+    "clustering",
+    "description",
+    "encryptionConfiguration",
+    "expirationTime",
+    "friendlyName",
+    "labels",
+    "rangePartitioning",
+    "requirePartitionFilter",
+    "schema",
+    "tableConstraints",
+    "timePartitioning",
+}
 
 
 def normal_table(resource: Json) -> Json:
@@ -75,6 +95,12 @@ def normal_routine(resource: Json) -> Json:
 def fields_of(resource: Json) -> list[Json]:
     fields: list[Json] = resource.get("schema", {}).get("fields", [])
     return fields
+
+
+def a_job_can_create(resource: Json, sides: Sides) -> bool:
+    """Whether a job and then a patch make this very table at the destination."""
+    inherits = any(sides.destination.get(key) for key in _INHERITED)
+    return not inherits and resource.keys() <= _SET_BY_JOB_OR_PATCH
 
 
 def partition_expiry_ms(resource: Json) -> int | None:

@@ -7,12 +7,25 @@ from bqsync.model.actions import Piece, Query
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import Outcome, Risk, State, Subject
+from bqsync.model.schema import Json, without
 from bqsync.model.stamps import READY_LABEL
 from bqsync.planning.context import Context
 from bqsync.planning.drafts import Draft
 from bqsync.sql.metadata import rename_statement
 
 _RESUMED = "an earlier run was stopped while swapping in a complete copy"
+
+
+def create_replacement(
+    draft: Draft, staging: ObjectName, desired: Json, current: Object, reason: str
+) -> None:
+    # A table with a primary key cannot be renamed, so keys come after the swap.
+    resource = without(desired, "tableConstraints", "labels", "expirationTime")
+    # Resource tags belong to the destination, whose IAM conditions may rest on them.
+    if tags := current.resource.get("resourceTags"):
+        resource["resourceTags"] = tags
+    create = actions.CreateTable(staging, Kind.TABLE, resource, staging=True)
+    draft.then("create replacement", create, reason, Risk.ADD)
 
 
 def swap(draft: Draft, sides: Sides, *, staging: ObjectName, current: Object, reason: str) -> None:

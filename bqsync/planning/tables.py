@@ -4,45 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bqsync.model import actions
-from bqsync.model.actions import Piece
 from bqsync.model.fingerprints import Evidence
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
-from bqsync.model.partitioning import WHOLE, is_special
-from bqsync.model.plan import MINIMUM_BILLED_BYTES, PartitionState, Risk, State
-from bqsync.model.schema import Json, without
-from bqsync.model.stamps import DataState, Stamp
-from bqsync.planning import diff, guards, row_policies, schema, swaps
-from bqsync.planning.changes import Changes, Comparison, by_presence, origin
-from bqsync.planning.context import Context, destination_query
+from bqsync.model.partitioning import WHOLE
+from bqsync.model.plan import PartitionState, Risk, State
+from bqsync.model.schema import Json
+from bqsync.model.stamps import Stamp
+from bqsync.planning import diff, guards, protection, removals, row_policies, schema, swaps
+from bqsync.planning.changes import Changes, Comparison, by_presence
+from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.drafts import Draft, UnsyncableError, batches, counted
+from bqsync.planning.drafts import Draft, UnsyncableError, counted
+from bqsync.planning.finishing import Finisher
 from bqsync.planning.matches import Match
-from bqsync.planning.resources import has_expired, normal_table, partition_expiry_ms
-from bqsync.planning.routes import JOBS_PER_TABLE, PARTITIONS_PER_JOB, Move
+from bqsync.planning.moves import Move
+from bqsync.planning.resources import a_job_can_create
+from bqsync.planning.routes import choose_route
+from bqsync.planning.row_steps import RowSteps
 from bqsync.sql import transfer
 
-# A table that a job creates gets these from its dataset, with rows already in it.
-_INHERITED = (
-    "defaultCollation",
-    "defaultPartitionExpirationMs",
-    "defaultRoundingMode",
-    "defaultTableExpirationMs",
-)
-# A job sets these, or a patch can afterwards.
-_SET_BY_JOB_OR_PATCH = {
-    "clustering",
-    "description",
-    "encryptionConfiguration",
-    "expirationTime",
-    "friendlyName",
-    "labels",
-    "rangePartitioning",
-    "requirePartitionFilter",
-    "schema",
-    "tableConstraints",
-    "timePartitioning",
-}
+_REORDERED = "its columns are in another order"
+_MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
+_CAUSES_SHOWN = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,30 +44,29 @@ class TablePlanner:
     def plan(self) -> None:
         current = self.match.current
         self._refuse_the_unknown()
-        self._warn()
+        self._warn_of_streaming()
         if current is None:
             self._create()
         elif current.kind is not Kind.TABLE:
             self._rebuild(current, f"it was a {current.kind}")
-        elif reasons := self._replacement_reasons(current):
-            self._rebuild(current, reasons)
         else:
-            self._update(current)
+            self._sparing_column_order(current)._update_or_rebuild(current)
 
     def _create(self) -> None:
-        draft, reason = self.draft, "missing at the destination"
-        changes = self._everything()
-        move = self._move(self.match.name, {}, changes, self.desired.row_policies, reason)
-        resource = _without_foreign_keys(self.desired.resource)
-        by_job = move is not None and move.truncates and self._job_may_create
+        draft, name, reason = self.draft, self.match.name, "missing at the destination"
+        changes, policies = self._everything(), self.desired.row_policies
+        move = self._move(name, {}, changes, policies, reason)
+        route = move and choose_route(move)
+        resource = diff.without_foreign_keys(self.desired.resource)
+        # Then the table appears with its rows, and spares the slow tables.insert quota.
+        by_job = route and route.truncates and a_job_can_create(resource, self.match.sides)
         if not by_job:
-            create = actions.CreateTable(self.match.name, Kind.TABLE, resource)
-            draft.then("create", create, reason, Risk.ADD)
-            row_policies.put(draft, self.match.name, self.desired.row_policies, held=())
-        if move:
-            move.plan(draft, resource if by_job else None)
+            draft.then("create", actions.CreateTable(name, Kind.TABLE, resource), reason, Risk.ADD)
+            row_policies.put(draft, name, policies, held=())
+        if move and route:
+            self._fill(RowSteps(draft, move, route, resource if by_job else None), resource)
         draft.conclude(State.CREATED, reason, partitions=changes.states)
-        self._finish(self.desired.resource, changes, written={})
+        self._finisher.finish_written(self.desired.resource, None, self._stamp(changes))
 
     def _rebuild(self, current: Object, reason: str) -> None:
         draft, changes = self.draft, self._everything()
@@ -91,56 +74,99 @@ class TablePlanner:
         if refusal := self.held_back or self._too_many_removals(current):
             raise UnsyncableError("mass-delete", refusal)
         staging = self.context.run.staging(self.match.name, "rebuild")
-        # A table with a primary key cannot be renamed, so keys come after the swap.
-        resource = without(self.desired.resource, "tableConstraints", "labels", "expirationTime")
-        create = actions.CreateTable(staging, Kind.TABLE, resource, staging=True)
-        draft.then("create replacement", create, reason, Risk.ADD)
+        swaps.create_replacement(draft, staging, self.desired.resource, current, reason)
         policies = row_policies.to_keep(self.context.settings, self.desired, current, draft)
         row_policies.put(draft, staging, policies, held=())
         if move := self._move(staging, {}, changes, policies, reason):
-            replace(move, fresh=True).plan(draft)
+            RowSteps(draft, move, choose_route(move)).add()
         swaps.swap(draft, self.match.sides, staging=staging, current=current, reason=reason)
+        self._finisher.disinherit(self.desired.resource)
         draft.conclude(State.REPLACED, reason, partitions=changes.states)
-        self._finish(self.desired.resource, changes, written={})
+        self._finisher.finish_written(self.desired.resource, None, self._stamp(changes))
 
-    def _update(self, current: Object) -> None:
-        draft, name = self.draft, self.match.name
-        changes = self._compare(current)
-        moving = changes.having(PartitionState.COPIED, PartitionState.UNDECIDED)
-        undecided = bool(changes.having(PartitionState.UNDECIDED))
-        in_order = schema.same_order(current=current.fields, desired=self.desired.fields)
-        if moving and not undecided and not in_order:
-            self._rebuild(current, "its columns are in another order")
+    def _update_or_rebuild(self, current: Object) -> None:
+        held, wanted = current.resource, self.desired.resource
+        if causes := [*diff.replacement_reasons(Kind.TABLE, current=held, desired=wanted)]:
+            more = [f"and {len(causes) - _CAUSES_SHOWN} more"] * (len(causes) > _CAUSES_SHOWN)
+            self._rebuild(current, "; ".join([*causes[:_CAUSES_SHOWN], *more]))
             return
-        gone = changes.having(PartitionState.REMOVED)
+        changes = self._compare(current)
+        in_order = schema.same_order(current=current.fields, desired=self.desired.fields)
+        # The order of columns is worth a rebuild only when rows have to move anyway.
+        if not in_order and changes.having(PartitionState.COPIED) and not _is_undecided(changes):
+            self._rebuild(current, _REORDERED)
+            return
+        if not schema.same_order(current=current.fields, desired=self.source.fields):
+            self.draft.warn(f"{_REORDERED} than the source's, until it is next copied in full")
+        self._update(current, changes)
+
+    def _update(self, current: Object, changes: Changes) -> None:
+        draft, gone = self.draft, changes.having(PartitionState.REMOVED)
         refusal = self.held_back or (self._too_many_removals(current) if gone else None)
-        resource = self._sparing_expiry(current) if refusal or self._partial(changes) else None
-        resource = resource or self.desired.resource
-        patch = diff.table_patch(Kind.TABLE, current=current.resource, desired=resource)
-        held = current.row_policies or ()
+        spared = removals.sparing_expiry(self.desired.resource, current, self.context.now)
+        final = spared if refusal or self._is_partial(changes) else self.desired.resource
         policies = row_policies.to_keep(self.context.settings, self.desired, current, draft)
-        new_policies = {*policies} != {*held}
-        if patch and (moving or new_policies):
-            self._patch_first(current, self._sparing_expiry(current) or resource)
-        row_policies.put(draft, name, policies, held=held)
-        draft.conditional = undecided
-        reason = _why(changes, gone) if moving or gone else diff.describe(patch)
-        move = self._move(name, current.partitions, changes, policies, reason, whole=not refusal)
-        if move:
-            move.plan(draft)
-        if gone and not refusal and not (move and move.truncates):
-            self._remove_partitions(current, gone)
-        written = bool(move or draft.removals)
+        new_policies = {*policies} != {*(current.row_policies or ())}
+        before = current.resource
+        if changes.having(*_MOVING) or new_policies:
+            # Until the old rows are gone, they keep their tags and their expiry.
+            before = protection.keeping_tags(spared, current.fields)
+            self._finisher.patch_first(current, before)
+        row_policies.put(draft, current.name, policies, held=current.row_policies or ())
+        draft.conditional = _is_undecided(changes)
+        writes = self._write(current, changes, policies, before, may_remove=not refusal)
+        patch = diff.table_patch(Kind.TABLE, current=current.resource, desired=final)
         if refusal:
             changes.states.update(dict.fromkeys(gone, PartitionState.FAILED))
             draft.conclude(State.REFUSED, refusal, code="mass-delete")
-        elif written:
-            draft.conclude(State.UNDECIDED if undecided else State.COPIED, reason)
+        elif writes:
+            draft.conclude(State.UNDECIDED if draft.conditional else State.COPIED, _why(changes))
         elif patch or new_policies:
-            parts = filter(None, (reason, "row policies" if new_policies else ""))
-            draft.conclude(State.UPDATED, f"changed: {', '.join(parts)}")
+            parts = filter(None, (diff.describe(patch), "row policies" if new_policies else ""))
+            draft.conclude(State.UPDATED, f"{', '.join(parts)} changed")
         draft.outcome = replace(draft.outcome, partitions=changes.states)
-        self._finish(resource, changes, written=current.partitions if written else None)
+        finish = self._finisher.finish_written if writes else self._finisher.finish_in_place
+        finish(final, before, self._stamp(changes))
+
+    def _write(
+        self,
+        current: Object,
+        changes: Changes,
+        policies: Sequence[RowPolicy],
+        resource: Json,
+        may_remove: bool,
+    ) -> bool:
+        """Add the steps that copy and remove rows, and tell whether there are any."""
+        gone = changes.having(PartitionState.REMOVED) if may_remove else []
+        if move := self._move(current.name, current.partitions, changes, policies, _why(changes)):
+            move = replace(move, may_truncate=move.may_truncate and may_remove)
+            try:
+                route = choose_route(move)
+            except UnsyncableError as error:
+                if not _is_undecided(changes):
+                    raise
+                # The fingerprints may yet show that no row has to move.
+                self.draft.warn(f"if its rows differ, it will be refused: {error}")
+                return True
+            self._fill(RowSteps(self.draft, move, route), resource)
+            gone = [] if route.truncates else gone
+        removals.remove_partitions(self.draft, self.match.sides, current, gone, self.desired.key)
+        return bool(move or gone)
+
+    def _fill(self, steps: RowSteps, resource: Json) -> None:
+        steps.add()
+        if steps.route.truncates:
+            self._finisher.disinherit(resource)
+
+    def _sparing_column_order(self, current: Object) -> "TablePlanner":
+        """Where a rebuild is out of the question, columns stay put and new ones go at the end."""
+        try:
+            guards.check_replacement(self.context.settings, self.source, current, _REORDERED)
+        except UnsyncableError:
+            fields = schema.in_order_of(current=current.fields, desired=self.desired.fields)
+            resource = self.desired.resource | {"schema": {"fields": fields}}
+            return replace(self, desired=replace(self.desired, resource=resource))
+        return self
 
     def _compare(self, current: Object) -> Changes:
         if not self.context.settings.spec.copy_data:
@@ -166,10 +192,8 @@ class TablePlanner:
         changes: Changes,
         policies: Sequence[RowPolicy],
         reason: str,
-        whole: bool = True,
     ) -> Move | None:
-        partitions = changes.having(PartitionState.COPIED, PartitionState.UNDECIDED)
-        if not partitions:
+        if not (partitions := changes.having(*_MOVING)):
             return None
         return Move(
             context=self.context,
@@ -180,125 +204,30 @@ class TablePlanner:
             held=held,
             partitions=partitions,
             policies=policies,
-            may_truncate=whole and not self._partial(changes),
+            may_truncate=not self._is_partial(changes),
             reason=reason,
             copyable=self.match.name not in self.context.uncopyable,
         )
 
-    def _patch_first(self, current: Object, resource: Json) -> None:
-        """New columns, tags and keys go on before the rows that need them."""
-        if patch := diff.table_patch(Kind.TABLE, current=current.resource, desired=resource):
-            update = actions.UpdateTable(
-                self.match.name,
-                Kind.TABLE,
-                resource,
-                patch,
-                current.resource,
-                modified_ms=current.modified_ms,
-            )
-            self.draft.then("patch", update, f"changed: {diff.describe(patch)}", Risk.OVERWRITE)
-
-    def _finish(self, resource: Json, changes: Changes, written: Partitions | None) -> None:
-        """Restore what jobs reset, and stamp. `written` is what the table held before them."""
-        draft, current = self.draft, self.match.current
-        stamp = self._stamp(changes)
-        draft.settled = draft.settled and stamp is not None
-        in_place = current is not None and draft.outcome.state is not State.REPLACED
-        before = current.resource if current and in_place else {}
-        patch = diff.table_patch(Kind.TABLE, current=before, desired=resource) if before else {}
-        if any(isinstance(step.action, actions.UpdateTable) for step in draft.steps):
-            patch = {}
-        labels = diff.our_labels_patch(current=before, desired=resource, stamp=stamp)
-        if written is None and not patch and not labels:
-            return
-        update = actions.UpdateTable(
-            self.match.name,
-            Kind.TABLE,
-            resource,
-            patch,
-            before if patch else {},
-            stamp,
-            written,
-            current.modified_ms if current else 0,
-        )
-        reason = f"changed: {diff.describe(patch)}" if patch else "record what is in sync"
-        risk = Risk.OVERWRITE if patch else Risk.ADD
-        if written is None:
-            draft.then("finish", update, reason, risk)
-        else:
-            needs = (*draft.ready, *(step.id for step in draft.removals))
-            draft.finish = draft.step("finish", update, reason, risk, needs=needs)
-
     def _stamp(self, changes: Changes) -> Stamp | None:
-        if not self._may_stamp(changes) or self.draft.outcome.state is State.REFUSED:
-            return None
-        current = self.match.current
-        old = Stamp.read(current.labels) if current else None
-        return Stamp(
-            origin=origin(source=self.source.name, destination=self.match.name),
-            source_created_ms=self.source.created_ms,
-            schema=schema.columns_digest(self.desired.fields),
-            source=DataState.of(self.source.partitions),
-            destination=DataState.of(current.partitions if current else {}),
-            shallow=changes.shallow,
-            inherited_key=bool(old and old.inherited_key and not self.source.key),
-            retried=changes.retried,
-        )
+        if self._may_stamp(changes) and self.draft.outcome.state is not State.REFUSED:
+            return self._finisher.stamp(self.source, self.desired.resource, changes)
+        self.draft.settled = False
+        return None
 
-    def _remove_partitions(self, current: Object, names: Sequence[str]) -> None:
-        draft, table, reason = self.draft, self.match.name, "gone from the source"
-        few = len(names) <= JOBS_PER_TABLE
-        by_call = [name for name in names if few and name != WHOLE and not is_special(name)]
-        for name in by_call:
-            drop = actions.Drop(Piece(table, name), Kind.TABLE)
-            draft.removals.append(draft.step(f"remove {name}", drop, reason, Risk.DESTROY))
-        by_statement = [name for name in names if name not in by_call]
-        for number, batch in enumerate(batches(by_statement, PARTITIONS_PER_JOB), 1):
-            ids = batch if current.partitioning else None
-            sql = transfer.delete_statement(table, current.partitioning, ids)
-            query = destination_query(self.context.settings, self.match.sides, sql)
-            delete = actions.ChangeRows(table, replace(query, key=self.desired.key), tuple(batch))
-            billed = max(sum(current.partitions[n].size_bytes for n in batch), MINIMUM_BILLED_BYTES)
-            draft.removals.append(
-                draft.step(
-                    f"delete rows {number}", delete, reason, Risk.DESTROY, bytes_billed=billed
-                )
-            )
+    def _may_stamp(self, changes: Changes) -> bool:
+        return not self._is_partial(changes) and diff.has_room_for_stamp(self.desired.resource)
 
-    def _sparing_expiry(self, current: Object) -> Json | None:
-        """Keep the old partition expiry where the new one would delete rows at once."""
-        resource = self.desired.resource
-        now, partitioning = self.context.now, current.partitioning
-        if not any(has_expired(resource, partitioning, name, now) for name in current.partitions):
-            return None
-        timed = resource["timePartitioning"] | {
-            "expirationMs": partition_expiry_ms(current.resource)
-        }
-        return normal_table(resource | {"timePartitioning": timed})
+    def _is_partial(self, changes: Changes) -> bool:
+        outside = changes.having(PartitionState.OUTSIDE)
+        return bool(outside) or not self.context.settings.spec.copy_data
 
     def _too_many_removals(self, current: Object) -> str | None:
         return guards.partition_refusal(self.context.settings, self.source, current)
 
-    def _replacement_reasons(self, current: Object) -> str:
-        found = diff.replacement_reasons(
-            Kind.TABLE, current=current.resource, desired=self.desired.resource
-        )
-        first, *others = [*found] or [""]
-        return f"{first}, and {counted(len(others), 'more change')}" if others else first
-
-    def _partial(self, changes: Changes) -> bool:
-        outside = changes.having(PartitionState.OUTSIDE)
-        return bool(outside) or not self.context.settings.spec.copy_data
-
-    def _may_stamp(self, changes: Changes) -> bool:
-        return not self._partial(changes) and diff.has_room_for_stamp(self.desired.resource)
-
     @property
-    def _job_may_create(self) -> bool:
-        """Then the table appears with its rows, and spares the slow tables.insert quota."""
-        resource = self.desired.resource
-        inherits = any(self.match.sides.destination.get(key) for key in _INHERITED)
-        return not inherits and resource.keys() <= _SET_BY_JOB_OR_PATCH
+    def _finisher(self) -> Finisher:
+        return Finisher(self.draft, self.match)
 
     def _refuse_the_unknown(self) -> None:
         current = self.match.current
@@ -313,7 +242,7 @@ class TablePlanner:
                 "them; grant bigquery.rowAccessPolicies.list and .getIamPolicy",
             )
 
-    def _warn(self) -> None:
+    def _warn_of_streaming(self) -> None:
         for table in filter(None, (self.source, self.match.current)):
             if table.streaming and self.context.settings.spec.copy_data:
                 self.draft.settled = False
@@ -323,17 +252,21 @@ class TablePlanner:
                 )
 
 
-def _without_foreign_keys(resource: Json) -> Json:
-    constraints = without(resource.get("tableConstraints", {}), "foreignKeys")
-    rest = without(resource, "tableConstraints")
-    return rest | {"tableConstraints": constraints} if constraints else rest
+def _is_undecided(changes: Changes) -> bool:
+    return bool(changes.having(PartitionState.UNDECIDED))
 
 
-def _why(changes: Changes, gone: Sequence[str]) -> str:
-    undecided = changes.having(PartitionState.UNDECIDED)
-    causes = {**changes.causes, "may differ": len(undecided), "gone from the source": len(gone)}
+def _why(changes: Changes) -> str:
+    causes = {
+        **changes.causes,
+        "may differ": len(changes.having(PartitionState.UNDECIDED)),
+        "gone from the source": len(changes.having(PartitionState.REMOVED)),
+    }
+    found = {cause: count for cause, count in causes.items() if count}
     if WHOLE in changes.states:
-        cause = next(cause for cause, count in causes.items() if count)
-        return {"missing": "empty at the destination"}.get(cause, cause)
-    found = (f"{counted(count, 'partition')}: {cause}" for cause, count in causes.items() if count)
-    return "; ".join(found)
+        whole = {
+            "missing": "empty at the destination",
+            "gone from the source": "empty at the source",
+        }
+        return "; ".join(whole.get(cause, cause) for cause in found)
+    return "; ".join(f"{counted(count, 'partition')}: {cause}" for cause, count in found.items())

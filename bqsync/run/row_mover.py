@@ -1,31 +1,39 @@
 """Carry out the steps that move rows, and account for every file and row on the way."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from bqsync.errors import BqsyncError
 from bqsync.gcp.jobs import Job, encrypted_with
 from bqsync.model import actions
 from bqsync.model.actions import Expected, Piece, Query
 from bqsync.model.names import Folder
+from bqsync.model.partitioning import Partitioning
 from bqsync.model.plan import Step
 from bqsync.model.schema import Json
+from bqsync.model.scratch import RunId
 from bqsync.run.jobs import MASKED, JobOrder
 from bqsync.run.scheduler import Work
 from bqsync.run.session import Session
-from bqsync.sql.transfer import export_statement
+from bqsync.sql.transfer import delete_statement, export_statement
 
 _URIS_PER_LOAD = 10_000
 _ENDINGS = {"AVRO": "avro", "NEWLINE_DELIMITED_JSON": "json"}
 _CREATED_WITH = ("timePartitioning", "rangePartitioning", "clustering")
 
 
+class ShortfallError(BqsyncError):
+    """A job succeeded, but not with the rows that it should have had."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Files:
-    """What one extract wrote. `pattern` and `names` are relative to the folder that holds them."""
+    """What one job wrote, relative to the folder that holds it. Only an export counts `rows`."""
 
     pattern: str
     names: tuple[str, ...]
     row_filtered: bool
+    rows: int | None
 
 
 class RowMover:
@@ -107,10 +115,11 @@ class RowMover:
         }
         order = _order(step, action.location, action.destination)
         job = yield from self._jobs.job(order, lambda _: {"load": settings})
-        if (loaded := job.figure("load", "inputFiles")) not in (None, len(uris)):
-            raise BqsyncError(f"{loaded} of {len(uris)} files were loaded; run again")
-        filtered = any(files.row_filtered for files in held.values())
-        self._check_rows(action.expected, job.figure("load", "outputRows"), filtered)
+        try:
+            self._check_load(job, action.expected, list(held.values()))
+        except ShortfallError:
+            yield from self._take_back(step, action)
+            raise
         return job
 
     def change_rows(self, step: Step, action: actions.ChangeRows) -> Work[Job]:
@@ -127,6 +136,32 @@ class RowMover:
         order = _order(step, action.query.location)
         return (yield from self._jobs.job(order, lambda _: {"query": settings}))
 
+    def _check_load(self, job: Job, expected: Expected, held: Sequence[_Files]) -> None:
+        count, rows = sum(len(files.names) for files in held), job.figure("load", "outputRows")
+        if (loaded := job.figure("load", "inputFiles")) not in (None, count):
+            raise ShortfallError(f"{loaded} of {count} files were loaded; run again")
+        for files in held:
+            if files.rows not in (None, rows):
+                raise ShortfallError(
+                    f"{rows or 0:,} of the {files.rows:,} exported rows were loaded; run again"
+                )
+        self._check_rows(expected, rows, any(files.row_filtered for files in held))
+
+    def _take_back(self, step: Step, action: actions.Load) -> Work[None]:
+        """Only what held no rows is loaded directly, so emptying it restores it."""
+        piece = action.destination
+        if RunId.of_staging(piece.table.name):
+            return
+        if piece.partition or action.creates:
+            self._catalog.delete_table(piece)
+            return
+        partitioning = Partitioning.of(self._catalog.table(piece.table) or {})
+        query = Query(
+            delete_statement(piece.table, partitioning, None), action.location, action.key
+        )
+        order = replace(_order(step, action.location, piece), step=f"{step.id}, taken back")
+        yield from self._jobs.query(order, lambda _: query)
+
     def _take_files(
         self, job: Job, expected: Expected, folder: Folder, pattern: str, count: int
     ) -> None:
@@ -138,7 +173,8 @@ class RowMover:
                 "a lifecycle rule or a cleaner that deletes files early, and run again"
             )
         names = tuple(name.removeprefix(folder.prefix) for name in found)
-        self._files[folder] = _Files(pattern, names, job.row_filtered)
+        rows = job.figure("query", "exportDataStatistics", "rowCount")
+        self._files[folder] = _Files(pattern, names, job.row_filtered, rows)
 
     def _check_rows(self, expected: Expected, rows: int | None, filtered: bool) -> None:
         """A source that has changed explains any count but none, unless a policy could too."""
@@ -146,10 +182,10 @@ class RowMover:
             return
         source = self._catalog.table(expected.source) or {}
         changed = int(source.get("lastModifiedTime", 0)) != expected.modified_ms
-        explained = changed or "streamingBuffer" in source
+        explained = changed or ("streamingBuffer" in source and (rows or 0) > expected.rows)
         if not explained or not rows or (filtered and rows < expected.rows):
             hint = "grant the caller a row policy with the filter TRUE" if filtered else "run again"
-            raise BqsyncError(
+            raise ShortfallError(
                 f"{rows or 0:,} of the {expected.rows:,} rows of {expected.source} arrived; {hint}"
             )
 
@@ -172,6 +208,14 @@ def _destination(action: actions.Copy | actions.Load) -> Json:
     return {
         "destinationTable": action.destination.decorated.reference(),
         "createDisposition": "CREATE_IF_NEEDED" if action.creates else "CREATE_NEVER",
-        "writeDisposition": "WRITE_APPEND" if action.append else "WRITE_TRUNCATE",
+        "writeDisposition": _disposition(action),
         **encrypted_with(action.key),
     }
+
+
+def _disposition(action: actions.Copy | actions.Load) -> str:
+    if action.append:
+        return "WRITE_APPEND"
+    whole = not action.destination.partition and not action.creates
+    # This one leaves the schema and the constraints as they are. Copy jobs do not have it.
+    return "WRITE_TRUNCATE_DATA" if whole and isinstance(action, actions.Load) else "WRITE_TRUNCATE"

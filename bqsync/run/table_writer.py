@@ -11,9 +11,9 @@ from bqsync.model.actions import Piece
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Partition, key_of
 from bqsync.model.partitioning import WHOLE
-from bqsync.model.schema import Json, Path, map_fields, without
+from bqsync.model.schema import Json, without
 from bqsync.model.stamps import MARK_LABEL, READY_LABEL, DataState, Stamp
-from bqsync.planning import diff, marks
+from bqsync.planning import diff, marks, schema
 from bqsync.planning.resources import fields_of, stored_partitions
 from bqsync.run.scheduler import Work
 from bqsync.run.session import Session
@@ -22,6 +22,8 @@ from bqsync.sql.metadata import read_partitions
 # BigQuery allows 10 a second.
 _CREATE_RATE = Rate(1, 0.11)
 _STAGING_SECONDS = 7 * 24 * 3600
+# Time enough to rename a table and to clear the expiry that this gives it.
+_SWAP_SECONDS = 600
 _PATCHES = 8
 
 
@@ -89,6 +91,7 @@ class TableWriter:
         yield from self._patch(action.table, next_patch, self._get(action.table))
 
     def mark_ready(self, action: actions.MarkReady) -> Work[None]:
+        self.check_rename(action.staging)
         if bindings := self._catalog.table_iam(action.replaces).get("bindings"):
             self._catalog.set_table_iam(action.staging, bindings)
         # The friendly name tells a later run where it belongs. Keys would prevent the rename.
@@ -101,11 +104,25 @@ class TableWriter:
         yield from self._jobs.pace(Piece(action.staging))
         self._catalog.patch_table(action.staging, patch, etag=None)
 
+    def check_rename(self, staging: ObjectName) -> None:
+        """A rename applies the dataset's default expiry, counted from the table's creation."""
+        dataset = self._catalog.dataset(staging.parent) or {}
+        if lifetime_ms := int(dataset.get("defaultTableExpirationMs") or 0):
+            ends = (int(self._get(staging)["creationTime"]) + lifetime_ms) / 1000
+            if ends < self._session.connection.clock.now() + _SWAP_SECONDS:
+                raise BqsyncError(
+                    f"its replacement {staging.name} is too old for the default table expiry of "
+                    f"{staging.parent}, so renaming would delete it; lengthen or remove that "
+                    "default, and run again"
+                )
+
     def drop(self, action: actions.Drop) -> Work[None]:
         name = action.piece.table
         yield from self._jobs.pace(action.piece)
         if action.successor and not self._is_ready(action.successor):
             raise BqsyncError(f"its replacement {action.successor} has gone; run again")
+        if action.successor:
+            self.check_rename(action.successor)
         if action.keep_iam:
             self._iam[name] = self._catalog.table_iam(name).get("bindings", [])
         self._catalog.delete_table(action.piece)
@@ -212,12 +229,7 @@ def _for_insert(kind: Kind, desired: Json) -> Json:
         return desired if named else without(desired, "schema")
     if kind is not Kind.TABLE or "schema" not in desired:
         return desired
-
-    def explicit(_: Path, field: Json) -> Json:
-        return {"collation": ""} | field if field["type"] == "STRING" else field
-
-    # No patch could take away a collation that a column has inherited.
-    return desired | {"schema": {"fields": map_fields(fields_of(desired), explicit)}}
+    return desired | {"schema": {"fields": schema.inheriting_nothing(fields_of(desired))}}
 
 
 def _check_shape(created: Json, desired: Json) -> None:
