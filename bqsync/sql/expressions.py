@@ -1,6 +1,7 @@
 """The shapes of SQL that reach into records and arrays without changing their structure."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from bqsync.model.schema import Json
 from bqsync.sql.templates import identifier
@@ -10,6 +11,8 @@ from bqsync.sql.templates import identifier
 ROW = "_row"
 
 
+# Splitting a very wide table spells each column many times over.
+@lru_cache(maxsize=16_384)
 def member(record: str, name: str) -> str:
     return f"{record}.{identifier(name)}"
 
@@ -17,6 +20,11 @@ def member(record: str, name: str) -> str:
 def struct(members: Iterable[tuple[str, str]]) -> str:
     """Build a record from pairs of an expression and its quoted name."""
     return f"STRUCT({', '.join(f'{value} AS {name}' for value, name in members)})"
+
+
+def uncollated(value: str, field: Json) -> str:
+    """Operations that do not support collation refuse a collated string."""
+    return f"COLLATE({value}, '')" if field.get("collation") else value
 
 
 def convert(value: str, field: Json, change: Callable[[str], str], level: int) -> str:

@@ -16,7 +16,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.partitioning import Partitioning
 from bqsync.model.schema import Fields, Json, Path
 from bqsync.sql.columns import Selection, folded, leaves, prune
-from bqsync.sql.expressions import ROW, convert, member, struct
+from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
 from bqsync.sql.partitions import partition_filters, partition_id
 from bqsync.sql.templates import render
 
@@ -166,8 +166,7 @@ def _hashable(record: str, selected: Json, own: Json | None, level: int) -> str:
             return f"TO_JSON_STRING({value})"
         if own["type"] == "GEOGRAPHY":
             return f"ST_ASTEXT({value})"
-        # Functions that know nothing of collation may refuse a collated string.
-        return f"COLLATE({value}, '')" if own.get("collation") else value
+        return uncollated(value, own)
 
     return convert(member(record, own["name"]), own, change, level)
 

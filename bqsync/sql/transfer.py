@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from bqsync.model.names import ObjectName
 from bqsync.model.partitioning import Partitioning
 from bqsync.model.schema import Fields, Json, map_fields, without
-from bqsync.sql.expressions import ROW, convert, member, struct
+from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
 from bqsync.sql.formats import Transport, choose_format, is_plain_name, unknown_properties
 from bqsync.sql.partitions import partition_filter, partition_key
 from bqsync.sql.templates import identifier, render
@@ -156,6 +156,7 @@ def _value(value: str, field: Json, level: int, members: _Members, scalar: str) 
     def change(one: str) -> str:
         if "fields" in field:
             return struct(members(one, field["fields"], level + 1))
+        one = uncollated(one, field) if level else one
         return scalar.format(value=one, element=field.get("rangeElementType", {}).get("type"))
 
     return convert(value, field, change, level)

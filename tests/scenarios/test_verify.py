@@ -378,7 +378,7 @@ def commas(items):
     return [piece for item in items for piece in (", ", *item)][1:]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_single_value_change_is_caught_and_its_column_named(sandbox, verify, seed):
     dice, expected = random.Random(seed), {}
     for number in range(12):

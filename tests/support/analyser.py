@@ -46,7 +46,8 @@ class Analyser:
         )
         self._options = types.AnalyzerOptions(
             language_options=self._language, default_timezone="UTC"
-        )
+        ).to_proto()
+        self._content = cache(lambda rows: self._evaluate(rows, {}).content)
 
     def parse(self, sql):
         """Check the syntax of a statement or script."""
@@ -55,9 +56,8 @@ class Analyser:
 
     def check(self, sql, tables=None):
         """Resolve every name and type in one statement."""
-        catalog = self._catalog(_declared(tables))
-        with _explaining(sql):
-            self._service.analyze(sql_statement=sql, options=self._options, simple_catalog=catalog)
+        request = types.AnalyzeRequest(sql_statement=sql).to_proto()
+        self._call("Analyze", sql, request, _declared(tables), types.AnalyzeResponse)
 
     def run(self, sql, tables=None):
         """Run a query and return its rows, in which scalars of the common types are decoded."""
@@ -69,28 +69,23 @@ class Analyser:
         ]
 
     def _evaluate(self, sql, tables):
-        # Plain protos, since the package's wrappers lose timestamps and make NULL of empty arrays.
-        request = types.EvaluateQueryRequest(
-            sql=sql, options=self._options, simple_catalog=self._catalog(tables)
-        ).to_proto()
+        request = types.EvaluateQueryRequest(sql=sql).to_proto()
         for name, table in tables.items():
             if table.rows:
-                request.table_content[name].CopyFrom(self._evaluate(table.rows, {}).content)
+                request.table_content[name].CopyFrom(self._content(table.rows))
+        return self._call("EvaluateQuery", sql, request, tables, types.EvaluateQueryResponse)
+
+    def _call(self, method, sql, request, tables, reply):
+        # The package's wrappers are slow, lose timestamps, and make NULL of an empty array.
+        request.options.CopyFrom(self._options)
+        catalog = request.simple_catalog
+        catalog.name = "bigquery"
+        catalog.builtin_function_options.language_options.CopyFrom(self._options.language_options)
+        catalog.table.extend(_table(name, table).to_proto() for name, table in tables.items())
         with _explaining(sql):
             return self._service.wasm_client.call_grpc_func(
-                "ZetaSqlLocalService_EvaluateQuery",
-                request,
-                types.EvaluateQueryResponse._PROTO_CLASS,
+                f"ZetaSqlLocalService_{method}", request, reply._PROTO_CLASS
             )
-
-    def _catalog(self, tables):
-        return types.SimpleCatalog(
-            name="bigquery",
-            table=[_table(name, table) for name, table in tables.items()],
-            builtin_function_options=types.ZetaSQLBuiltinFunctionOptions(
-                language_options=self._language
-            ),
-        )
 
 
 @cache

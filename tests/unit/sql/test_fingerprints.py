@@ -170,8 +170,8 @@ def test_rows_are_counted_in_the_partition_that_holds_them(engine, table):
     fields, partitioning = table.fields, table.partitioning
     whole = engine.fingerprints(fields, table.rows(), partitioning=partitioning)
     assert counts(whole) == table.counts()
-    ids = list(whole)
-    for some in (sorted(ids)[::2], sorted(ids)[1::2], ids):
+    ids = sorted(whole)
+    for some in (ids[:2], ids[2:]):
         [query] = fingerprint_queries(TABLE, fields, partitioning, everything(fields), some)
         assert read_fingerprints([engine.run(query)]) == {id_: whole[id_] for id_ in some}
 

@@ -21,6 +21,11 @@ from tests.support.edge_values import EDGES, field, nested_table, record
 from tests.unit.sql.tables import COPY, PARTITIONED, STAGING, TABLE
 
 URI = "gs://transit/rows-*.avro"
+EVERY_TYPE = [
+    column
+    for number, edges in enumerate(EDGES)
+    for column in (edges.field(f"plain{number}"), record(f"r{number}", *nested_table(edges)[0]))
+]
 
 
 @pytest.fixture
@@ -73,7 +78,7 @@ def test_every_edge_value_comes_back(sandbox, sandboxed, move, edges, encoded):
 def test_records_are_read_by_name_when_the_source_orders_them_otherwise(
     sandbox, sandboxed, move, encoded
 ):
-    fields = [record("r", field("a"), field("b"))]
+    fields = [record("r", field("a", collation="und:ci"), field("b"))]
     sandboxed.fill([record("r", field("b"), field("a"))], ["STRUCT('B' AS b, 'A' AS a)"])
     sandboxed.fill(fields, [], table=COPY)
     move(fields, encoded=encoded)
@@ -147,7 +152,7 @@ def test_avro_carries_whatever_is_encoded(edges):
 @pytest.mark.parametrize(
     ("fields", "partitioning", "ids"),
     [
-        *(pytest.param(nested_table(e)[0], None, None, id=e.sql_type) for e in EDGES),
+        pytest.param(EVERY_TYPE, None, None, id="every type"),
         *(pytest.param(t.fields, t.partitioning, list(t.counts()), id=str(t)) for t in PARTITIONED),
     ],
 )
