@@ -55,8 +55,8 @@ def plan_access(
 
 
 def edited(held: Sequence[Json], change: ChangeAccess) -> list[Json]:
-    """Apply a change to the list as it is now. Entries to renew are left out."""
-    entries = _lacking([*held, *_lacking(change.add, held)], change.renew)
+    """Apply a change to the list as it is now. Sending an entry again renews it."""
+    entries = [*held, *_lacking([*change.add, *change.renew], held)]
     unwanted = change.remove if change.only is None else surplus(entries, change.only)
     return _lacking(entries, _sparing_an_owner(entries, unwanted))
 

@@ -6,12 +6,10 @@ from bqsync.model import actions
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Risk
 from bqsync.model.schema import Json
-from bqsync.model.stamps import DataState, Stamp
-from bqsync.planning import diff, schema
-from bqsync.planning.changes import Changes, origin
+from bqsync.model.stamps import Stamp
+from bqsync.planning import diff
 from bqsync.planning.drafts import Draft
 from bqsync.planning.matches import Match
-from bqsync.planning.resources import fields_of
 
 
 @dataclass(frozen=True)
@@ -48,20 +46,6 @@ class Finisher:
         update = replace(self._update(resource, patch, before or {}, stamp), written=written)
         needs = (*draft.ready, *(step.id for step in draft.removals))
         draft.finish = draft.step("finish", update, *_reason_and_risk(patch), needs=needs)
-
-    def stamp(self, source: Object, resource: Json, changes: Changes) -> Stamp:
-        current = self.match.current
-        old = Stamp.read(current.labels) if current else None
-        return Stamp(
-            origin=origin(source=source.name, destination=self.match.name),
-            source_created_ms=source.created_ms,
-            schema=schema.columns_digest(fields_of(resource)),
-            source=DataState.of(source.partitions),
-            destination=DataState.of(current.partitions if current else {}),
-            shallow=changes.shallow,
-            inherited_key=bool(old and old.inherited_key and not source.key),
-            retried=changes.retried,
-        )
 
     def _update(
         self, resource: Json, patch: Json, before: Json, stamp: Stamp | None = None

@@ -39,15 +39,21 @@ def unfinished_swaps(sides: Sides) -> Iterator[Draft]:
     """A ready table may be the only copy left, so it goes into place whatever the filters say."""
     destination = sides.destination
     held = {o.name: o for o in destination.objects if o.kind not in (Kind.ROUTINE, Kind.MODEL)}
-    # Staging names sort by the time of their run, so the newest copy of a table wins.
-    ready = sorted((o for o in destination.staging if _is_ready(o)), key=lambda o: o.name)
-    for name, staging in {_replaces(table): table for table in ready}.items():
+    copies: dict[ObjectName, list[ObjectName]] = {}
+    # Staging names sort by the time of their run, so the newest copy of a table comes last.
+    for table in sorted(filter(_is_ready, destination.staging), key=lambda table: table.name):
+        if replaced := _replaces(table):
+            copies.setdefault(replaced, []).append(table.name)
+    for name, (*older, newest) in copies.items():
         subject = Subject(Kind.TABLE, name)
         source = sides.source.name.child(name.name)
         draft = Draft(
             Outcome(subject=subject, source=source, state=State.REPLACED, reason=_RESUMED)
         )
-        _exchange(draft, sides, staging.name, name, held.get(name), _RESUMED)
+        for staging in older:
+            drop = actions.Drop(Piece(staging), Kind.TABLE, successor=newest)
+            draft.then(f"drop {staging.name}", drop, "a newer copy is ready", Risk.DESTROY)
+        _exchange(draft, sides, newest, name, held.get(name), _RESUMED)
         draft.settled = False
         yield draft
 
@@ -58,6 +64,11 @@ def sweep(context: Context, sides: Sides, draft: Draft) -> None:
     for table in sides.destination.staging:
         if not _is_ready(table):
             draft.tidy(f"sweep {table.name.name}", actions.DropStaging(table.name), reason)
+        elif not _replaces(table):
+            draft.warn(
+                f"{table.name} is a complete copy, but its friendly name no longer says of which "
+                "table; rename it or drop it"
+            )
     for folder in context.inventory.folders.get(sides.destination.name, ()):
         draft.tidy(f"sweep {folder}", actions.RemoveFiles(folder), reason)
 
@@ -83,5 +94,6 @@ def _is_ready(staging: Object) -> bool:
     return READY_LABEL in staging.labels
 
 
-def _replaces(staging: Object) -> ObjectName:
-    return staging.name.parent.child(staging.resource["friendlyName"])
+def _replaces(staging: Object) -> ObjectName | None:
+    name = staging.resource.get("friendlyName")
+    return staging.name.parent.child(name) if name else None

@@ -7,21 +7,22 @@ from bqsync.model import actions
 from bqsync.model.fingerprints import Evidence
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
-from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Risk, State
 from bqsync.model.schema import Json
 from bqsync.model.stamps import Stamp
 from bqsync.planning import diff, guards, protection, removals, row_policies, schema, swaps
-from bqsync.planning.changes import Changes, Comparison, by_presence
+from bqsync.planning.changes import Changes, by_presence
+from bqsync.planning.comparison import Comparison
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.drafts import Draft, UnsyncableError, counted
+from bqsync.planning.drafts import Draft, UnsyncableError
 from bqsync.planning.finishing import Finisher
 from bqsync.planning.matches import Match
 from bqsync.planning.moves import Move
 from bqsync.planning.resources import a_job_can_create
 from bqsync.planning.routes import choose_route
 from bqsync.planning.row_steps import RowSteps
+from bqsync.planning.stamping import next_stamp
 from bqsync.sql import transfer
 
 _REORDERED = "its columns are in another order"
@@ -120,7 +121,7 @@ class TablePlanner:
             changes.states.update(dict.fromkeys(gone, PartitionState.FAILED))
             draft.conclude(State.REFUSED, refusal, code="mass-delete")
         elif writes:
-            draft.conclude(State.UNDECIDED if draft.conditional else State.COPIED, _why(changes))
+            draft.conclude(State.UNDECIDED if draft.conditional else State.COPIED, changes.reason())
         elif patch or new_policies:
             parts = filter(None, (diff.describe(patch), "row policies" if new_policies else ""))
             draft.conclude(State.UPDATED, f"{', '.join(parts)} changed")
@@ -138,7 +139,9 @@ class TablePlanner:
     ) -> bool:
         """Add the steps that copy and remove rows, and tell whether there are any."""
         gone = changes.having(PartitionState.REMOVED) if may_remove else []
-        if move := self._move(current.name, current.partitions, changes, policies, _why(changes)):
+        if move := self._move(
+            current.name, current.partitions, changes, policies, changes.reason()
+        ):
             move = replace(move, may_truncate=move.may_truncate and may_remove)
             try:
                 route = choose_route(move)
@@ -177,7 +180,7 @@ class TablePlanner:
             sides=self.match.sides,
             source=self.source,
             current=current,
-            will_stamp=self._may_stamp(changes),
+            will_stamp=self._may_stamp,
         ).decide(changes, self.draft, self.evidence)
         return changes
 
@@ -210,13 +213,17 @@ class TablePlanner:
         )
 
     def _stamp(self, changes: Changes) -> Stamp | None:
-        if self._may_stamp(changes) and self.draft.outcome.state is not State.REFUSED:
-            return self._finisher.stamp(self.source, self.desired.resource, changes)
-        self.draft.settled = False
-        return None
+        stamps = self._may_stamp and self.draft.outcome.state is not State.REFUSED
+        self.draft.settled &= stamps and not self._is_partial(changes)
+        if not stamps:
+            return None
+        settings, name, current = self.context.settings, self.match.name, self.match.current
+        return next_stamp(settings, changes, source=self.source, destination=name, current=current)
 
-    def _may_stamp(self, changes: Changes) -> bool:
-        return not self._is_partial(changes) and diff.has_room_for_stamp(self.desired.resource)
+    @property
+    def _may_stamp(self) -> bool:
+        copies = self.context.settings.spec.copy_data
+        return copies and diff.has_room_for_stamp(self.desired.resource)
 
     def _is_partial(self, changes: Changes) -> bool:
         outside = changes.having(PartitionState.OUTSIDE)
@@ -254,19 +261,3 @@ class TablePlanner:
 
 def _is_undecided(changes: Changes) -> bool:
     return bool(changes.having(PartitionState.UNDECIDED))
-
-
-def _why(changes: Changes) -> str:
-    causes = {
-        **changes.causes,
-        "may differ": len(changes.having(PartitionState.UNDECIDED)),
-        "gone from the source": len(changes.having(PartitionState.REMOVED)),
-    }
-    found = {cause: count for cause, count in causes.items() if count}
-    if WHOLE in changes.states:
-        whole = {
-            "missing": "empty at the destination",
-            "gone from the source": "empty at the source",
-        }
-        return "; ".join(whole.get(cause, cause) for cause in found)
-    return "; ".join(f"{counted(count, 'partition')}: {cause}" for cause, count in found.items())

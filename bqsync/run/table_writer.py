@@ -10,9 +10,9 @@ from bqsync.model import actions
 from bqsync.model.actions import Piece
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Partition, key_of
-from bqsync.model.partitioning import WHOLE
+from bqsync.model.partitioning import WHOLE, Partitioning
 from bqsync.model.schema import Json, without
-from bqsync.model.stamps import MARK_LABEL, READY_LABEL, DataState, Stamp
+from bqsync.model.stamps import MARK_LABEL, READY_LABEL, Stamp
 from bqsync.planning import diff, marks, schema
 from bqsync.planning.resources import fields_of, stored_partitions
 from bqsync.run.scheduler import Work
@@ -164,7 +164,7 @@ class TableWriter:
             return None
         now = self._session.connection.clock.now()
         partitions = stored_partitions(current, self._partitions.pop(name), now)
-        state, ours = DataState.of(partitions), self._written[name]
+        ours = self._written[name]
 
         def is_foreign(partition: str, found: Partition) -> bool:
             before = (action.written or {}).get(partition)
@@ -174,9 +174,7 @@ class TableWriter:
         if edits := [found.modified_ms for p, found in partitions.items() if is_foreign(p, found)]:
             self._meddled.add(name)
             self.warnings.append(f"someone edited {name} during the run; the next run repairs it")
-            # Whatever is newer than the stamp says counts as edited.
-            state = replace(state, newest_ms=min(edits) - 1)
-        return replace(stamp, destination=state)
+        return stamp.after_writes(Partitioning.of(current), partitions, min(edits, default=None))
 
     def _patch(
         self, name: ObjectName, next_patch: Callable[[Json], Json], held: Json

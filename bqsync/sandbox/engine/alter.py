@@ -121,8 +121,12 @@ def _rename(table: Table, name: str, scope: Scope) -> None:
             f"Cannot rename {table.id}: it has key constraints or a streaming buffer"
         )
     if not session.query.dry_run:
-        siblings = session.dataset(new_id.project, new_id.dataset).tables
-        siblings[name] = siblings.pop(table.id.name)
+        dataset = session.dataset(new_id.project, new_id.dataset)
+        dataset.tables[name] = dataset.tables.pop(table.id.name)
+        # The table is made anew with its old creation time, from which the default counts.
+        if lifetime_ms := dataset.resource.get("defaultTableExpirationMs"):
+            expires_ms = int(table.resource["creationTime"]) + int(lifetime_ms)
+            table.resource["expirationTime"] = str(expires_ms)
         table.resource |= {"tableReference": new_id.reference(), "id": str(new_id)}
         table.touch()
 
