@@ -58,7 +58,7 @@ class Impact:
     @property
     def unread(self) -> list[TableUsage]:
         """The tables with no reads seen, largest first."""
-        tables = (table for table in self.usage.tables if table.exists and not table.reads)
+        tables = (table for table in self.usage.tables if table.exists and not table.access.reads)
         return sorted(tables, key=lambda table: (-(table.size_bytes or 0), table.name))
 
 

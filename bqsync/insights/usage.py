@@ -1,19 +1,18 @@
 """Who reads and writes each table and column, and with which queries."""
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from heapq import nlargest
-from weakref import WeakKeyDictionary
 
 from bqsync.insights import naming
 from bqsync.insights.catalog import Catalog
 from bqsync.insights.effects import Effect
 from bqsync.insights.events import Job
 from bqsync.insights.shapes import redact
+from bqsync.insights.tallies import Access, Roster, Tally
 from bqsync.insights.tracing import scratch_key
 from bqsync.insights.values import EVERY_COLUMN, Column
 from bqsync.model.names import DatasetName, ObjectName
@@ -22,57 +21,18 @@ from bqsync.model.schema import walk
 
 # Past this many distinct queries the rarer half is forgotten, to bound the memory of a fold.
 _QUERIES_KEPT = 20_000
-
-
-@dataclass(slots=True, eq=False)
-class Tally:
-    """Jobs of one sort, counted by user."""
-
-    users: dict[str, int] = field(default_factory=dict)
-    last: datetime | None = None
-
-    @property
-    def jobs(self) -> int:
-        return sum(self.users.values())
+# The jobs of one effect are added up first, and shared out when this many effects are waiting.
+_EFFECTS_PENDING = 5_000
 
 
 @dataclass(kw_only=True)
-class Access:
-    """A job that reads something both directly and through a view counts as direct."""
-
-    direct: Tally = field(default_factory=Tally)
-    indirect: Tally = field(default_factory=Tally)
-    writes: Tally = field(default_factory=Tally)
-
-    @property
-    def reads(self) -> int:
-        return self.direct.jobs + self.indirect.jobs
-
-    @property
-    def readers(self) -> Counter[str]:
-        return Counter(self.direct.users) + Counter(self.indirect.users)
-
-    @property
-    def users(self) -> list[str]:
-        """The busiest come first."""
-        counts = self.readers + Counter(self.writes.users)
-        return sorted(counts, key=lambda user: (-counts[user], user))
-
-    @property
-    def last_read(self) -> datetime | None:
-        return max(filter(None, (self.direct.last, self.indirect.last)), default=None)
-
-    @property
-    def last_access(self) -> datetime | None:
-        return max(filter(None, (self.last_read, self.writes.last)), default=None)
-
-
-@dataclass(kw_only=True)
-class TableUsage(Access):
+class TableUsage:
     """The date shards of a table count as one. `shards` is 0 for any other table."""
 
     name: ObjectName
     kind: Kind
+    access: Access
+    jobs_by_user: Counter[str] = field(default_factory=Counter)
     exists: bool = False
     shards: int = 0
     size_bytes: int | None = None
@@ -92,7 +52,7 @@ class QueryUsage:
     fingerprint: str
     sql: str
     tables: tuple[ObjectName, ...]
-    runs: Tally = field(default_factory=Tally)
+    runs: Tally
     bytes_billed: int = 0
 
 
@@ -117,10 +77,11 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class _Targets:
-    """Where the jobs of one effect are counted."""
+    """Where the jobs of one effect are counted. `runs` have yet to be added to `tallies`."""
 
+    runs: Tally
     tallies: tuple[Tally, ...]
-    tables: tuple[ObjectName, ...]
+    tables: tuple[TableUsage, ...]
     reads: bool
     writes: bool
 
@@ -132,18 +93,23 @@ class UsageFold:
         self._users: dict[str, UserUsage] = {}
         self._queries: dict[str, QueryUsage] = {}
         self._queries_are_exact = True
-        self._targets: WeakKeyDictionary[Effect, _Targets] = WeakKeyDictionary()
+        self._roster = Roster()
+        self._pending: dict[Effect, _Targets] = {}
         for dataset in datasets:
             for name in catalog.listed(dataset):
                 if not scratch_key(name):
                     self._add_listed(name)
 
     def add(self, job: Job, effect: Effect) -> None:
-        if (targets := self._targets.get(effect)) is None:
-            targets = self._targets[effect] = self._aim(effect)
+        if (targets := self._pending.get(effect)) is None:
+            if len(self._pending) >= _EFFECTS_PENDING:
+                self._share_out()
+            targets = self._pending[effect] = self._aim(effect)
         if not targets.tables:
             return
-        _count(job, targets.tallies)
+        targets.runs.count(job.user, job.time)
+        for table in targets.tables:
+            table.jobs_by_user[job.user] += 1
         if (user := self._users.get(job.user)) is None:
             user = self._users[job.user] = UserUsage(user=job.user, last=job.time)
         user.reads += targets.reads
@@ -154,15 +120,22 @@ class UsageFold:
             self._count_query(job, effect.fingerprint, targets.tables)
 
     def result(self, *, top: int, redacted: bool = False) -> Usage:
+        self._share_out()
         queries = self._most_run(top)
         for query in queries if redacted else ():
             query.sql = redact(query.sql)
         return Usage(
-            tables=tuple(sorted(self._tables.values(), key=lambda t: (-t.reads, t.name))),
+            tables=tuple(sorted(self._tables.values(), key=lambda t: (-t.access.reads, t.name))),
             users=tuple(sorted(self._users.values(), key=lambda u: (-u.reads - u.writes, u.user))),
             queries=tuple(queries),
             queries_are_exact=self._queries_are_exact,
         )
+
+    def _share_out(self) -> None:
+        for targets in self._pending.values():
+            for tally in targets.tallies:
+                tally.absorb(targets.runs)
+        self._pending.clear()
 
     def _add_listed(self, name: ObjectName) -> None:
         table = self._table(naming.family(name))
@@ -175,9 +148,14 @@ class UsageFold:
         if name not in self._tables:
             kind = self._catalog.kind(name)
             paths = (".".join(path) for path, _ in walk(self._catalog.fields(name) or ()))
-            columns = defaultdict(Access, {path: Access() for path in paths})
-            exists = kind is Kind.ROUTINE
-            self._tables[name] = TableUsage(name=name, kind=kind, exists=exists, columns=columns)
+            access = partial(Access, self._roster)
+            self._tables[name] = TableUsage(
+                name=name,
+                kind=kind,
+                access=access(),
+                exists=kind is Kind.ROUTINE,
+                columns=defaultdict(access, {path: access() for path in paths}),
+            )
         return self._tables[name]
 
     def _aim(self, effect: Effect) -> _Targets:
@@ -186,15 +164,16 @@ class UsageFold:
         read_directly = self._columns(effect.direct_columns)
         read_indirectly = self._columns(effect.indirect_columns)
         tallies = [
-            *(self._table(name).direct for name in direct),
-            *(self._table(name).indirect for name in indirect),
-            *(self._table(name).writes for name in written),
+            *(self._table(name).access.direct for name in direct),
+            *(self._table(name).access.indirect for name in indirect),
+            *(self._table(name).access.writes for name in written),
             *(access.direct for access in read_directly.values()),
             *(a.indirect for key, a in read_indirectly.items() if key not in read_directly),
             *(access.writes for access in self._columns(effect.written_columns).values()),
         ]
-        tables = tuple(sorted(direct | indirect | written))
-        return _Targets(tuple(tallies), tables, bool(direct | indirect), bool(written))
+        tables = tuple(map(self._table, sorted(direct | indirect | written)))
+        runs = Tally(self._roster)
+        return _Targets(runs, tuple(tallies), tables, bool(direct | indirect), bool(written))
 
     def _in_focus(self, names: Iterable[ObjectName]) -> set[ObjectName]:
         return {
@@ -213,27 +192,23 @@ class UsageFold:
             for path in list(_touched(column.path, self._table(name)))
         }
 
-    def _count_query(self, job: Job, fingerprint: str, tables: tuple[ObjectName, ...]) -> None:
+    def _count_query(self, job: Job, fingerprint: str, tables: Iterable[TableUsage]) -> None:
         if (query := self._queries.get(fingerprint)) is None:
             if len(self._queries) >= _QUERIES_KEPT:
                 self._queries = {q.fingerprint: q for q in self._most_run(_QUERIES_KEPT // 2)}
                 self._queries_are_exact = False
-            query = QueryUsage(fingerprint=fingerprint, sql=job.sql, tables=tables)
+            query = QueryUsage(
+                fingerprint=fingerprint,
+                sql=job.sql,
+                tables=tuple(table.name for table in tables),
+                runs=Tally(self._roster),
+            )
             self._queries[fingerprint] = query
-        _count(job, [query.runs])
+        query.runs.count(job.user, job.time)
         query.bytes_billed += job.bytes_billed
 
     def _most_run(self, count: int) -> list[QueryUsage]:
         return nlargest(count, self._queries.values(), key=lambda q: (q.runs.jobs, q.bytes_billed))
-
-
-def _count(job: Job, tallies: Iterable[Tally]) -> None:
-    # Interned, so that thousands of tallies share one copy of each address.
-    user, time = sys.intern(job.user), job.time
-    for tally in tallies:
-        tally.users[user] = tally.users.get(user, 0) + 1
-        if tally.last is None or time > tally.last:
-            tally.last = time
 
 
 def _touched(path: str, table: TableUsage) -> Iterator[str]:

@@ -51,7 +51,8 @@ def test_loads_copies_and_extracts_count(bqsync, ran):
     ran(kind="extract", sources=ORDERS)
     tables = usage(bqsync)["tables"]
     assert counts(tables) == {"orders": (2, 0, 0), "totals": (0, 0, 2), "big": (0, 0, 0)}
-    assert by_name(tables)["totals"]["writers"] == {"ann@example.com": 1, "etl@example.com": 1}
+    assert by_name(tables)["totals"]["writers"] == ["ann@example.com", "etl@example.com"]
+    assert by_name(tables)["orders"]["jobs_by_user"] == {"ann@example.com": 2}
 
 
 def test_some_jobs_are_not_use(bqsync, ran):
@@ -113,6 +114,7 @@ def test_one_query_on_two_projects_has_two_fingerprints(bqsync, shop, ran):
 
 def test_rare_queries_are_forgotten_first_and_that_is_said(bqsync, ran, monkeypatch):
     monkeypatch.setattr("bqsync.insights.usage._QUERIES_KEPT", 4)
+    monkeypatch.setattr("bqsync.insights.usage._EFFECTS_PENDING", 3)
     monkeypatch.setattr("bqsync.insights.effects._EFFECTS_KEPT", 2)
     for index in range(6):
         ran("SELECT id FROM sales.orders")

@@ -9,7 +9,8 @@ from bqsync.insights.impact import Impact
 from bqsync.insights.lineage import Edge, Lineage
 from bqsync.insights.profile.run import ColumnProfile, Profile
 from bqsync.insights.sources.readings import Statement
-from bqsync.insights.usage import Access, TableUsage, Usage
+from bqsync.insights.tallies import Access
+from bqsync.insights.usage import TableUsage, Usage
 from bqsync.model.schema import Json
 from bqsync.report.documents import FORMAT_VERSION
 from bqsync.version import __version__
@@ -172,7 +173,7 @@ def _usage(usage: Usage) -> Json:
             {
                 "fingerprint": query.fingerprint,
                 "runs": query.runs.jobs,
-                "users": sorted(query.runs.users),
+                "users": query.runs.users,
                 "last_run": iso_time(query.runs.last),
                 "bytes_billed": query.bytes_billed,
                 "tables": _names(query.tables),
@@ -190,7 +191,8 @@ def _table(table: TableUsage) -> Json:
         "exists": table.exists,
         "shards": table.shards,
         "size_bytes": table.size_bytes,
-        **_access(table),
+        **_access(table.access),
+        "jobs_by_user": dict(table.jobs_by_user.most_common()),
         "columns": [{"name": name, **_access(access)} for name, access in table.columns.items()],
     }
 
@@ -200,8 +202,8 @@ def _access(access: Access) -> Json:
         "direct_reads": access.direct.jobs,
         "indirect_reads": access.indirect.jobs,
         "writes": access.writes.jobs,
-        "readers": dict(sorted(access.readers.items())),
-        "writers": dict(sorted(access.writes.users.items())),
+        "readers": access.readers,
+        "writers": access.writes.users,
         "last_read": iso_time(access.last_read),
         "last_write": iso_time(access.writes.last),
     }

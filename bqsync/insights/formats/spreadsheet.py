@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterator
 
 from bqsync.insights.formats.documents import iso_time
-from bqsync.insights.usage import Access, Usage
+from bqsync.insights.tallies import Access
+from bqsync.insights.usage import Usage
 
 _COLUMNS = (
     *("level", "table", "column", "kind", "size_bytes", "direct_reads", "indirect_reads"),
@@ -28,14 +29,14 @@ def usage_csv(usage: Usage) -> str:
 def _rows(usage: Usage) -> Iterator[dict[str, object]]:
     for table in usage.tables:
         about = {"table": table.name, "kind": table.kind.value, "size_bytes": table.size_bytes}
-        yield {"level": "table", **about, **_access(table)}
+        yield {"level": "table", **about, **_access(table.access)}
         for name, access in table.columns.items():
             yield {"level": "column", "table": table.name, "column": name, **_access(access)}
     for query in usage.queries:
         yield {
             "level": "query",
             "table": " ".join(map(str, query.tables)),
-            "users": " ".join(sorted(query.runs.users)),
+            "users": " ".join(query.runs.users),
             "last_access": iso_time(query.runs.last),
             "fingerprint": query.fingerprint,
             "runs": query.runs.jobs,

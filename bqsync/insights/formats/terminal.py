@@ -8,7 +8,8 @@ from bqsync.insights.coverage import Coverage
 from bqsync.insights.impact import Impact, MissingRef
 from bqsync.insights.profile.run import ColumnProfile, Profile
 from bqsync.insights.sources.readings import Statement
-from bqsync.insights.usage import Access, QueryUsage, TableUsage, Usage
+from bqsync.insights.tallies import Access
+from bqsync.insights.usage import QueryUsage, TableUsage, Usage
 from bqsync.report.text import lines, listed, one_line, shortened
 from bqsync.report.units import counted, format_bytes
 
@@ -42,7 +43,7 @@ def impact_lines(impact: Impact, coverage: Coverage) -> Iterator[str]:
             for u in usage.users
         ),
     )
-    if used := [table for table in usage.tables if table.last_access]:
+    if used := [table for table in usage.tables if table.access.last_access]:
         yield from ("", "What they use")
         yield from (f"  {line}" for line in _usage_table(used, columns=False))
     yield from _section(
@@ -68,7 +69,7 @@ def impact_lines(impact: Impact, coverage: Coverage) -> Iterator[str]:
     yield from _section(
         f"No reads seen ({format_bytes(sum(t.size_bytes or 0 for t in impact.unread))} in all)",
         ("Name", "Kind", "Size", "Last write"),
-        ((t.name, _kind(t), _size(t), _time(t.writes.last)) for t in impact.unread),
+        ((t.name, _kind(t), _size(t), _time(t.access.writes.last)) for t in impact.unread),
     )
     yield from _queries(usage.queries)
 
@@ -145,24 +146,27 @@ def _missing_refs(refs: Sequence[MissingRef]) -> Iterator[str]:
 def _usage_table(tables: Iterable[TableUsage], *, columns: bool) -> Iterator[str]:
     rows: list[Sequence[object]] = []
     for table in tables:
-        rows.append((table.name, _kind(table), _size(table), *_access(table)))
+        busiest = [user for user, _ in table.jobs_by_user.most_common()]
+        rows.append((table.name, _kind(table), _size(table), *_access(table.access, busiest)))
         if columns:
-            rows += ((f"  {name}", "", "", *_access(a)) for name, a in table.columns.items())
+            rows += (
+                (f"  {name}", "", "", *_access(a, a.users)) for name, a in table.columns.items()
+            )
     return _grid(("Name", "Kind", "Size", *_ACCESS), rows)
 
 
-def _access(access: Access) -> tuple[object, ...]:
-    notes = [listed(access.users, 2)] if access.users else []
-    users = "; ".join(notes if access.reads else [*notes, "no reads seen"])
+def _access(access: Access, users: Sequence[str]) -> tuple[object, ...]:
+    notes = [listed(users, 2)] if users else []
+    note = "; ".join(notes if access.reads else [*notes, "no reads seen"])
     counts = (access.direct.jobs, access.indirect.jobs, access.writes.jobs)
-    return (*counts, _time(access.last_access), users)
+    return (*counts, _time(access.last_access), note)
 
 
 def _queries(queries: Sequence[QueryUsage]) -> Iterator[str]:
     if queries:
         yield from ("", "Most run queries")
     for query in queries:
-        runs, users = counted(query.runs.jobs, "run"), listed(sorted(query.runs.users), 2)
+        runs, users = counted(query.runs.jobs, "run"), listed(query.runs.users, 2)
         billed, last = format_bytes(query.bytes_billed), _time(query.runs.last)
         yield one_line(f"  {query.fingerprint}  {runs} by {users}; {billed} billed; last {last}")
         yield from (f"      {line}".rstrip() for line in lines(query.sql.strip()))

@@ -104,15 +104,19 @@ def trace(
 ) -> Trace:
     """Trace any text. What cannot be read gives a flow that is marked as not parsed."""
     result = Trace()
-    try:
-        is_whole = context.legacy or _DEFINES_A_PROCEDURE.match(shape(sql))
-        statements = [sql] if is_whole else [each.sql for each in split_statements(sql)]
-    except SqlError:
-        statements = [sql]
-    for statement in statements:
+    for statement in [sql] if context.legacy else _statements(sql):
         visible = {**(scratch or {}), **result.filled}
         result.flows.append(_Statement(statement, context, catalog, visible, result).flow())
     return result
+
+
+def _statements(sql: str) -> list[str]:
+    if ";" not in sql or _DEFINES_A_PROCEDURE.match(shape(sql)):
+        return [sql]
+    try:
+        return [each.sql for each in split_statements(sql)]
+    except SqlError:
+        return [sql]
 
 
 class _Statement:
