@@ -9,6 +9,11 @@ demo: .venv/.sandbox
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
+# Every kill, stop and seed, of which `make test` takes a sample.
+faults: .venv/.dev
+	ALL_FAULTS=1 $(BIN)/pytest -q -n 2 tests/scenarios/test_kills.py \
+		tests/scenarios/test_signals.py tests/scenarios/test_transient.py
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

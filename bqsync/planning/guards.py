@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from bqsync.config.settings import Settings
-from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Object
+from bqsync.model.plan import Subject
 from bqsync.planning.drafts import UnsyncableError, counted
 from bqsync.planning.matches import Match
 
@@ -12,16 +13,16 @@ MANY_PARTITIONS = 10
 _WAY_OUT = "check that source and destination are not swapped, or give --allow-mass-delete"
 
 
-def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[ObjectName, str]:
+def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[object, str]:
     """Return the objects that must not be dropped or emptied, each with the reason."""
     held: dict[DatasetName, int] = {}
-    lost: dict[DatasetName, list[ObjectName]] = {}
+    lost: dict[DatasetName, list[Subject]] = {}
     for match in matches:
         if match.current and match.current.kind not in (Kind.MODEL, Kind.SNAPSHOT):
             held[match.name.parent] = held.get(match.name.parent, 0) + 1
             if is_removed(settings, match) or _is_emptied(settings, match):
-                lost.setdefault(match.name.parent, []).append(match.name)
-    refusals = {}
+                lost.setdefault(match.name.parent, []).append(Subject(match.kind, match.name))
+    refusals: dict[object, str] = {}
     total, limit = sum(map(len, lost.values())), settings.spec.max_delete
     for dataset, names in lost.items():
         if limit is not None and total > limit:
@@ -34,6 +35,7 @@ def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[ObjectN
         else:
             continue
         refusals.update(dict.fromkeys(names, reason))
+        refusals.update(dict.fromkeys((subject.name for subject in names), reason))
     return refusals
 
 

@@ -117,6 +117,7 @@ class Executor:
             case actions.MarkReady():
                 yield from tables.mark_ready(action)
             case actions.Rename():
+                tables.check_rename(action.staging)
                 job = yield from rows.rename(step, action)
                 tables.record_write(action.table, (WHOLE,), job.ended_ms)
             case actions.Drop(kind=Kind.ROUTINE):
@@ -165,8 +166,6 @@ class Executor:
             tuple(e for e in part if e not in missing) for part in (action.add, action.renew)
         )
         self._edit_access(replace(action, add=add, renew=renew))
-        if renew:
-            self._edit_access(actions.ChangeAccess(action.dataset, add=renew))
         if missing:
             names = ", ".join(str(s.name) for entry in missing if (s := access.granted(entry)))
             raise BqsyncError(f"could not authorize what does not exist: {names}")
@@ -176,7 +175,7 @@ class Executor:
             dataset = self._catalog.dataset(action.dataset) or {}
             held = dataset.get("access", [])
             try:
-                if (entries := access.edited(held, action)) != held:
+                if (entries := access.edited(held, action)) != held or action.renew:
                     self._catalog.set_access(action.dataset, entries, dataset.get("etag", ""))
             except ServiceError as error:
                 if error.failure is not Failure.STALE:

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 60
 _RENEW_AFTER_SECONDS = 20
+_LONGEST_OUTAGE_SECONDS = 5 * 60
 _LONGEST_WAIT_MINUTES = 15
 _LOOK_AGAIN_SECONDS = 5
 _RACES = 10
@@ -29,6 +30,7 @@ class Leases:
 
     def __init__(self, connection: Connection, run: RunId) -> None:
         self._catalog, self._clock, self._run = connection.catalog, connection.clock, run.text
+        self._stop = connection.stop
         self._renewed: dict[DatasetName, float] = {}
         self._lock = Lock()
         self.unavailable: dict[DatasetName, str] = {}
@@ -140,13 +142,17 @@ class Leases:
             self._renewed = self._renewed | times
 
     def _renew(self, dataset: DatasetName) -> float:
-        now = self._clock.now()
+        """Return when the lease was last renewed. One that has lapsed is ours until it is taken."""
+        now, last = self._clock.now(), self._renewed[dataset]
         try:
-            if not self._write_if_ours(dataset, self._lease(now)):
-                self.lost = f"another run has taken the lease on {dataset}"
-        except BqsyncError as error:
-            self.lost = f"the lease on {dataset} could not be renewed: {error}"
-        return now
+            if self._write_if_ours(dataset, self._lease(now)):
+                return now
+            self.lost = f"another run has taken the lease on {dataset}"
+        except ServiceError as error:
+            patient = now < last + _LONGEST_OUTAGE_SECONDS and not self._stop.is_set()
+            if error.failure is not Failure.TRANSIENT or not patient:
+                self.lost = f"the lease on {dataset} could not be renewed: {error}"
+        return last
 
     def _write_if_ours(self, dataset: DatasetName, lease: Lease | None) -> bool:
         for _ in range(_RACES):

@@ -38,7 +38,8 @@ class _Findings:
 
 def expand_patterns(settings: Settings, connection: Connection) -> tuple[Settings, list[str]]:
     """Replace each pair that has a `*` by the pairs that it stands for, or by a problem."""
-    pairs, problems = [], []
+    pairs: list[Pair] = []
+    problems: list[str] = []
     for given in settings.pairs:
         try:
             pairs += _expanded(given, settings, connection)
@@ -62,22 +63,7 @@ def preflight(
     Raises with all that is found wrong, after the `misuses` and `problems` already known.
     """
     settings, findings = session.settings, _Findings(list(problems))
-    datasets = _read_datasets(session, findings)
-    all_sides = []
-    for pair in settings.pairs:
-        source, destination = datasets.get(pair.source), datasets.get(pair.destination)
-        if source and source.resource is None:
-            findings.problems.append(f"the source {pair.source} does not exist; check its name")
-        if destination and destination.resource is None:
-            location = settings.spec.dst_location
-            destination = replace(destination, location=location or "")
-            if needs_destination and not location:
-                findings.problems.append(
-                    f"the destination {pair.destination} does not exist; "
-                    "create it, or give --dst-location to have it created"
-                )
-        if source and destination:
-            all_sides.append(Sides(source=source, destination=destination))
+    all_sides = _read_pairs(session, findings, needs_destination)
     source = _one_location("source", (s.source for s in all_sides), settings, findings)
     destination = _one_location(
         "destination", (s.destination for s in all_sides), settings, findings
@@ -122,6 +108,27 @@ def _expanded(pair: Pair, settings: Settings, connection: Connection) -> list[Pa
         where = f" in {location}" if location else ""
         raise PreflightError(f"no dataset{where} matches {pair.source}; check the pattern")
     return pairs
+
+
+def _read_pairs(session: Session, findings: _Findings, needs_destination: bool) -> list[Sides]:
+    settings = session.settings
+    datasets = _read_datasets(session, findings)
+    all_sides = []
+    for pair in settings.pairs:
+        source, destination = datasets.get(pair.source), datasets.get(pair.destination)
+        if source and source.resource is None:
+            findings.problems.append(f"the source {pair.source} does not exist; check its name")
+        if destination and destination.resource is None:
+            location = settings.spec.dst_location
+            destination = replace(destination, location=location or "")
+            if needs_destination and not location:
+                findings.problems.append(
+                    f"the destination {pair.destination} does not exist; "
+                    "create it, or give --dst-location to have it created"
+                )
+        if source and destination:
+            all_sides.append(Sides(source=source, destination=destination))
+    return all_sides
 
 
 def _read_datasets(session: Session, findings: _Findings) -> dict[DatasetName, Dataset]:

@@ -33,7 +33,8 @@ class Session:
         self.scheduler = Scheduler(
             clock=connection.clock,
             threads=THREADS,
-            limit=settings.spec.concurrency,
+            # A request that is wrong in this very setting still gets its preflight.
+            limit=max(settings.spec.concurrency, 1),
             stopping=self._tend,
         )
 

@@ -46,7 +46,7 @@ def with_surroundings(session: Session, inventory: Inventory, translator: Transl
 def _datasets_named(
     session: Session, inventory: Inventory, translator: Translator
 ) -> set[DatasetName]:
-    named = set()
+    named: set[DatasetName] = set()
     for sides in inventory.sides:
         if sides.source.problem or sides.destination.problem:
             continue

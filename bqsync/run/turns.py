@@ -37,11 +37,17 @@ class Turns:
             resource = seen[name]
             taken.append(resource is not None and self._leases.take_unchanged(name, resource))
 
+        known = set(self._leases.unavailable)
         # These never wait, so their order cannot make two runs wait for each other.
         tasks = [Task(id=str(name), work=partial(take, name)) for name in seen]
         for name, error in self._session.run_all("writing", tasks).items():
             if error:
                 raise PreflightError(f"the lease on {name} could not be taken: {error}")
+        # Where there are no leases, only its jobs tell of another run.
+        unleased = self._leases.unavailable.keys() - known
+        if self.wait_for_jobs(unleased):
+            self._leases.taken_over |= unleased
+            return False
         return all(taken)
 
     def wait_for(self, names: Iterable[DatasetName]) -> None:
@@ -58,8 +64,8 @@ class Turns:
                 raise PreflightError(f"the lease on {name} could not be taken: {error}") from error
         self.wait_for_jobs(leases.taken_over)
 
-    def wait_for_jobs(self, datasets: Collection[DatasetName]) -> None:
-        """A job goes on without its run. What it finishes need not be done again."""
+    def wait_for_jobs(self, datasets: Collection[DatasetName]) -> bool:
+        """A job goes on without its run, and need not be repeated. Say whether there were any."""
         session = self._session
         prefixes = tuple(job_prefix(name) for name in datasets)
         projects = {session.settings.job_project(name) for name in datasets}
@@ -71,13 +77,14 @@ class Turns:
             jobs = [j for project in projects for j in session.connection.jobs.unfinished(project)]
         except ServiceError as error:
             self._warnings.append(f"an earlier run's jobs could not be waited for: {error}")
-            return
+            return False
         tasks = [
             Task(id=j.name, work=partial(watch, j)) for j in jobs if j.name.startswith(prefixes)
         ]
         if tasks:
             _log.info("Waiting for %d jobs that an earlier run left running", len(tasks))
             self._warnings += map(str, filter(None, session.run_all("waiting", tasks).values()))
+        return bool(tasks)
 
     def end(self, unfinished: Collection[DatasetName]) -> None:
         def release(name: DatasetName) -> None:

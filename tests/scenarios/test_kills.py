@@ -1,0 +1,159 @@
+"""A run is killed at each of its writes in turn. `make faults` tries every one."""
+
+from contextlib import suppress
+
+import pytest
+
+from bqsync import BqsyncError, State
+from bqsync.sandbox import Fault
+from tests.support.a_nights_work import NightsWork, lease_of, litter, sample
+from tests.support.site import outcome
+
+# With a latency above the lease's life, a dead run's jobs outlast the wait for its lease.
+MOST_WRITES = {0: 56, 75: 66}
+KILLS = [
+    (effect, nth, latency)
+    for latency, most in MOST_WRITES.items()
+    for nth in range(1, most + 1)
+    for effect in ("kill", "kill_after")
+]
+
+
+def kill(site, fault, **options):
+    site.sandbox.inject(fault)
+    with suppress(BqsyncError):
+        site.try_sync(**options)
+    site.sandbox.clear_faults()
+    return fault.hits
+
+
+def record_landings(site):
+    """Return a list that grows by each of the user's tables or partitions that a job fills."""
+    landed = []
+
+    def note(job):
+        settings = job["configuration"].get("copy") or job["configuration"].get("load")
+        if settings and "errorResult" not in job["status"]:
+            landed.append(settings["destinationTable"]["tableId"])
+            if landed[-1].startswith("_bqsync"):
+                landed.pop()
+
+    site.sandbox.after_job.append(note)
+    return landed
+
+
+@pytest.mark.parametrize("latency", MOST_WRITES)
+def test_the_kills_cover_every_write_and_none_leaves_a_mix(far, sandbox, latency):
+    work = NightsWork(far)
+    sandbox.job_latency = latency
+    sandbox.after_job.append(work.assert_old_or_new)
+    sandbox.after_call.append(lambda call: call.mutates and work.assert_old_or_new())
+
+    far.sync()
+
+    assert MOST_WRITES[latency] - 12 <= len(sandbox.writes) <= MOST_WRITES[latency]
+    work.assert_finished()
+
+
+@pytest.mark.parametrize(("effect", "nth", "latency"), sample(KILLS, 6))
+def test_one_rerun_finishes_what_a_kill_left(far, sandbox, effect, nth, latency):
+    work = NightsWork(far)
+    landed = record_landings(far)
+    sandbox.job_latency = latency
+
+    kill(far, Fault(effect, mutating=True, nth=nth))
+    work.assert_old_or_new()
+
+    sandbox.job_latency = min(latency, 1)
+    sandbox.after_job.append(work.assert_old_or_new)
+    far.sync()
+
+    sandbox.finish_jobs()
+    assert sorted(landed) == sorted(set(landed))
+    work.assert_finished()
+
+
+def test_a_dead_runs_job_is_waited_for_and_not_repeated(far, sandbox):
+    sandbox.create_table(f"{far.src}.shops", "id:INT64", [{"id": 1}])
+    landed = record_landings(far)
+    sandbox.inject(Fault("slow_job", job_kind="load", seconds=300))
+    assert kill(far, Fault("kill", "datasets.patch", nth=2))
+    assert litter(far)
+    assert not landed
+
+    far.assert_synced()
+
+    assert landed == ["shops"]
+
+
+def retype(site):
+    """Make the next run rebuild `prices`."""
+    site.sandbox.query(site.name("DROP TABLE IF EXISTS `{src}.prices`"), project="old-p")
+    site.sandbox.create_table(f"{site.src}.prices", "id:DATE", [{"id": "2024-01-01"}])
+    site.sandbox.create_table(f"{site.dst}.prices", "id:INT64", [{"id": 1}])
+
+
+def test_a_ready_table_goes_into_place_even_if_the_filters_leave_it_out(near, sandbox):
+    retype(near)
+    assert kill(near, Fault("kill_after", "tables.delete", f"{near.dst}.prices"))
+    assert f"{near.dst}.prices" not in sandbox.tables()
+
+    near.sync(table_or_views_to_exclude=["prices"])
+
+    near.assert_same_rows("prices")
+    assert litter(near) == []
+
+
+def test_of_two_ready_tables_the_newer_wins(near, sandbox):
+    for started in (1700000000, 1600000000):
+        name = f"{near.dst}._bqsync_{started}r00000000_{'0' * 16}"
+        ready = {"friendlyName": "prices", "labels": {"bqsync-ready": "true"}}
+        sandbox.create_table(name, "id:INT64", [{"id": started}], **ready)
+
+    near.sync(table_or_views_to_exclude=["prices"])
+
+    assert sandbox.rows(f"{near.dst}.prices") == [{"id": 1700000000}]
+    assert litter(near) == []
+
+
+def fail_swaps(sandbox, times=None):
+    staging = "*._bqsync_*"
+    fault = Fault("job_error", resource=staging, job_kind="query", reason="invalid", times=times)
+    return sandbox.inject(fault)
+
+
+def test_a_swap_that_fails_once_is_finished_in_the_same_run(near, sandbox):
+    retype(near)
+    fault = fail_swaps(sandbox, times=1)
+
+    result = near.assert_synced()
+
+    assert fault.hits == 1
+    assert outcome(result, "prices").state is State.REPLACED
+
+
+def test_a_swap_that_keeps_failing_says_where_the_rows_are(near, sandbox):
+    retype(near)
+    fault = fail_swaps(sandbox)
+
+    result = near.try_sync()
+
+    (ready,) = litter(near)
+    assert (result.ok, fault.hits) == (False, 2)
+    assert f"its rows are safe in {ready}" in outcome(result, "prices").reason
+    sandbox.clear_faults()
+    near.assert_synced()
+
+
+def test_only_what_bqsync_made_for_this_destination_is_swept(far, sandbox):
+    sandbox.create_table(f"{far.src}.shops", "id:INT64", [{"id": 1}])
+    assert kill(far, Fault("kill", "jobs.insert", job_kind="load"))
+    others = [f"bqsync/{'0' * 12}/1600000000r00000000/part", "bqsync/notes.txt", "report.csv"]
+    for name in others:
+        far.gcs.bucket("eu-stage").blob(name).upload_from_string("mine")
+    sandbox.create_table(f"{far.dst}._bqsync_notes", "id:INT64")
+
+    far.sync(remove_deleted_tables=False)
+
+    assert sorted(litter(far)) == [*others[:2], f"{far.dst}._bqsync_notes", others[2]]
+    assert lease_of(far) is None
