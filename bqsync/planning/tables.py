@@ -97,7 +97,8 @@ class TablePlanner:
         if not in_order and changes.having(PartitionState.COPIED) and not _is_undecided(changes):
             self._rebuild(current, _REORDERED)
             return
-        if not schema.same_order(current=current.fields, desired=self.source.fields):
+        spared = not schema.same_order(current=self.desired.fields, desired=self.source.fields)
+        if spared or not in_order:
             self.draft.warn(f"{_REORDERED} than the source's, until it is next copied in full")
         self._update(current, changes)
 
@@ -139,9 +140,8 @@ class TablePlanner:
     ) -> bool:
         """Add the steps that copy and remove rows, and tell whether there are any."""
         gone = changes.having(PartitionState.REMOVED) if may_remove else []
-        if move := self._move(
-            current.name, current.partitions, changes, policies, changes.reason()
-        ):
+        move = self._move(current.name, current.partitions, changes, policies, changes.reason())
+        if move:
             move = replace(move, may_truncate=move.may_truncate and may_remove)
             try:
                 route = choose_route(move)

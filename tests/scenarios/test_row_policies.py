@@ -1,0 +1,197 @@
+"""Row access policies are carried, and no write leaves rows without them."""
+
+import pytest
+
+from bqsync import State, Verdict
+from tests.support.edge_values import field, record
+from tests.support.exposure import ExposureWatch
+from tests.support.site import outcome
+from tests.support.tables import (
+    BY_DAY,
+    DAYS,
+    daily_rows,
+    encrypted,
+    kms_key,
+    recreate,
+    tag,
+    tagged,
+)
+
+CALLER, ANN = "user:sandbox@example.com", "user:ann@example.com"
+
+
+def grant(site, table, name, predicate="TRUE", grantee=CALLER):
+    site.sql(
+        f"CREATE OR REPLACE ROW ACCESS POLICY {name} ON `{table}` "
+        f"GRANT TO ('{grantee}') FILTER USING ({predicate})"
+    )
+
+
+def policies(site, table):
+    return {
+        found["rowAccessPolicyReference"]["policyId"]: (
+            found["filterPredicate"],
+            *found["grantees"],
+        )
+        for found in site.sandbox.row_policies(site.name(table))
+    }
+
+
+def seed(site):
+    site.table("{src}.t", DAYS, daily_rows(5), timePartitioning=BY_DAY)
+    grant(site, "{src}.t", "everything")
+    grant(site, "{src}.t", "some", "id < 3", ANN)
+
+
+def test_no_table_ever_holds_protected_rows_without_key_tags_and_row_policy(site, sandbox):
+    keys, tags = ("europe", "eu") if site.crosses else ("us", "us")
+    site.options["policy_tags"] = {tag("us"): tag(tags, 2)}
+    held_keys = [kms_key(keys), kms_key(keys, "b")]
+    watch = ExposureWatch(sandbox, site.dst, keys=held_keys, tags=[tag(tags, 2)], row_policy=True)
+    fields = [
+        field("id", "INT64"),
+        field("day", "DATE"),
+        record("r", field("x", **tagged(tag("us")))),
+    ]
+    rows = [*daily_rows(r={"x": "secret"}), {"id": 0}]
+
+    def make(create, schema, key):
+        create("{src}.t", schema, rows, timePartitioning=BY_DAY, **encrypted(kms_key("us", key)))
+        grant(site, "{src}.t", "everything")
+        grant(site, "{src}.t", "some", "id < 3", ANN)
+
+    make(site.table, fields, "a")
+    site.assert_synced()
+    site.sql("UPDATE `{src}.t` SET id = 9 WHERE id = 0")
+    site.sql("DELETE FROM `{src}.t` WHERE id = 4")
+    site.patch("{src}.t", **encrypted(kms_key("us", "b")))
+    site.assert_synced()
+    make(lambda *a, **k: recreate(site, *a, **k), [field("a b", "INTERVAL"), *fields], "b")
+    assert outcome(site.assert_synced(), "t").state is State.REPLACED
+
+    assert watch.exposures == []
+    assert len(watch.checked) == 5
+    assert policies(site, "{dst}.t") == policies(site, "{src}.t")
+    assert site.get("{dst}.t").encryption_configuration.kms_key_name.startswith(held_keys[1])
+
+
+def test_the_watch_notices_a_job_that_strips_protection(near, sandbox):
+    seed(near)
+    near.sync()
+    watch = ExposureWatch(sandbox, near.dst, row_policy=True)
+
+    near.sql("CREATE OR REPLACE TABLE `{dst}.t` PARTITION BY day AS SELECT * FROM `{src}.t`")
+
+    assert watch.exposures
+
+
+def test_a_predicate_reads_the_destination_and_follows_changes(site, sandbox):
+    seed(site)
+    site.table("{src}.who", "id:INT64", [{"id": 1}])
+    grant(site, "{src}.t", "listed", "id IN (SELECT id FROM `{src}.who`)", ANN)
+    site.sync()
+    grant(site, "{src}.t", "some", "id < 2", "group:all@example.com")
+
+    assert outcome(site.assert_synced(), "t").reason == "row policies changed"
+
+    assert policies(site, "{dst}.t") == {
+        "everything": ("TRUE", CALLER),
+        "some": ("id < 2", "group:all@example.com"),
+        "listed": (site.name("id IN (SELECT id FROM `{dst}.who`)"), ANN),
+    }
+
+
+def test_a_policy_that_the_source_gains_goes_on_before_new_rows(near, sandbox):
+    near.table("{src}.t", DAYS, daily_rows(1))
+    near.sync()
+    near.load("{src}.t", daily_rows(2))
+    grant(near, "{src}.t", "everything")
+    seen = set()
+    sandbox.after_job.append(
+        lambda _: seen.add((sandbox.row_count(f"{near.dst}.t"), len(policies(near, "{dst}.t"))))
+    )
+
+    near.assert_synced()
+
+    assert (3, 1) in seen
+    assert (3, 0) not in seen
+
+
+def test_the_destinations_own_policy_outlasts_new_rows_and_a_rebuild(site, sandbox):
+    site.table("{src}.t", DAYS, daily_rows())
+    site.sync()
+    grant(site, "{dst}.t", "ours")
+    watch = ExposureWatch(sandbox, site.dst, row_policy=True)
+    site.load("{src}.t", daily_rows())
+    site.assert_synced(access="mirror")
+    recreate(site, "{src}.t", "id:INT64", [{"id": 1}])
+
+    result = site.assert_synced()
+
+    assert (watch.exposures, policies(site, "{dst}.t")) == ([], {"ours": ("TRUE", CALLER)})
+    assert "ours" in outcome(result, "t").warnings[0]
+
+
+def test_only_mirror_drops_a_policy_that_the_source_dropped(near, sandbox):
+    seed(near)
+    near.sync()
+    near.sql("DROP ROW ACCESS POLICY some ON `{src}.t`")
+
+    near.assert_synced()
+    assert "some" in policies(near, "{dst}.t")
+    near.assert_synced(access="mirror")
+    assert "some" not in policies(near, "{dst}.t")
+
+
+def test_a_caller_who_sees_some_rows_copies_none(site, sandbox):
+    seed(site)
+    sandbox.caller = ANN
+
+    failed = outcome(site.try_sync(), "t")
+
+    assert failed.state is State.FAILED
+    assert not any(map(sandbox.row_count, sandbox.tables(site.dst)))
+    assert site.names("{dst}") == ["t"]
+
+
+def test_a_caller_who_sees_some_rows_never_finds_the_sides_equal(near, sandbox):
+    seed(near)
+    near.sync()
+    sandbox.caller = ANN
+
+    failed = outcome(near.try_sync(do_day_partition_deep_check=True), "t")
+
+    assert "2 of 5 rows" in failed.reason
+    assert near.verify().verdict is not Verdict.EQUAL
+
+
+def test_a_table_that_nobody_sees_whole_is_refused(near, sandbox):
+    near.table("{src}.t", DAYS, daily_rows())
+    grant(near, "{src}.t", "some", "id < 3")
+
+    assert outcome(near.try_sync(), "t").code == "row-policy"
+    assert near.names("{dst}") == []
+
+
+@pytest.mark.parametrize("permission", ["list", "getIamPolicy"])
+def test_policies_that_cannot_be_read_are_never_left_behind(site, sandbox, permission):
+    seed(site)
+    sandbox.deny(f"bigquery.rowAccessPolicies.{permission}", f"{site.src}*")
+    watch = ExposureWatch(sandbox, site.dst, row_policy=True)
+
+    found = outcome(site.try_sync(), "t")
+
+    assert watch.exposures == []
+    assert "could not be read" in found.warnings[0]
+    # A copy job brings the policies along; files cannot.
+    assert found.state is (State.FAILED if site.crosses else State.CREATED)
+
+
+def test_a_destination_whose_policies_cannot_be_read_is_left_alone(near, sandbox):
+    seed(near)
+    near.sync()
+    near.load("{src}.t", daily_rows())
+    sandbox.deny("bigquery.rowAccessPolicies.list", f"{near.dst}*")
+
+    assert outcome(near.try_sync(), "t").code == "row-policy"
+    assert sandbox.row_count(f"{near.dst}.t") == 5
