@@ -8,15 +8,12 @@ from bqsync.errors import Failure, ServiceError
 from bqsync.model.actions import Query
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
-from bqsync.model.partitioning import Partitioning
-from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
-from bqsync.model.stamps import Mark
-from bqsync.planning import marks
 from bqsync.planning.context import destination_query, source_query
 from bqsync.planning.drafts import batches
 from bqsync.planning.matches import Match, match_objects
 from bqsync.planning.resources import stored_partitions
+from bqsync.run.quiet import quiet_objects
 from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.sql import metadata
@@ -39,7 +36,7 @@ def read_inventory(
     reader = _Reader(session, datasets.sides, destinations=not sources_only)
     reader.list_objects()
     if trust_marks:
-        reader.find_quiet_objects()
+        reader.spare_quiet_objects()
     reader.read_objects()
     if not sources_only:
         reader.read_partitions()
@@ -87,22 +84,10 @@ class _Reader:
             elif error:
                 self._problems[listings[what][0]] = f"{what} could not be listed: {error}"
 
-    def find_quiet_objects(self) -> None:
-        """Any failure here only means that more is read in full."""
-        marked = {
-            sides.destination.name: (sides, mark)
-            for sides in self._readable_sides()
-            if (mark := marks.usable_mark(self._settings, sides))
-            and marks.applies(self._settings, self._matches(sides))
-        }
-        tasks = []
-        for name, (sides, _) in marked.items():
-            for dataset in (sides.source, sides.destination):
-                times = partial(self._read_times, sides, dataset)
-                tasks.append(Task(id=f"times of {dataset.name}", work=times))
-            tasks.append(Task(id=str(name), work=partial(self._probe_row_policies, sides)))
-        endings = self._session.run_all("reading", tasks)
-        self._mark_quiet({n: mark for n, (_, mark) in marked.items() if not endings[str(n)]})
+    def spare_quiet_objects(self) -> None:
+        listed = [(sides, self._matches(sides)) for sides in self._readable_sides()]
+        for found in quiet_objects(self._session, listed):
+            self._put(found)
 
     def read_objects(self) -> None:
         wanted = {
@@ -144,48 +129,6 @@ class _Reader:
     def _list_models(self, dataset: DatasetName) -> None:
         for entry in self._catalog.models(dataset):
             self._put(Object(dataset.child(entry["modelReference"]["modelId"]), Kind.MODEL, entry))
-
-    def _read_times(self, sides: Sides, dataset: Dataset) -> Work[None]:
-        query = self._query(sides, dataset, metadata.modified_times_query(dataset.name))
-        rows = yield from self._session.jobs.metadata(sides.destination.name, query)
-        figures = {
-            row["table_id"]: {
-                "lastModifiedTime": row["last_modified_time"],
-                "numRows": row["row_count"],
-            }
-            for row in rows
-        }
-        for table in dataset.objects:
-            if table.kind not in (Kind.ROUTINE, Kind.MODEL) and table.name.name in figures:
-                self._put(replace(table, resource=table.resource | figures[table.name.name]))
-
-    def _probe_row_policies(self, sides: Sides) -> None:
-        """Fail if any table has a row policy: adding one may leave the table's time alone."""
-        tables = [
-            (match.source_name, _filter_column(match.source.resource))
-            for match in self._matches(sides)
-            if match.source and match.kind is Kind.TABLE
-        ]
-        project = self._settings.job_project(sides.destination.name)
-        for batch in batches(tables, metadata.TABLES_PER_QUERY):
-            query = source_query(self._settings, sides, metadata.row_policy_probe(batch))
-            job = self._session.connection.jobs.dry_run(project, query)
-            if job.error or job.row_filtered or job.figure("query", "totalBytesProcessed") is None:
-                raise ServiceError("a table may have row policies", Failure.PERMANENT)
-
-    def _mark_quiet(self, usable: dict[DatasetName, Mark]) -> None:
-        matches = [m for sides in self._readable_sides() for m in self._matches(sides) if m.source]
-        quiet = {
-            (m.kind, m.name): m
-            for m in matches
-            if m.name.parent in usable and marks.is_quiet(m, usable[m.name.parent])
-        }
-        # To put one view in order takes the definitions of those that lie between it and a table.
-        views = all((m.kind, m.name) in quiet for m in matches if m.kind is Kind.VIEW)
-        for match in quiet.values():
-            if views or match.kind is Kind.TABLE:
-                for found in filter(None, (match.source, match.current)):
-                    self._put(replace(found, quiet=True))
 
     def _read(self, listed: Object) -> None:
         is_routine = listed.kind is Kind.ROUTINE
@@ -248,8 +191,3 @@ class _Reader:
             staging=tuple(o for o in found if RunId.of_staging(o.name.name)),
             problem=self._problems.get(dataset.name),
         )
-
-
-def _filter_column(listed: Json) -> str | None:
-    partitioning = Partitioning.of(listed)
-    return partitioning and (partitioning.column or "_PARTITIONTIME")

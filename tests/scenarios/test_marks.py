@@ -1,0 +1,331 @@
+"""The mark spares a run from reading what has not changed, and must never hide what has."""
+
+import pytest
+
+from bqsync.model.plan import State
+from bqsync.planning import marks
+from bqsync.sandbox import Fault
+from tests.support.site import outcome
+
+MIB = 2**20
+SCHEMA = "id:INT64,day:DATE,updated_time:TIMESTAMP"
+ROWS = [{"id": n, "day": f"2024-01-0{n}", "updated_time": "2024-02-01 00:00:00"} for n in (1, 2)]
+BY_DAY = {"timePartitioning": {"type": "DAY", "field": "day"}, "requirePartitionFilter": True}
+EVERYTHING = {"plain", "daily", "other", "totals"}
+EDIT = "UPDATE `{side}.plain` SET id = 7, updated_time = CURRENT_TIMESTAMP() WHERE id = 1"
+POLICY = (
+    "CREATE ROW ACCESS POLICY everyone ON `{side}.plain` "
+    "GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+)
+
+
+@pytest.fixture
+def shop(near, sandbox, monkeypatch):
+    """Not yet synced. Four objects are enough for a mark here, which keeps these tests quick."""
+    monkeypatch.setattr(marks, "MANY_OBJECTS", 3)
+    sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
+    sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
+    sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)
+    sandbox.create_view(f"{near.src}.totals", f"SELECT SUM(id) AS ids FROM `{near.src}.other`")
+    return near
+
+
+@pytest.fixture
+def marked(shop):
+    shop.sync()
+    return shop
+
+
+def run(site, sql, side="{src}"):
+    site.sandbox.query(site.name(sql.replace("{side}", side)))
+
+
+def read_in_full(site):
+    """The source objects that the last run fetched."""
+    fetched = (call.resource for call in site.sandbox.calls if call.method == "tables.get")
+    return {name.rpartition(".")[2] for name in fetched if name.startswith(f"{site.src}.")}
+
+
+def columns(table):
+    return [field["name"] for field in table["schema"]["fields"]]
+
+
+def mark_of(site):
+    return site.sandbox.dataset(site.dst).get("labels", {}).get("bqsync-mark")
+
+
+def assert_quiet(site, but=(), **options):
+    result = site.sync(**options)
+    assert (read_in_full(site), site.sandbox.writes) == (set(but), [])
+    return result
+
+
+def once_the_copy_is_done(site, change):
+    """Make a change after the rows of `plain` have landed, and before the run ends."""
+
+    def hook(job):
+        if (
+            job["configuration"].get("copy", {}).get("destinationTable", {}).get("tableId")
+            == "plain"
+        ):
+            site.sandbox.after_job.remove(hook)
+            change()
+
+    site.sandbox.after_job.append(hook)
+
+
+def just_before_the_mark(site, change):
+    def hook(call):
+        if "__TABLES__" in call.body.get("query", "") and site.sandbox.writes:
+            site.sandbox.before_call.remove(hook)
+            change()
+
+    site.sandbox.before_call.append(hook)
+
+
+def test_an_unchanged_night_reads_no_table_and_bills_two_metadata_queries(marked, sandbox):
+    result = assert_quiet(marked)
+    assert [o.state for o in result.outcomes] == [State.UNCHANGED] * 4
+    assert sandbox.usage.table_bytes_scanned == 0
+    assert result.cost.bytes_billed == sandbox.usage.bytes_billed == 2 * 10 * MIB
+
+
+def test_the_cost_of_a_first_copy_includes_its_metadata_queries(shop, sandbox):
+    assert shop.sync().cost.bytes_billed == sandbox.usage.bytes_billed >= 3 * 10 * MIB
+
+
+def test_calls_do_not_grow_with_the_tables(far, sandbox):
+    calls = []
+    for numbers in (range(marks.MANY_OBJECTS), range(marks.MANY_OBJECTS, 30)):
+        for number in numbers:
+            sandbox.create_table(f"{far.src}.t{number}", SCHEMA, ROWS if number % 9 == 0 else ())
+        far.sync()
+        assert_quiet(far)
+        calls.append(len(sandbox.calls))
+    assert calls[0] == calls[1] < marks.MANY_OBJECTS
+
+
+def test_a_small_dataset_gets_no_mark(near, sandbox):
+    sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
+    near.sync()
+    assert mark_of(near) is None
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+@pytest.mark.parametrize(
+    ("name", "sql"),
+    [
+        ("plain", EDIT),
+        ("daily", "DELETE FROM `{side}.daily` WHERE day = '2024-01-01'"),
+        ("plain", "ALTER TABLE `{side}.plain` ADD COLUMN note STRING"),
+        ("plain", "ALTER TABLE `{side}.plain` SET OPTIONS (description = 'New')"),
+        ("totals", "CREATE OR REPLACE VIEW `{side}.totals` AS SELECT 1 AS ids"),
+    ],
+    ids=["update", "delete", "schema", "description", "view"],
+)
+def test_a_change_on_either_side_is_noticed(marked, sandbox, side, name, sql):
+    run(marked, sql, side)
+    result = marked.sync()
+    assert outcome(result, name).state.is_change
+    assert side == "{dst}" or read_in_full(marked) == {name}
+    theirs, ours = (sandbox.table(f"{dataset}.{name}") for dataset in (marked.src, marked.dst))
+    assert columns(ours) == columns(theirs)
+    assert ours.get("description") == theirs.get("description")
+    if name == "totals":
+        assert ours["view"]["query"].replace(marked.dst, marked.src) == theirs["view"]["query"]
+    else:
+        marked.assert_same_rows(name)
+    # Deleting a partition returns no time, so the run cannot tell that change from someone else's.
+    assert_quiet(marked, but={"daily"} if (side, name) == ("{src}", "daily") else ())
+
+
+def test_a_row_policy_is_followed_from_its_creation_to_its_removal(marked, sandbox):
+    run(marked, POLICY)
+    marked.sync()
+    assert len(sandbox.row_policies(f"{marked.dst}.plain")) == 1
+    assert_quiet(marked, but={"plain"})
+
+    run(marked, "DROP ALL ROW ACCESS POLICIES ON `{dst}.plain`")
+    marked.sync()
+    assert len(sandbox.row_policies(f"{marked.dst}.plain")) == 1
+
+    run(marked, "DROP ALL ROW ACCESS POLICIES ON `{src}.plain`")
+    assert "keeps row policies" in outcome(marked.sync(), "plain").warnings[0]
+
+
+def test_a_row_policy_added_at_the_destination_is_reported(marked):
+    run(marked, POLICY, "{dst}")
+    assert "keeps row policies" in outcome(marked.sync(), "plain").warnings[0]
+
+
+def test_an_older_table_renamed_into_place_at_the_source_is_copied(shop, sandbox):
+    shop.options["table_or_views_to_exclude"] = ["spare"]
+    sandbox.create_table(f"{shop.src}.spare", SCHEMA, [{"id": 8}, {"id": 9}])
+    sandbox.create_table(f"{shop.src}.newest", SCHEMA)
+    shop.sync()
+    run(shop, "DROP TABLE `{src}.plain`; ALTER TABLE `{src}.spare` RENAME TO plain")
+    shop.sync()
+    shop.assert_same_rows("plain")
+
+
+def test_an_earlier_copy_renamed_back_into_place_is_replaced(shop):
+    shop.options["table_or_views_to_exclude"] = ["spare"]
+    shop.sync()
+    run(shop, "ALTER TABLE `{dst}.plain` RENAME TO spare")
+    run(shop, EDIT)
+    shop.sync()
+    run(shop, "DROP TABLE `{dst}.plain`; ALTER TABLE `{dst}.spare` RENAME TO plain")
+    shop.sync()
+    shop.assert_same_rows("plain")
+
+
+def test_tables_that_come_and_go_leave_the_rest_unread(marked, sandbox):
+    run(marked, "DROP TABLE `{src}.plain`")
+    sandbox.create_table(f"{marked.src}.fresh", SCHEMA, ROWS)
+    marked.sync()
+    assert read_in_full(marked) == {"fresh"}
+    assert marked.names("{dst}") == marked.names("{src}")
+    assert_quiet(marked)
+
+
+def test_the_destinations_own_tables_may_change_freely(shop, sandbox):
+    shop.options["remove_deleted_tables"] = False
+    sandbox.create_table(f"{shop.dst}.notes", SCHEMA, ROWS)
+    shop.sync()
+    sandbox.append_rows(f"{shop.dst}.notes", ROWS)
+    assert_quiet(shop)
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+@pytest.mark.parametrize("when", [once_the_copy_is_done, just_before_the_mark])
+def test_an_edit_during_the_run_is_repaired_by_the_next(shop, side, when):
+    when(shop, lambda: run(shop, EDIT, side))
+    shop.sync()
+    assert mark_of(shop) and shop.rows("{src}.plain") != shop.rows("{dst}.plain")
+    shop.sync()
+    assert read_in_full(shop) == {"plain"}
+    shop.assert_same_rows("plain")
+    assert_quiet(shop)
+
+
+def test_an_edit_during_the_run_to_a_table_that_it_did_not_read(marked):
+    run(marked, EDIT)
+    describe = "ALTER TABLE `{dst}.other` SET OPTIONS (description = 'Mine')"
+    just_before_the_mark(marked, lambda: run(marked, describe))
+    marked.sync()
+    assert outcome(marked.sync(), "other").state is State.UPDATED
+
+
+def test_a_deeper_check_finds_what_a_shallow_one_passed(marked):
+    run(marked, "UPDATE `{src}.daily` SET id = 7 WHERE day = '2024-01-01'")
+    marked.sync()
+    assert_quiet(marked)
+    assert marked.rows("{src}.daily") != marked.rows("{dst}.daily")
+    marked.sync(check_depth="all")
+    marked.assert_same_rows("daily")
+    assert_quiet(marked, check_depth="all")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"do_day_partition_deep_check": True},
+        {"refs": ["old-p.lookup=new-p.lookup"]},
+        {"access": "mirror"},
+        {"days_before_latest_day": 3},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_deep_check_or_other_settings_read_everything(marked, options):
+    marked.dataset("old-p", "lookup", "US")
+    marked.dataset("new-p", "lookup", "US")
+    marked.sync(**options)
+    assert read_in_full(marked) == EVERYTHING
+
+
+def test_settings_that_cannot_matter_keep_the_mark(marked):
+    assert_quiet(marked, concurrency=3, price_per_tib=1.0, check_depth=-1)
+
+
+def test_verify_trusts_no_mark(marked):
+    marked.sandbox.reset_usage()
+    marked.verify()
+    assert read_in_full(marked) == EVERYTHING
+
+
+def test_a_table_that_failed_is_tried_again(marked, sandbox):
+    run(marked, EDIT)
+    sandbox.append_rows(f"{marked.src}.other", ROWS)
+    sandbox.inject(Fault("job_error", resource="*.plain", job_kind="copy", reason="invalid"))
+    assert outcome(marked.try_sync(), "plain").state is State.FAILED
+    sandbox.clear_faults()
+    marked.sync()
+    marked.assert_same_rows()
+    assert_quiet(marked)
+
+
+def test_a_refusal_is_repeated_and_leaves_the_rest_unread(shop, sandbox):
+    shop.options["copy_types"] = ["TABLE"]
+    sandbox.create_view(f"{shop.dst}.plain", "SELECT 1 AS id")
+    for _ in range(2):
+        assert outcome(shop.try_sync(), "plain").state is State.REFUSED
+    assert read_in_full(shop) == {"plain"}
+
+
+def test_a_streaming_table_is_reported_until_it_has_caught_up(shop, sandbox):
+    assert not shop.bq.insert_rows_json(f"{shop.src}.plain", [{"id": 3}])
+    shop.sync()
+    assert "behind" in outcome(assert_quiet(shop, but={"plain"}), "plain").warnings[0]
+    sandbox.flush_streaming_buffer()
+    shop.sync()
+    shop.assert_same_rows("plain")
+    assert_quiet(shop)
+
+
+def test_rows_streamed_after_the_mark_are_copied_once_stored(marked, sandbox):
+    assert not marked.bq.insert_rows_json(f"{marked.src}.plain", [{"id": 3}])
+    marked.sync()
+    sandbox.flush_streaming_buffer()
+    marked.sync()
+    marked.assert_same_rows("plain")
+
+
+def test_a_warning_is_given_on_every_run(shop, sandbox):
+    sandbox.deny("bigquery.rowAccessPolicies.list", f"{shop.src}.plain")
+    shop.sync()
+    assert "could not be read" in outcome(assert_quiet(shop, but={"plain"}), "plain").warnings[0]
+
+
+def test_a_new_view_waits_for_the_table_under_an_unchanged_one(shop, sandbox):
+    sandbox.create_view(f"{shop.src}.every", f"SELECT * FROM `{shop.src}.plain`")
+    shop.sync()
+    run(shop, "ALTER TABLE `{src}.plain` ADD COLUMN note STRING")
+    sandbox.create_view(f"{shop.src}.notes", f"SELECT note FROM `{shop.src}.every`")
+    steps = {step.id: step for step in shop.sync().plan.steps}
+    (create,) = (step for step in steps.values() if str(step.subject).endswith(".notes"))
+    assert {str(steps[need].subject.name) for need in create.needs} == {f"{shop.dst}.plain"}
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+def test_without_access_to_the_times_everything_is_read(marked, sandbox, side):
+    def refuse(call):
+        if f"{marked.name(side)}.__TABLES__" in call.body.get("query", "").replace("`", ""):
+            sandbox.inject(Fault("error", method="jobs.query", reason="accessDenied", times=1))
+
+    sandbox.before_call.append(refuse)
+    run(marked, EDIT)
+    assert any("mark" in warning for warning in marked.sync().warnings)
+    marked.assert_same_rows("plain")
+    assert_quiet(marked, but=EVERYTHING)
+
+
+@pytest.mark.parametrize("text", ["", "v1", "v1-a-b-c-d", "v1-a-1-c-zz", "v2-a-1-c-0"])
+def test_a_damaged_or_later_mark_is_no_mark(text):
+    assert marks.Mark.read({"bqsync-mark": text}) is None
+
+
+def test_the_fullest_mark_fits_a_label(marked):
+    mark = marks.Mark.read({"bqsync-mark": mark_of(marked)})
+    fullest = marks.Mark(mark.settings, mark.source_ms, mark.destination, 2**80 - 1)
+    assert len(str(fullest)) <= 63
+    assert marks.Mark.read({"bqsync-mark": str(fullest)}) == fullest
