@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference dbt-check flights faults bench
+.PHONY: demo test lint reference dbt-check flights faults bench scale
 
 demo: .venv/.sandbox
 	@$(BIN)/bqsync demo
@@ -23,6 +23,21 @@ lint: .venv/.dev
 flights: .venv/.dev
 	$(BIN)/pip install -q --no-deps --group flights
 	$(BIN)/python benchmarks/flights.py $(if $(MONTH),--month $(MONTH))
+
+# ONLY=name runs one scenario, and SIZE=0.1 a tenth of the data.
+CHOICE = $(if $(ONLY),--only $(ONLY)) $(if $(SIZE),--size $(SIZE))
+
+bench: .venv/.dev .venv-older/.installed
+	$(BIN)/python benchmarks/side_by_side.py --older .venv-older/bin/python $(CHOICE)
+
+scale: .venv/.dev
+	$(BIN)/python benchmarks/scale.py $(CHOICE)
+
+# The older tool's command has our name, and it imports six without asking for it.
+.venv-older/.installed:
+	$(PYTHON) -m venv .venv-older
+	.venv-older/bin/pip install -q "bqtools-json==1.0.13" "six>=1.16,<2"
+	@touch $@
 
 reference: .venv/.dev
 	$(BIN)/python -m bqsync.cli.reference > docs/cli-reference.md

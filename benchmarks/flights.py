@@ -14,15 +14,14 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
 
 import requests
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery, storage
+from sandbox_process import COMMAND, sandbox
 
-COMMAND = Path(sys.executable).with_name("bqsync")
 SOURCE, DESTINATION = "nyc-us.flights", "nyc-eu.flights_eu"
 SYNC = [
     f"{SOURCE}={DESTINATION}",
@@ -123,15 +122,6 @@ def check(holds: bool, claim: str) -> None:
     print(f"  {'ok' if holds else 'FAILED'}: {claim}")
     if not holds:
         sys.exit(1)
-
-
-@contextmanager
-def sandbox() -> Iterator[str]:
-    with subprocess.Popen([COMMAND, "sandbox", "--port=0"], stdout=subprocess.PIPE, text=True) as p:
-        try:
-            yield p.stdout.readline().strip()
-        finally:
-            p.terminate()
 
 
 def main(month: int | None) -> None:

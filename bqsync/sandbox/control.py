@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import asdict, fields
 from functools import cache
 
@@ -38,6 +39,11 @@ def get_usage(sandbox: Simulation, request: Request) -> Json:
 @route("POST /usage:reset", "usage.reset")
 def reset_usage(sandbox: Simulation, request: Request) -> None:
     sandbox.reset_usage()
+
+
+@route("GET /process", "process.get")
+def get_process(sandbox: Simulation, request: Request) -> Json:
+    return {"cpu_seconds": time.process_time()}
 
 
 @route("GET /calls", "calls.list")

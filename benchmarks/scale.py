@@ -1,0 +1,117 @@
+"""Check that bqsync holds thousands of tables, jobs and partitions. Exits 1 if it does not."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+from measuring import Conditions, Run, machine, measure
+from sandbox_process import COMMAND, Cloud, sandbox
+from warehouses import BY_DAY, DESTINATION, SOURCE, Warehouse, small_tables, table, views
+
+# A claim with its figures, and whether it holds.
+Finding = tuple[str, bool]
+
+_DIFFERENCES_FOUND = 3
+_MOST_CPU_SECONDS, _MOST_BYTES, _MOST_THREADS = 20, 500e6, 32
+_DATASETS = [f"sales_{number}" for number in range(5)]
+
+
+def planning(size: float) -> Iterator[Finding]:
+    """Nothing here has a mark or a stamp, so every object is read and compared."""
+    for sides, title in (([SOURCE], "empty"), ([SOURCE, DESTINATION], "full")):
+        small, large = (_plan(sides, share * size) for share in (0.1, 1))
+        yield (
+            f"Planning for {5000 * size:,.0f} tables and {2000 * size:,.0f} views, destination "
+            f"{title}: {_cost(large)}, {large.calls:,} calls",
+            large.cpu_seconds < _MOST_CPU_SECONDS and large.peak_bytes < _MOST_BYTES,
+        )
+        cpu, memory = large.cpu_seconds / small.cpu_seconds, large.peak_bytes / small.peak_bytes
+        yield (
+            f"That is {cpu:.1f} times the CPU and {memory:.1f} times the memory of a tenth of it "
+            f"({_cost(small)})",
+            max(cpu, memory) <= 10,
+        )
+
+
+def jobs(size: float) -> Iterator[Finding]:
+    """Jobs last long enough for all that the limit allows to be started before the first ends."""
+    limit, job_seconds = round(2000 * size), max(60 * size, 10)
+    with sandbox() as url:
+        warehouse = Warehouse(Cloud(url), _DATASETS).create()
+        for name in _DATASETS:
+            warehouse.cloud.create_tables(small_tables(f"{SOURCE}.{name}", round(440 * size)))
+        conditions = Conditions(call_seconds=0.05, job_seconds=job_seconds, limits=True)
+        run = _bqsync(warehouse, ["sync", f"--concurrency={limit}"], conditions)
+        faults = list(warehouse.faults())
+    peak, copies = run.usage["peak_jobs_in_flight"], run.usage["jobs"]["copy"]
+    yield f"{copies:,} tables copied and read back: {_cost(run)}", not faults
+    yield f"{peak:,} jobs in flight at most, with --concurrency={limit}", peak == limit
+    yield f"{run.peak_threads} threads at most", run.peak_threads <= _MOST_THREADS
+    polls = run.usage["calls"]["jobs.get"] / run.jobs
+    yield f"{polls:.0f} polls for a job of {job_seconds:.0f} s", polls <= 20
+    yield f"{run.refusals} calls or jobs refused by a limit", not run.refusals
+
+
+def partitions(size: float) -> Iterator[Finding]:
+    count = round(10_000 * size)
+    with sandbox() as url:
+        warehouse = Warehouse(Cloud(url), ["sales"], "EU").create()
+        warehouse.cloud.create_tables([table(f"{SOURCE}.sales.events", count, 2, **BY_DAY)])
+        conditions = Conditions(call_seconds=0.05, job_seconds=1, limits=True)
+        run = _bqsync(warehouse, ["sync"], conditions)
+        arrived, faults = len(warehouse.destination_partitions()), list(warehouse.faults())
+        again = _bqsync(warehouse, ["sync"], conditions)
+    yield (
+        f"{arrived:,} partitions arrived in the EU in one run, under the limits: {run.jobs} jobs, "
+        f"{run.refusals} refusals, {run.seconds:.0f} s, {_cost(run)}",
+        arrived == count and not faults,
+    )
+    yield f"The next run made {again.writes} writes", not again.writes
+
+
+def estate(project: str, size: float) -> Iterator[list[dict]]:
+    """Yield the tables and views of each dataset, and then the longest and the widest table."""
+    for dataset in (f"{project}.{name}" for name in _DATASETS):
+        yield [*small_tables(dataset, round(1000 * size)), *views(dataset, round(400 * size))]
+    dataset, most = f"{project}.{_DATASETS[0]}", round(10_000 * size)
+    columns = [{"name": f"column_{number}", "type": "INT64"} for number in range(most)]
+    yield [
+        table(f"{dataset}.longest", most, 1, **BY_DAY),
+        {"name": f"{dataset}.widest", "schema": columns, "rows": [{"column_0": 1}]},
+    ]
+
+
+def _plan(projects: list[str], size: float) -> Run:
+    with sandbox() as url:
+        warehouse = Warehouse(Cloud(url), _DATASETS).create()
+        for project in projects:
+            for tables in estate(project, size):
+                warehouse.cloud.create_tables(tables)
+        return _bqsync(warehouse, ["plan", "--no-scan"], Conditions())
+
+
+def _bqsync(warehouse: Warehouse, words: list[str], conditions: Conditions) -> Run:
+    run = measure(warehouse.cloud, [COMMAND, *words, *warehouse.arguments], conditions)
+    if run.exit_code not in (0, _DIFFERENCES_FOUND):
+        sys.exit(f"{run.log[-3000:]}\nbqsync {words[0]} exited with {run.exit_code}")
+    return run
+
+
+def _cost(run: Run) -> str:
+    return f"{run.cpu_seconds:.1f} s of CPU, {run.peak_bytes / 1e6:.0f} MB"
+
+
+CHECKS = {check.__name__: check for check in (planning, jobs, partitions)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=CHECKS, help="may be repeated")
+    parser.add_argument("--size", type=float, default=1, help="0.1 makes a tenth of the data")
+    options = parser.parse_args()
+    print(f"{machine()}. Size factor {options.size:g}.")
+    all_hold = True
+    for check in options.only or CHECKS:
+        for claim, holds in CHECKS[check](options.size):
+            print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
+            all_hold = all_hold and holds
+    sys.exit(not all_hold)
