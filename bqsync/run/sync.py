@@ -10,7 +10,7 @@ from bqsync.errors import BqsyncError, PreflightError, ServiceError
 from bqsync.gcp.failures import is_uncopyable
 from bqsync.model import actions
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Inventory
+from bqsync.model.objects import Inventory, Kind
 from bqsync.model.plan import Outcome, Plan, Prices, Risk
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import RunId
@@ -101,7 +101,7 @@ class Sync:
         settled, warnings = outcomes.settle(plan, endings)
         self._outcomes = outcomes.merged(self._outcomes, settled)
         self._warnings += [*warnings, *executor.warnings]
-        self._unfinished = {step.subject.dataset for step in plan.steps if endings[step.id]}
+        self._unfinished = _left_unfinished(plan, endings)
         refused = self._note_refused_copies(plan, endings)
         swapped = _swaps_need_another_round(plan, endings, context.inventory)
         return not refused and not swapped
@@ -139,6 +139,12 @@ class Sync:
 
     def _preflight(self) -> Inventory:
         return preflight(self._session, moves_rows=self._session.settings.spec.copy_data)
+
+
+def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetName]:
+    """Where the next run may meet running jobs, litter, or rows that no stamp accounts for."""
+    failed = (step for step in plan.steps if endings[step.id])
+    return {step.subject.dataset for step in failed if step.tidy or step.subject.kind is Kind.TABLE}
 
 
 def _swaps_need_another_round(
