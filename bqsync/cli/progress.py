@@ -12,7 +12,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from bqsync.model.results import Progress
-from bqsync.report.units import counted, format_bytes
+from bqsync.model.words import counted
+from bqsync.report.units import format_bytes
 
 _log = logging.getLogger(__name__)
 

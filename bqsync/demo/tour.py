@@ -13,8 +13,8 @@ from bqsync.config.spec import Spec
 from bqsync.demo import warehouse
 from bqsync.errors import BqsyncError
 from bqsync.model.proof import Verdict
+from bqsync.model.words import counted
 from bqsync.report import terminal
-from bqsync.report.units import counted
 from bqsync.sandbox import Sandbox
 
 _PAIR = f"{warehouse.SOURCE}={warehouse.DESTINATION}"

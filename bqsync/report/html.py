@@ -14,10 +14,11 @@ from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import Cost, Outcome, PartitionState, State
 from bqsync.model.proof import ObjectProof, PartitionProof, Proof, Verdict
 from bqsync.model.results import SyncResult
+from bqsync.model.words import counted
 from bqsync.report import summary
 from bqsync.report.strips import Segment, strip
 from bqsync.report.text import diff, lines, listed, shortened
-from bqsync.report.units import counted, format_bytes, format_dollars, format_duration
+from bqsync.report.units import format_bytes, format_dollars, format_duration
 from bqsync.version import __version__
 
 # Each state of a partition and its class in the style sheet, the most serious first.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from bqsync.model.plan import Plan, State
+from bqsync.model.words import counted
 from bqsync.report import summary
 from bqsync.report.steps import step_lines
 from bqsync.report.text import diff, one_line, shortened
-from bqsync.report.units import counted
 
 # GitHub refuses a comment of over 65,536 characters.
 _MAX_CHARACTERS = 60_000

@@ -10,9 +10,10 @@ from bqsync.model.partitioning import WHOLE, partition_order
 from bqsync.model.plan import Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
+from bqsync.model.words import counted
 from bqsync.planning import diff
 from bqsync.report.text import listed
-from bqsync.report.units import counted, format_bytes
+from bqsync.report.units import format_bytes
 
 _FORMATS = {"AVRO": "Avro", "NEWLINE_DELIMITED_JSON": "JSON"}
 _PRINCIPALS = {

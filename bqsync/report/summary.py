@@ -11,8 +11,9 @@ from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import Cost, Outcome, PartitionState, Plan, Risk, State, Step
 from bqsync.model.proof import ObjectProof, PartitionProof, Proof, Verdict
 from bqsync.model.results import SyncResult
+from bqsync.model.words import counted
 from bqsync.report.steps import steps_by_subject
-from bqsync.report.units import counted, format_bytes, format_dollars
+from bqsync.report.units import format_bytes, format_dollars
 
 Tone = Literal["good", "warn", "bad"]
 

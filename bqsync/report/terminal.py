@@ -11,10 +11,11 @@ from rich.style import Style
 from bqsync.model.plan import Outcome, Plan, State
 from bqsync.model.proof import ObjectProof, Proof, Verdict
 from bqsync.model.results import SyncResult
+from bqsync.model.words import counted
 from bqsync.report import summary
 from bqsync.report.steps import step_lines
 from bqsync.report.text import diff, lines, one_line
-from bqsync.report.units import counted, format_duration
+from bqsync.report.units import format_duration
 
 _TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red"}
 _STATES = {

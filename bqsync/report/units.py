@@ -32,8 +32,3 @@ def format_duration(span: timedelta) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def counted(n: int, noun: str) -> str:
-    """Put a number before a noun whose plural is regular."""
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"

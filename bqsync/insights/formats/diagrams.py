@@ -9,8 +9,8 @@ from bqsync.insights.lineage import Edge, Lineage
 from bqsync.model.graph import components
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
+from bqsync.model.words import counted
 from bqsync.report.text import one_line
-from bqsync.report.units import counted
 
 _Branches = Mapping[ObjectName, list[tuple[ObjectName, Edge]]]
 _PLAIN_KINDS = (Kind.TABLE, Kind.UNKNOWN)

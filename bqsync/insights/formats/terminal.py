@@ -10,8 +10,9 @@ from bqsync.insights.profile.run import ColumnProfile, Profile
 from bqsync.insights.sources.readings import Statement
 from bqsync.insights.tallies import Access
 from bqsync.insights.usage import QueryUsage, TableUsage, Usage
+from bqsync.model.words import counted
 from bqsync.report.text import lines, listed, one_line, shortened
-from bqsync.report.units import counted, format_bytes
+from bqsync.report.units import format_bytes
 
 _SOURCES = {
     "jobs": "INFORMATION_SCHEMA.JOBS",
