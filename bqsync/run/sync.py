@@ -30,30 +30,27 @@ _ROUNDS = 8
 class Sync:
     def __init__(self, session: Session) -> None:
         self._session, self._turns = session, Turns(session)
-        self._destinations = [pair.destination for pair in session.settings.pairs]
         self._plan = _no_plan(session)
         self._outcomes: list[Outcome] = []
         self._warnings: list[str] = []
         self._uncopyable: frozenset[ObjectName] = frozenset()
-        self._unfinished: set[DatasetName] = set()
+        # Until this run writes, what is unfinished is whatever it takes over.
+        self._unfinished = session.leases.taken_over
         self._own_runs: list[RunId] = []
 
     def run(self) -> SyncResult:
         """Raises only while there is nothing to report."""
         session = self._session
-        session.connection.guard.allow(set(self._destinations), session.leases.check)
-        unfinished = set(self._destinations)
+        destinations = {pair.destination for pair in session.settings.pairs}
+        session.connection.guard.allow(destinations, session.leases.check)
         try:
             self._rounds()
-            unfinished = self._unfinished
         except BqsyncError as error:
             if not self._outcomes and not isinstance(error, StoppedError):
-                if not session.leases.taken_over:
-                    unfinished = set()
                 raise
             self._outcomes = outcomes.cut_short(self._outcomes, session.settings.pairs, error)
         finally:
-            self._turns.end(unfinished)
+            self._turns.end(self._unfinished)
         lost = [f"{session.leases.lost}, so this run stopped"] if session.leases.lost else []
         return SyncResult(
             run=session.run.text,
@@ -83,10 +80,9 @@ class Sync:
         """Plan, and carry the plan out. Return whether that was the last round."""
         session = self._session
         # A round has staging names of its own, so it never builds on what the last one left.
-        self._own_runs.append(
-            RunId.new(session.now().timestamp()) if self._own_runs else session.run
-        )
-        context = read_context(session, datasets, self._own_runs[-1], self._uncopyable)
+        run = RunId.new(session.now().timestamp()) if self._own_runs else session.run
+        self._own_runs.append(run)
+        context = read_context(session, datasets, run, self._uncopyable)
         plan = self._plan = decide(session, context, scan=True)
         check_permissions(session, plan, context.inventory)
         executor = Executor(session, self._own_runs)
@@ -97,6 +93,7 @@ class Sync:
         if not self._turns.take_at_once({name: seen[name] for name in written}):
             self._turns.wait_for(written)
             return False
+        self._unfinished = self._unfinished | written
         endings |= executor.run([step for step in plan.steps if step.id not in endings])
         settled, warnings = outcomes.settle(plan, endings)
         self._outcomes = outcomes.merged(self._outcomes, settled)
@@ -118,8 +115,7 @@ class Sync:
         ]:
             raise PreflightError(*failures)
         made = {step.subject for step in steps}
-        created = (outcome for outcome in plan.outcomes if outcome.subject in made)
-        self._outcomes = outcomes.merged(self._outcomes, created) if made else self._outcomes
+        self._outcomes += [outcome for outcome in plan.outcomes if outcome.subject in made]
         return endings
 
     def _note_refused_copies(self, plan: Plan, endings: Mapping[str, Ending]) -> bool:

@@ -77,6 +77,18 @@ def test_a_stop_keeps_the_stamps_of_tables_that_finished_early(near, sandbox):
     assert result.count(State.CREATED) == 10
 
 
+def test_a_keyboard_interrupt_in_a_script_leaves_word_for_the_next_run(shops):
+    def interrupt(progress):
+        if progress.bytes_done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bqsync.sync(shops.spec(), on_progress=interrupt)
+
+    assert lease_of(shops).endswith("-0")
+    shops.assert_synced()
+
+
 def test_a_stop_cuts_retries_short(shops, sandbox):
     fault = sandbox.inject(Fault("error", "objects.rewrite"))
 
