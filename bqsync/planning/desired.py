@@ -10,7 +10,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
 from bqsync.model.plan import State
 from bqsync.model.schema import Json, without
-from bqsync.model.stamps import Stamp
+from bqsync.model.stamps import has_inherited_key
 from bqsync.planning import diff, protection
 from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.matches import Match
@@ -90,8 +90,7 @@ class Translator:
             fields, warnings = protection.map_tags(self._settings, sides, source.fields, held)
             resource["schema"] = {"fields": fields}
         key = protection.destination_key(self._settings, sides, source.key)
-        stamp = Stamp.read(current.labels) if current else None
-        if current and stamp and stamp.inherited_key:
+        if current and has_inherited_key(current.labels):
             key = key or current.key
         if key and source.kind is Kind.TABLE:
             resource["encryptionConfiguration"] = {"kmsKeyName": key}

@@ -100,8 +100,8 @@ class ObjectPlanner:
 
     def _plan_removal(self, match: Match, draft: Draft) -> None:
         assert match.current
-        if match.name in self._held_back:
-            raise UnsyncableError("mass-delete", self._held_back[match.name])
+        if draft.subject in self._held_back:
+            raise UnsyncableError("mass-delete", self._held_back[draft.subject])
         reason = "gone from the source"
         draft.removals.append(draft.step("drop", drop(match.current), reason, Risk.DESTROY))
         draft.conclude(State.REMOVED, reason)
@@ -174,7 +174,7 @@ class ObjectPlanner:
                 desired=self._desired[key],
                 draft=self._drafts[key],
                 evidence=self._evidence,
-                held_back=self._held_back.get(match.name),
+                held_back=self._held_back.get(self._drafts[key].subject),
             ).plan()
         elif match.kind is Kind.ROUTINE:
             self._definition(key).plan_routine()
