@@ -13,6 +13,7 @@ from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.drafts import Draft, UnsyncableError
 from bqsync.planning.matches import Match
+from bqsync.planning.protection import resource_tags
 
 _MISSING = "missing at the destination"
 
@@ -95,7 +96,8 @@ class DefinitionPlanner:
 
     def _replace(self, current: Object, reason: str) -> None:
         """Nothing can be renamed into a view's place, so a trial proves that it can be made."""
-        draft, kind, resource = self.draft, self.source.kind, self.desired.resource
+        draft, kind = self.draft, self.source.kind
+        resource = self.desired.resource | resource_tags(current)
         guards.check_replacement(self.context.settings, self.source, current, reason)
         trial = self.context.run.staging(self.match.name, "trial")
         attempt = actions.CreateTable(trial, kind, _idle(resource), staging=True)

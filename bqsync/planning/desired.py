@@ -77,6 +77,8 @@ class Translator:
                 "its files and connection stay in the source's location; "
                 "copy the files, and define the table over them",
             )
+        if source.kind is Kind.EXTERNAL:
+            protection.check_external(source, match.current)
         return self._table(match, source, resource)
 
     def renamed(self, name: ObjectName) -> ObjectName:

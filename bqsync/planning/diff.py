@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from bqsync.model.objects import Kind, key_of
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.schema import Json, Path, map_fields, walk, without
+from bqsync.model.schema import Json, Path, map_fields, policy_tags, walk, without
 from bqsync.model.stamps import MAX_LABELS, READY_LABEL, STAMP_LABELS, Stamp
 from bqsync.planning import schema
 from bqsync.planning.resources import fields_of, normal_routine, normal_table
@@ -51,7 +51,7 @@ def table_patch(kind: Kind, *, current: Json, desired: Json) -> Json:
     if key_of(held) and key_of(desired) not in (None, key_of(held)):
         patch["encryptionConfiguration"] = desired["encryptionConfiguration"]
     if _primary_key(held) != _primary_key(desired):
-        patch["tableConstraints"] = {"primaryKey": _primary_key(desired)}
+        patch["tableConstraints"] = {"primaryKey": _primary_key(desired), **_unhooked(current)}
     # A new query brings a new schema, whose descriptions have to wait for the next patch.
     if "view" not in patch and (fields := _next_fields(kind, held, desired)) != fields_of(held):
         patch["schema"] = {"fields": fields}
@@ -83,6 +83,8 @@ def replacement_reasons(kind: Kind, *, current: Json, desired: Json) -> Iterator
     """Yield each difference that no patch can remove."""
     held = normal_table(current)
     if kind is Kind.VIEW:
+        if _explicit_names(held) != _explicit_names(desired):
+            yield "its column names changed"
         return
     was, wanted = Partitioning.of(held), Partitioning.of(desired)
     if kind is Kind.TABLE:
@@ -133,16 +135,35 @@ def _primary_key(table: Json) -> Json | None:
     return key
 
 
+def _unhooked(table: Json) -> Json:
+    """A foreign key to the table's own primary key cannot outlast that key."""
+    keys = (table.get("tableConstraints") or {}).get("foreignKeys") or ()
+    others = [key for key in keys if key["referencedTable"] != table.get("tableReference")]
+    return {"foreignKeys": others or None} if len(others) < len(keys) else {}
+
+
 def _fixed_definition(table: Json) -> tuple[object, ...]:
     view = without(table.get("materializedView", {}), *_refresh(table))
-    external = table.get("externalDataConfiguration")
-    columns = schema.columns_digest(fields_of(table)) if external else None
+    external = without(table.get("externalDataConfiguration", {}), "schema")
+    if hive := external.get("hivePartitioningOptions"):
+        external["hivePartitioningOptions"] = without(hive, "fields")
+    fields = fields_of(table) if external else []
+    columns = schema.columns_digest(fields), policy_tags(fields)
     return view, table.get("clustering"), external, columns
+
+
+def _explicit_names(view: Json) -> list[str]:
+    """The names in `CREATE VIEW v (a, b)` are kept in the schema alone."""
+    explicit = view.get("view", {}).get("useExplicitColumnNames")
+    return [field["name"] for field in fields_of(view)] if explicit else []
 
 
 def _next_fields(kind: Kind, held: Json, desired: Json) -> list[Json]:
     if kind is Kind.TABLE:
         return schema.patched_fields(current=fields_of(held), desired=fields_of(desired))
+    if kind is Kind.MATERIALIZED_VIEW:
+        # BigQuery refuses any change to its schema, even to a description.
+        return fields_of(held)
     # A view's columns follow from its query, and go stale; only their descriptions are ours.
     texts = {path: field.get("description") for path, field in walk(fields_of(desired))}
 

@@ -31,6 +31,7 @@ class Move:
     may_truncate: bool
     reason: str
     copyable: bool = True
+    has_resource_tags: bool = False
 
     @property
     def by_ingestion(self) -> bool:

@@ -1,21 +1,23 @@
-"""Which key and which policy tags a destination table should have."""
+"""Which key and policy tags a destination table should have, and what cannot be kept safe."""
 
 import re
 from collections.abc import Iterable
 
 from bqsync.config.settings import Settings
-from bqsync.model.objects import RowPolicy, Sides
+from bqsync.model.objects import Object, RowPolicy, Sides
+from bqsync.model.plan import State
 from bqsync.model.schema import Fields, Json, Path, map_fields, policy_tag, policy_tags, without
 from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.resources import fields_of
 from bqsync.planning.schema import folded
+from bqsync.sql.transfer import unknown_properties
 
 _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
 
 
 def destination_key(settings: Settings, sides: Sides, key: str | None) -> str | None:
     """An explicit mapping wins, then the destination's default, then the key of the same name."""
-    if key in settings.keys:
+    if key and key in settings.keys:
         return settings.keys[key]
     if sides.destination.default_key:
         return sides.destination.default_key
@@ -76,6 +78,34 @@ def keeping_tags(resource: Json, current: Fields) -> Json:
     if not held:
         return resource
     return resource | {"schema": {"fields": map_fields(fields_of(resource), retag)}}
+
+
+def resource_tags(replaced: Object) -> Json:
+    """Return what a replacement must take over, since IAM conditions may rest on it."""
+    tags = replaced.resource.get("resourceTags")
+    return {"resourceTags": tags} if tags else {}
+
+
+def check_columns(*tables: Object | None) -> None:
+    """A property that bqsync does not know may be one that protects the column."""
+    for table in filter(None, tables):
+        if unknown := unknown_properties(table.fields):
+            reason = f"{table.name} has what bqsync cannot carry safely: {'; '.join(unknown)}"
+            raise UnsyncableError("unknown-property", reason)
+
+
+def check_external(source: Object, current: Object | None) -> None:
+    """An external table has rows from the moment it exists, so no row policy can come first."""
+    check_columns(source, current)
+    for table in filter(None, (source, current)):
+        if table.row_policies != ():
+            found = "has row policies" if table.row_policies else "may have row policies"
+            raise UnsyncableError(
+                "row-policy",
+                f"{table.name} {found}, and an external table would show its rows before it had "
+                "them; create it by hand",
+                State.SKIPPED,
+            )
 
 
 def sees_every_row(policy: RowPolicy) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bqsync.model.objects import Partition, Sides, key_of
+from bqsync.model.objects import Kind, Partition, Sides, key_of
 from bqsync.model.partitioning import NULL, UNPARTITIONED, WHOLE, Partitioning, is_special
 from bqsync.model.schema import Json, normal_fields, without
 from bqsync.model.stamps import users_labels
+from bqsync.planning.schema import inheriting_nothing
 
 _OUTPUT_ONLY = (
     "buildStatus",
@@ -19,6 +20,7 @@ _OUTPUT_ONLY = (
     "location",
     "materializedViewStatus",
     "partitionDefinition",
+    "policyMember",
     "replicas",
     "resourceTags",
     "restrictions",
@@ -97,6 +99,19 @@ def fields_of(resource: Json) -> list[Json]:
     return fields
 
 
+def for_insert(kind: Kind, desired: Json) -> Json:
+    """Return what to send to tables.insert, which does not take all that tables.get gives."""
+    if kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW):
+        # BigQuery refuses a schema with a new view, unless it is there to name the columns.
+        named = desired.get("view", {}).get("useExplicitColumnNames")
+        return desired if named else without(desired, "schema")
+    if "hivePartitioningOptions" in desired.get("externalDataConfiguration", ()):
+        return _without_hive_keys(desired)
+    if kind is not Kind.TABLE or "schema" not in desired:
+        return desired
+    return desired | {"schema": {"fields": inheriting_nothing(fields_of(desired))}}
+
+
 def a_job_can_create(resource: Json, sides: Sides) -> bool:
     """Whether a job and then a patch make this very table at the destination."""
     inherits = any(sides.destination.get(key) for key in _INHERITED)
@@ -135,6 +150,19 @@ def stored_partitions(
         for name, partition in stored.items()
         if partition.rows > 0 and not has_expired(resource, partitioning, name, now)
     }
+
+
+def _without_hive_keys(table: Json) -> Json:
+    """BigQuery adds the keys by itself, and may ignore the partitioning if given their columns."""
+    external = table["externalDataConfiguration"]
+    hive = external["hivePartitioningOptions"]
+    external = external | {"hivePartitioningOptions": without(hive, "fields")}
+    if "connectionId" in external or not hive.get("fields"):
+        return table | {"externalDataConfiguration": external}
+    if external.get("sourceFormat") in ("CSV", "NEWLINE_DELIMITED_JSON"):
+        columns = [field for field in fields_of(table) if field["name"] not in hive["fields"]]
+        external["schema"] = {"fields": columns}
+    return without(table, "schema") | {"externalDataConfiguration": external}
 
 
 def _text(number: object) -> str | None:

@@ -135,6 +135,7 @@ def _check_cross_region_copy(move: Move) -> None:
         "it would replace the whole table": not move.may_truncate,
         "it cannot carry row policies": move.policies,
         "it cannot carry policy tags": policy_tags([*source.fields, *desired.fields]),
+        "it would remove the table's resource tags": move.has_resource_tags,
         "it cannot add a key": desired.key and not source.key,
         "the table is over 20 TiB": source.size_bytes > _CROSS_REGION_COPY_BYTES,
         "there are over 4,000 partitions": len(source.partitions) > PARTITIONS_PER_JOB,

@@ -11,6 +11,7 @@ from bqsync.model.schema import Json, without
 from bqsync.model.stamps import READY_LABEL
 from bqsync.planning.context import Context
 from bqsync.planning.drafts import Draft
+from bqsync.planning.protection import resource_tags
 from bqsync.sql.metadata import rename_statement
 
 _RESUMED = "an earlier run was stopped while swapping in a complete copy"
@@ -21,9 +22,7 @@ def create_replacement(
 ) -> None:
     # A table with a primary key cannot be renamed, so keys come after the swap.
     resource = without(desired, "tableConstraints", "labels", "expirationTime")
-    # Resource tags belong to the destination, whose IAM conditions may rest on them.
-    if tags := current.resource.get("resourceTags"):
-        resource["resourceTags"] = tags
+    resource |= resource_tags(current)
     create = actions.CreateTable(staging, Kind.TABLE, resource, staging=True)
     draft.then("create replacement", create, reason, Risk.ADD)
 

@@ -23,7 +23,6 @@ from bqsync.planning.resources import a_job_can_create
 from bqsync.planning.routes import choose_route
 from bqsync.planning.row_steps import RowSteps
 from bqsync.planning.stamping import next_stamp
-from bqsync.sql import transfer
 
 _REORDERED = "its columns are in another order"
 _MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
@@ -88,8 +87,7 @@ class TablePlanner:
     def _update_or_rebuild(self, current: Object) -> None:
         held, wanted = current.resource, self.desired.resource
         if causes := [*diff.replacement_reasons(Kind.TABLE, current=held, desired=wanted)]:
-            more = [f"and {len(causes) - _CAUSES_SHOWN} more"] * (len(causes) > _CAUSES_SHOWN)
-            self._rebuild(current, "; ".join([*causes[:_CAUSES_SHOWN], *more]))
+            self._rebuild(current, _first_few(causes))
             return
         changes = self._compare(current)
         in_order = schema.same_order(current=current.fields, desired=self.desired.fields)
@@ -97,8 +95,9 @@ class TablePlanner:
         if not in_order and changes.having(PartitionState.COPIED) and not _is_undecided(changes):
             self._rebuild(current, _REORDERED)
             return
-        spared = not schema.same_order(current=self.desired.fields, desired=self.source.fields)
-        if spared or not in_order:
+        patched = schema.in_order_of(current=current.fields, desired=self.source.fields)
+        changes.columns_in_order = schema.same_order(current=patched, desired=self.source.fields)
+        if not changes.columns_in_order:
             self.draft.warn(f"{_REORDERED} than the source's, until it is next copied in full")
         self._update(current, changes)
 
@@ -198,6 +197,7 @@ class TablePlanner:
     ) -> Move | None:
         if not (partitions := changes.having(*_MOVING)):
             return None
+        current = self.match.current
         return Move(
             context=self.context,
             sides=self.match.sides,
@@ -210,6 +210,7 @@ class TablePlanner:
             may_truncate=not self._is_partial(changes),
             reason=reason,
             copyable=self.match.name not in self.context.uncopyable,
+            has_resource_tags=bool(current and protection.resource_tags(current)),
         )
 
     def _stamp(self, changes: Changes) -> Stamp | None:
@@ -238,10 +239,7 @@ class TablePlanner:
 
     def _refuse_the_unknown(self) -> None:
         current = self.match.current
-        for table in filter(None, (self.source, current)):
-            if unknown := transfer.unknown_properties(table.fields):
-                reason = f"{table.name} has what bqsync cannot carry safely: {'; '.join(unknown)}"
-                raise UnsyncableError("unknown-property", reason)
+        protection.check_columns(self.source, current)
         if current and current.row_policies is None:
             raise UnsyncableError(
                 "row-policy",
@@ -261,3 +259,8 @@ class TablePlanner:
 
 def _is_undecided(changes: Changes) -> bool:
     return bool(changes.having(PartitionState.UNDECIDED))
+
+
+def _first_few(causes: Sequence[str]) -> str:
+    shown, more = "; ".join(causes[:_CAUSES_SHOWN]), len(causes) - _CAUSES_SHOWN
+    return f"{shown}; and {more:,} more" if more > 0 else shown

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bqsync.errors import BqsyncError
+from bqsync.errors import BqsyncError, ServiceError
 from bqsync.gcp.jobs import Job, encrypted_with
 from bqsync.model import actions
 from bqsync.model.actions import Expected, Piece, Query
@@ -18,6 +18,8 @@ from bqsync.run.session import Session
 from bqsync.sql.transfer import delete_statement, export_statement
 
 _URIS_PER_LOAD = 10_000
+# What BigQuery says of the kinds of statement for which a job may name no key.
+_TAKES_NO_KEY = "cannot set kms key name"
 _ENDINGS = {"AVRO": "avro", "NEWLINE_DELIMITED_JSON": "json"}
 _CREATED_WITH = ("timePartitioning", "rangePartitioning", "clustering")
 
@@ -82,9 +84,15 @@ class RowMover:
             sql = export_statement(select.sql, f"{action.folder}{pattern}")
             return Query(sql, select.location, select.key)
 
-        job = yield from self._jobs.query(
-            _order(step, select.location), statement, step.bytes_billed
-        )
+        order = _order(step, select.location)
+        try:
+            job = yield from self._jobs.query(order, statement, step.bytes_billed)
+        except ServiceError as error:
+            if not select.key or _TAKES_NO_KEY not in str(error).lower():
+                raise
+            # An export leaves no table to encrypt, and its files take their bucket's key.
+            select = replace(select, key=None)
+            job = yield from self._jobs.query(order, statement, step.bytes_billed)
         count = job.figure("query", "exportDataStatistics", "fileCount") or 0
         self._take_files(job, action.expected, action.folder, pattern, count)
 

@@ -13,8 +13,8 @@ from bqsync.model.objects import Kind, Partition, key_of
 from bqsync.model.partitioning import WHOLE, Partitioning
 from bqsync.model.schema import Json, without
 from bqsync.model.stamps import MARK_LABEL, READY_LABEL, Stamp
-from bqsync.planning import diff, marks, schema
-from bqsync.planning.resources import fields_of, stored_partitions
+from bqsync.planning import diff, marks
+from bqsync.planning.resources import for_insert, stored_partitions
 from bqsync.run.scheduler import Work
 from bqsync.run.session import Session
 from bqsync.sql.metadata import read_partitions
@@ -51,7 +51,7 @@ class TableWriter:
         yield from self._jobs.pace(Piece(name))
         yield from self._jobs.wait(self._jobs.pacer.reserve("tables.insert", _CREATE_RATE))
         try:
-            created = self._catalog.create_table(name, _for_insert(action.kind, desired))
+            created = self._catalog.create_table(name, for_insert(action.kind, desired))
         except ServiceError as error:
             # A lost reply, or another writer: either way it is there, and can be checked.
             if error.failure is not Failure.EXISTS:
@@ -218,16 +218,6 @@ class TableWriter:
 
 def _align(kind: Kind, held: Json, desired: Json) -> Json:
     return diff.table_patch(kind, current=held, desired=desired)
-
-
-def _for_insert(kind: Kind, desired: Json) -> Json:
-    if kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW):
-        # BigQuery refuses a schema with a new view, unless it is there to name the columns.
-        named = desired.get("view", {}).get("useExplicitColumnNames")
-        return desired if named else without(desired, "schema")
-    if kind is not Kind.TABLE or "schema" not in desired:
-        return desired
-    return desired | {"schema": {"fields": schema.inheriting_nothing(fields_of(desired))}}
 
 
 def _check_shape(created: Json, desired: Json) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from bqsync import State
+from bqsync.sandbox import Fault
 from tests.support.exposure import ExposureWatch
 from tests.support.site import outcome
 from tests.support.tables import (
@@ -104,6 +105,19 @@ def test_a_key_that_cannot_be_used_fails_its_tables_by_name(far, sandbox, regist
         assert outcome(result, name).state is State.FAILED
         assert kms_key("europe") in outcome(result, name).reason
     assert (far.names("{dst}"), far.files()) == (["plain"], [])
+
+
+def test_an_export_goes_on_without_a_query_key_if_bigquery_takes_none(far, sandbox):
+    far.table("{src}.t", "span:INTERVAL", [{"span": "P1D"}], **encrypted(KEY))
+    message = "Cannot set kms key name in jobs with EXPORT statements"
+    refusal = Fault(
+        "error", mutating=True, job_kind="query", times=1, reason="invalid", message=message
+    )
+    sandbox.inject(refusal)
+
+    far.assert_synced(query_cmek=[KEY, kms_key("europe")])
+
+    assert (refusal.hits, key_of(far, "{dst}.t")) == (1, kms_key("europe"))
 
 
 def test_with_no_bucket_a_key_is_mapped_but_cannot_be_added(far, sandbox):

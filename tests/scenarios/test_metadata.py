@@ -159,6 +159,22 @@ def test_foreign_keys_point_at_the_destination_through_every_change(site):
     assert sync() == primary
 
 
+def test_a_key_to_the_table_itself_comes_and_goes_with_its_primary_key(near):
+    near.table("{src}.t", "id:INT64,shop:INT64", [{"id": 1}])
+    primary = {"primaryKey": {"columns": ["id"]}}
+    near.patch(
+        "{src}.t", tableConstraints=primary | {"foreignKeys": [foreign_key(f"{near.src}.t")]}
+    )
+    near.assert_synced()
+    found = resource(near, "{dst}.t")["tableConstraints"]
+    near.patch("{src}.t", tableConstraints=None)
+
+    near.assert_synced()
+
+    assert found == primary | {"foreignKeys": [foreign_key(f"{near.dst}.t")]}
+    assert not resource(near, "{dst}.t").get("tableConstraints")
+
+
 def test_a_table_with_no_room_for_a_stamp_keeps_all_its_labels(near):
     labels = {f"label{number}": "x" for number in range(64)}
     near.table("{src}.t", DAYS, daily_rows())

@@ -195,3 +195,17 @@ def test_a_destination_whose_policies_cannot_be_read_is_left_alone(near, sandbox
 
     assert outcome(near.try_sync(), "t").code == "row-policy"
     assert sandbox.row_count(f"{near.dst}.t") == 5
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+def test_a_biglake_table_with_a_policy_is_neither_created_nor_replaced(near, sandbox, side):
+    lake = {"sourceFormat": "CSV", "connectionId": "p.us.lake"}
+    for number, dataset in enumerate({"{src}", side}):
+        files = {"sourceUris": [f"gs://lake/{number}/*"]}
+        near.table(f"{dataset}.t", DAYS, externalDataConfiguration=lake | files)
+    grant(near, f"{side}.t", "everything")
+
+    skipped = outcome(near.sync(), "t")
+
+    assert (skipped.state, skipped.code) == (State.SKIPPED, "row-policy")
+    assert not [call for call in sandbox.writes if call.method.startswith("tables.")]

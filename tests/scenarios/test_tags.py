@@ -124,3 +124,27 @@ def test_with_no_bucket_a_tagged_table_is_refused(far, people):
 
     assert refused.code == "needs-bucket"
     assert "policy tags" in refused.reason
+
+
+def test_a_tag_added_to_a_biglake_table_arrives(near, sandbox):
+    lake = {"sourceUris": ["gs://lake/*"], "sourceFormat": "CSV", "connectionId": "p.us.lake"}
+    near.table("{src}.lake", [field("email")], externalDataConfiguration=lake)
+    near.sync()
+    near.patch("{dst}.lake", resourceTags={"1/pii": "yes"})
+    near.patch("{src}.lake", schema={"fields": [field("email", **tagged(EMAIL))]})
+
+    near.assert_synced()
+
+    assert tags_of(near, "{dst}.lake") == {"email": EMAIL}
+    assert near.get("{dst}.lake").resource_tags == {"1/pii": "yes"}
+
+
+def test_the_destinations_resource_tags_are_never_removed(far, sandbox):
+    far.table("{src}.t", "id:INT64", [{"id": 1}])
+    far.table("{dst}.t", "id:STRING", resourceTags={"1/pii": "yes"})
+
+    refused = outcome(far.try_sync(src_bucket=None, dst_bucket=None), "t")
+    far.assert_synced()
+
+    assert "resource tags" in refused.reason
+    assert far.get("{dst}.t").resource_tags == {"1/pii": "yes"}

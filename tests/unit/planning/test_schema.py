@@ -2,7 +2,7 @@ import pytest
 
 from bqsync.model.objects import Kind
 from bqsync.planning import diff, schema
-from bqsync.planning.resources import normal_table
+from bqsync.planning.resources import for_insert, normal_table
 from tests.support.edge_values import field, record
 
 A, B = field("a", "INT64"), field("b", "INT64")
@@ -62,3 +62,35 @@ def test_spellings_that_mean_the_same_need_no_patch():
 
     assert diff.table_patch(Kind.TABLE, current=answered, desired=normal_table(plain)) == {}
     assert normal_table(answered) == normal_table(plain)
+
+
+def test_a_materialized_views_schema_is_never_patched():
+    view = {"materializedView": {"query": "SELECT a FROM t"}, "schema": {"fields": [A]}}
+    described = normal_table(view | {"schema": {"fields": [A | {"description": "new"}]}})
+
+    assert diff.table_patch(Kind.MATERIALIZED_VIEW, current=view, desired=described) == {}
+
+
+@pytest.mark.parametrize(
+    ("explicit", "reasons"), [(True, ["its column names changed"]), (False, [])]
+)
+def test_a_views_column_names_count_only_if_they_were_given(explicit, reasons):
+    view = {"view": {"query": "SELECT 1 AS a", "useExplicitColumnNames": explicit}}
+    held, wanted = (normal_table(view | {"schema": {"fields": [column]}}) for column in (A, B))
+
+    assert list(diff.replacement_reasons(Kind.VIEW, current=held, desired=wanted)) == reasons
+
+
+@pytest.mark.parametrize(
+    ("file_format", "sent"), [("CSV", {"schema": {"fields": [A]}}), ("AVRO", {})]
+)
+def test_hive_keys_are_left_for_bigquery_to_add(file_format, sent):
+    def external(**hive):
+        return {"sourceFormat": file_format, "hivePartitioningOptions": {"mode": "AUTO", **hive}}
+
+    columns = {"schema": {"fields": [A, B]}}
+    desired = columns | {"externalDataConfiguration": external(fields=["b"])}
+    created = columns | {"externalDataConfiguration": external(fields=["b"]) | sent}
+
+    assert for_insert(Kind.EXTERNAL, desired) == {"externalDataConfiguration": external() | sent}
+    assert not list(diff.replacement_reasons(Kind.EXTERNAL, current=created, desired=desired))
