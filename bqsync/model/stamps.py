@@ -168,26 +168,6 @@ def _parse_days(text: str) -> Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
-    """Says that, under these settings, each table and view no newer than these times is in sync."""
-
-    settings: str
-    source_ms: int
-    destination_ms: int
-
-    @classmethod
-    def read(cls, labels: Mapping[str, str]) -> Self | None:
-        try:
-            version, settings, source, destination = labels.get(MARK_LABEL, "").split("-")
-            return cls(settings, int(source), int(destination)) if version == "v1" else None
-        except ValueError:
-            return None
-
-    def __str__(self) -> str:
-        return f"v1-{self.settings}-{self.source_ms}-{self.destination_ms}"
-
-
-@dataclass(frozen=True, slots=True)
 class Lease:
     """Says that a run is writing to a dataset, until a time in seconds since the epoch."""
 
@@ -196,6 +176,7 @@ class Lease:
 
     @classmethod
     def read(cls, labels: Mapping[str, str]) -> Self | None:
+        """Any version is honoured, so that an older bqsync waits for a newer one."""
         try:
             _, run, expires = labels.get(LEASE_LABEL, "").split("-")[:3]
             return cls(run, int(expires))

@@ -48,10 +48,6 @@ class Changes:
     def copy(self, name: str, cause: Cause) -> None:
         self.states[name], self.cause_of[name] = PartitionState.COPIED, cause
 
-    @property
-    def causes(self) -> Counter[str]:  # TRANSITION
-        return Counter(self.cause_of[n].value[1] for n in self.having(PartitionState.COPIED))
-
     def reason(self) -> str:
         """Say why rows are to be written.
 
@@ -84,12 +80,3 @@ def by_presence(context: Context, source: Object, held: Partitions) -> Changes:
         else:
             changes.states[name] = PartitionState.UNDECIDED
     return changes
-
-
-def __getattr__(name: str) -> object:  # TRANSITION
-    if name not in ("origin", "Comparison"):
-        raise AttributeError(name)
-    from bqsync.model import stamps
-    from bqsync.planning import comparison
-
-    return getattr(stamps if name == "origin" else comparison, name)

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, Evidence, Fingerprint, Fingerprints
+from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, Evidence
 from bqsync.model.objects import Object, Sides
 from bqsync.model.plan import MINIMUM_BILLED_BYTES, PartitionState
 from bqsync.model.schema import policy_tags
-from bqsync.model.stamps import RETRIES_REMEMBERED, Shallow, digest
+from bqsync.model.stamps import Shallow
 from bqsync.planning import schema
 from bqsync.planning.changes import Cause, Changes
 from bqsync.planning.context import Context, destination_query, source_query
 from bqsync.planning.drafts import Draft, counted
 from bqsync.planning.history import Baseline, History, baselines
+from bqsync.planning.retries import retry_once
 from bqsync.planning.scans import Scan
 from bqsync.planning.verdicts import Terms, Verdict, verdict
 from bqsync.sql.columns import Selection, choose_columns
@@ -39,7 +40,6 @@ class Comparison:
     def decide(self, changes: Changes, draft: Draft, evidence: Evidence | None) -> None:
         """Settle the undecided partitions. Without evidence, add the steps that would get it."""
         changes.retried = self._baselines[0].stamp.retried if self._baselines else ()
-        retried_before = changes.retried
         to_hash: dict[Verdict, list[str]] = {}
         for name in changes.having(PartitionState.UNDECIDED):
             if wanted := self._by_metadata(name, changes):
@@ -51,7 +51,6 @@ class Comparison:
             else:
                 self._by_fingerprints(source, destination, changes, draft, evidence)
         self._note_for_stamp(changes)
-        changes.news |= changes.retried != retried_before
 
     def _by_metadata(self, name: str, changes: Changes) -> Verdict | None:
         """Settle the partition, or say how it is to be hashed."""
@@ -93,18 +92,17 @@ class Comparison:
         theirs, ours = source.read(draft, evidence), destination.read(draft, evidence)
         unexplained = []
         for name in source.names:
+            buffered = source.saw_buffer(name, theirs) or destination.saw_buffer(name, ours)
             if theirs.get(name) == ours.get(name):
                 changes.states[name] = self._alike(name, complete=source.selection.complete)
-            elif source.saw_buffered_rows(name, theirs) or destination.saw_buffered_rows(
-                name, ours
-            ):
+            elif buffered:
                 self._without_fingerprints(name, changes)
             else:
                 changes.copy(name, Cause.CONTENT)
                 if self._histories[name] is History.UNCHANGED:
                     unexplained.append(name)
         if unexplained:
-            _retry_once(unexplained, theirs, ours, changes, draft)
+            retry_once(unexplained, changes, draft, source=theirs, destination=ours)
 
     def _without_fingerprints(self, name: str, changes: Changes) -> None:
         """Buffered rows make the sides differ whatever is stored, and a copy would not help."""
@@ -122,9 +120,8 @@ class Comparison:
         outside = changes.having(PartitionState.OUTSIDE)
         vouched = {name for name, found in self._histories.items() if found is History.UNCHANGED}
         changes.outside_vouched = vouched.issuperset(outside)
-        changes.news = not changes.states.keys() <= {*vouched, *outside} or bool(
-            changes.having(PartitionState.COPIED)
-        )
+        unvouched = changes.states.keys() - vouched - {*outside}
+        changes.news = bool(unvouched or changes.having(PartitionState.COPIED))
         changes.columns_in_order = schema.same_order(
             current=self.current.fields, desired=self.source.fields
         )
@@ -200,29 +197,3 @@ class Comparison:
         size = sum(source.partitions[name].size_bytes for name in names)
         hashing = context.prices.dollars(billed=2 * max(size, MINIMUM_BILLED_BYTES))
         return context.prices.dollars(moved=size) <= hashing
-
-
-def _retry_once(
-    names: Sequence[str], theirs: Fingerprints, ours: Fingerprints, changes: Changes, draft: Draft
-) -> None:
-    """A difference that comes back unchanged after a copy will come back after every copy.
-
-    Only the last few partitions can be remembered. If the first of those comes back, the ones
-    before it, which were copied no later, are taken to have come back too.
-    """
-    tokens = [_token(name, theirs.get(name), ours.get(name)) for name in names]
-    recurring = [name for name, t in zip(names, tokens, strict=True) if t in changes.retried]
-    if len(changes.retried) == RETRIES_REMEMBERED and changes.retried[0] in tokens:
-        recurring += names[: tokens.index(changes.retried[0])]
-    changes.retried = tuple(tokens[-RETRIES_REMEMBERED:])
-    changes.states.update(dict.fromkeys(recurring, PartitionState.FAILED))
-    if recurring:
-        what = counted(len(set(recurring)), "partition") if recurring[0] else "it"
-        draft.warn(
-            f"copying again did not make {what} equal, so some value does not survive the trip; "
-            "`bqsync verify` names the columns"
-        )
-
-
-def _token(name: str, *sides: Fingerprint | None) -> str:
-    return digest(name, *(side and side.sums for side in sides), length=5)

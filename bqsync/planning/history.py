@@ -110,16 +110,15 @@ class Baseline:
         checked, settings = self.stamp.shallow, self.settings
         if checked is None or settings.depth == COUNTS_ONLY:
             return True
-        depths = range(settings.depth, max(settings.depth, checked.depth) + 1)
-        choices = (choose_columns(self.source.fields, d, settings.time_columns) for d in depths)
-        return any(choice.digest == checked.columns for choice in choices)
+        # The columns that a depth takes in change with the schema and with --time-columns.
+        depth = max(settings.depth, checked.depth)
+        chosen = choose_columns(self.source.fields, depth, settings.time_columns)
+        return checked.depth != COUNTS_ONLY and chosen.digest == checked.columns
 
     @cached_property
     def _columns_added(self) -> int | None:
         """How many columns the destination has gained, or None if they changed in another way."""
         held = self.current.fields
-        if self.stamp.schema == schema.columns_digest(held):  # TRANSITION
-            return 0
         for added in range(min(len(held), _COLUMNS_ADDED) + 1):
             kept = held[: len(held) - added]
             in_order = schema.same_order(current=kept, desired=self.source.fields)

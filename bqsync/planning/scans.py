@@ -78,7 +78,7 @@ class Scan:
             )
         return found
 
-    def saw_buffered_rows(self, name: str, found: Fingerprints) -> bool:
+    def saw_buffer(self, name: str, found: Fingerprints) -> bool:
         """A query reads the streaming buffer, which no copy carries."""
         stored = self.table.partitions[name].rows
         return self.table.streaming and name in found and found[name].rows > stored

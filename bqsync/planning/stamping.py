@@ -31,7 +31,7 @@ def next_stamp(
     theirs, ours = source.partitions, current.partitions if current else {}
     if window:
         theirs = window.select(source.partitioning, theirs)
-        ours = window.select(current and current.partitioning, ours)
+        ours = window.select(current.partitioning if current else None, ours)
     stamp = Stamp(
         origin=origin(source=source.name, destination=destination),
         source_created_ms=source.created_ms,

@@ -1,0 +1,284 @@
+"""An unchanged table costs nothing, and no change hides behind a stamp."""
+
+import pytest
+
+from bqsync import State
+from bqsync.model.stamps import MAX_LABELS, STAMP_LABELS
+from bqsync.sandbox import Fault
+from tests.support.changes import BY_DAY, copied, once, reads_partitions_for_stamp, seed_days
+from tests.support.site import finished, outcome
+
+both_shapes = pytest.mark.parametrize(
+    "shape", [BY_DAY, {"description": "unpartitioned"}], ids=["by day", "unpartitioned"]
+)
+
+
+@both_shapes
+def test_an_unchanged_table_costs_no_scan_and_no_write(near, shape):
+    seed_days(near, **shape)
+    near.sync()
+
+    again = near.assert_converged(check_depth="all")
+
+    assert again.cost.bytes_scanned == 0
+
+
+def test_a_new_description_moves_and_scans_no_rows(near):
+    seed_days(near)
+    near.sync()
+    near.patch("{src}.t", description="new")
+
+    result = near.assert_synced()
+
+    assert outcome(result, "t").state is State.UPDATED
+    assert (result.cost.bytes_scanned, result.cost.bytes_moved) == (0, 0)
+
+
+@both_shapes
+def test_an_edit_at_the_destination_that_keeps_rows_and_bytes_is_repaired(near, shape):
+    seed_days(near, **shape)
+    near.sync()
+    near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 30")
+
+    result = near.assert_synced()
+
+    assert outcome(result, "t").reason.endswith("edited at the destination")
+    assert len(copied(result)) == 1
+    assert result.cost.bytes_scanned == 0
+
+
+def test_a_newer_destination_does_not_hide_an_update_at_the_source(near):
+    seed_days(near)
+    near.sync()
+    near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
+    near.sql("UPDATE `{dst}.t` SET total = 3 WHERE id = 31")
+
+    assert copied(near.assert_synced()) == ["20240103"]
+
+
+@both_shapes
+def test_different_rows_deleted_on_each_side_are_found(near, shape):
+    seed_days(near, **shape)
+    near.sync()
+    near.sql("DELETE `{src}.t` WHERE id = 30")
+    near.sql("DELETE `{dst}.t` WHERE id = 31")
+
+    assert len(copied(near.assert_synced())) == 1
+
+
+def test_unrelated_changes_on_each_side_need_no_scan(near):
+    seed_days(near)
+    near.sync()
+    near.sql("DELETE `{src}.t` WHERE id = 30")
+    near.load("{dst}.t", [{"id": 19, "day": "2024-01-01"}])
+
+    result = near.assert_synced()
+
+    assert copied(result) == ["20240101", "20240103"]
+    assert result.cost.bytes_scanned == 0
+
+
+@both_shapes
+def test_a_recreated_source_is_noticed_though_its_time_columns_are_the_same(near, shape):
+    seed_days(near, **shape)
+    near.sync()
+    near.sql("DROP TABLE `{src}.t`")
+    seed_days(near, **shape)
+    near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
+
+    assert "recreated" in outcome(near.assert_synced(), "t").reason
+
+
+def test_an_older_table_renamed_into_the_source_s_place_is_noticed(near):
+    seed_days(near)
+    near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
+    near.sql("ALTER TABLE `{src}.t` RENAME TO older")
+    seed_days(near)
+    near.sync(table_or_views_to_copy=["^t$"])
+    near.sql("DROP TABLE `{src}.t`")
+    near.sql("ALTER TABLE `{src}.older` RENAME TO t")
+
+    near.assert_synced()
+
+
+def test_a_partition_that_is_emptied_and_refilled_is_compared_again(near):
+    seed_days(near)
+    near.sync()
+    near.sql("DELETE `{src}.t` WHERE day = '2024-01-03'")
+    near.load(
+        "{src}.t", [{"id": n, "day": "2024-01-03", "total": 1, "version": 2} for n in range(3)]
+    )
+
+    assert copied(near.assert_synced()) == ["20240103"]
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+def test_a_column_dropped_and_added_again_is_found_beside_other_changes(near, sandbox, side):
+    seed_days(near)
+    near.sync()
+    near.sql(f"ALTER TABLE `{side}.t` DROP COLUMN version")
+    near.sql(f"ALTER TABLE `{side}.t` ADD COLUMN version INT64")
+    near.load("{src}.t", [{"id": 60, "day": "2024-01-06"}])
+
+    near.assert_synced()
+
+
+@both_shapes
+def test_a_change_made_during_the_copy_is_picked_up_by_the_next_run(site, sandbox, shape):
+    seed_days(site, **shape)
+    update = f"UPDATE `{site.src}.t` SET version = 2 WHERE id = 30"
+
+    def read_the_source(job):
+        return job["configuration"]["jobType"] in ("COPY", "EXTRACT")
+
+    once(sandbox.after_job, read_the_source, lambda: sandbox.query(update))
+    site.sync()
+    assert site.rows("{dst}.t") != site.rows("{src}.t")
+
+    assert len(copied(site.assert_synced())) == 1
+
+
+@pytest.mark.parametrize("row", [10, 30], ids=["left alone", "just copied"])
+@pytest.mark.parametrize("edit", ["UPDATE `{dst}.t` SET total = 2", "DELETE `{dst}.t`"])
+def test_an_edit_just_before_the_stamp_is_not_vouched_for(near, sandbox, edit, row):
+    seed_days(near)
+    near.sync()
+    near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
+    statement = near.name(f"{edit} WHERE id = {row}")
+    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.query(statement))
+    near.sync()
+    assert near.rows("{dst}.t") != near.rows("{src}.t")
+
+    near.assert_synced()
+
+
+def test_rows_deleted_just_before_the_stamp_are_not_evened_out_by_the_source(near, sandbox):
+    seed_days(near)
+    statement = near.name("DELETE `{dst}.t` WHERE id = 30")
+    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.query(statement))
+    near.sync()
+    near.sql("DELETE `{src}.t` WHERE id = 31")
+    near.sync()
+
+    assert copied(near.assert_synced(check_depth="all")) == ["20240103"]
+
+
+def test_a_column_filled_while_the_source_was_being_read_is_found(near, sandbox):
+    seed_days(near)
+    near.sync()
+
+    def backfill():
+        sandbox.query(f"ALTER TABLE `{near.src}.t` ADD COLUMN note STRING")
+        sandbox.query(f"UPDATE `{near.src}.t` SET note = 'late' WHERE id = 30")
+
+    once(sandbox.before_call, lambda call: "PARTITIONS" in str(call.body), backfill)
+    near.try_sync()
+
+    near.assert_synced()
+
+
+def test_a_run_that_fails_to_stamp_leaves_only_its_own_partitions_to_check(near, sandbox):
+    seed_days(near, days=20)
+    near.sync()
+    near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
+    sandbox.inject(Fault("error", method="tables.patch", reason="accessDenied"))
+    assert not near.try_sync().ok
+    sandbox.clear_faults()
+
+    result = near.assert_synced()
+
+    assert result.cost.bytes_moved == 0
+    assert 0 < result.cost.bytes_scanned < near.get("{src}.t").num_bytes / 4
+
+
+@both_shapes
+def test_a_copy_made_by_another_tool_is_compared_and_adopted(near, shape):
+    seed_days(near, **shape)
+    finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
+
+    result = near.assert_synced(check_depth="all")
+
+    assert result.cost.bytes_moved == 0
+    assert result.cost.bytes_scanned > 0
+
+
+def test_another_tool_s_copy_is_mended_only_where_it_differs(near):
+    seed_days(near)
+    finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
+    near.sql("UPDATE `{dst}.t` SET version = 2 WHERE id = 30")
+
+    assert copied(near.assert_synced()) == ["20240103"]
+
+
+@pytest.mark.parametrize("text", ["v2-from-a-later-version", "v1-damaged", ""])
+def test_a_stamp_that_cannot_be_read_counts_for_nothing(near, text):
+    seed_days(near)
+    near.sync()
+    near.patch("{dst}.t", labels={"bqsync-stamp": text})
+
+    result = near.assert_synced()
+
+    assert (result.cost.bytes_moved, result.cost.bytes_scanned > 0) == (0, True)
+
+
+def test_a_stamp_does_not_vouch_for_another_source(near):
+    other = near.dataset(near.source_project, "other", "US")
+    near.table(f"{other}.t", "id:INT64", [{"id": 1}])
+    near.table("{src}.t", "id:INT64", [{"id": 2}])
+    near.sync()
+
+    near.sync(pairs=[f"{other}={near.dst}"])
+
+    assert near.rows("{dst}.t") == near.rows(f"{other}.t")
+
+
+def test_with_no_room_for_a_stamp_every_run_compares_and_none_recopies(near):
+    labels = {f"label{n}": "x" for n in range(MAX_LABELS - len(STAMP_LABELS) + 1)}
+    seed_days(near, "id:INT64,day:DATE,total:INT64,edition:INT64", labels=labels, **BY_DAY)
+    near.assert_synced()
+    near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 30")
+
+    assert copied(near.assert_synced()) == ["20240103"]
+    assert near.get("{dst}.t").labels == labels
+
+
+def test_a_change_travels_down_a_chain_of_syncs(near):
+    third = near.dataset(near.destination_project, "third", "US")
+    onward = {"pairs": [f"{near.dst}={third}"]}
+    seed_days(near)
+    near.sync()
+    near.sync(**onward)
+    near.sql("UPDATE `{src}.t` SET version = 2 WHERE id = 30")
+    near.sync()
+
+    result = near.sync(**onward)
+
+    assert copied(result) == ["20240103"]
+    assert near.rows(f"{third}.t") == near.rows("{src}.t")
+    assert near.assert_converged(**onward).cost.bytes_scanned == 0
+    assert near.assert_converged().cost.bytes_scanned == 0
+
+
+def test_a_new_stamp_upstream_is_no_change_downstream(near):
+    third = near.dataset(near.destination_project, "third", "US")
+    seed_days(near)
+    near.sync()
+    near.sync(pairs=[f"{near.dst}={third}"])
+    stamp = near.get("{dst}.t").labels
+    near.sql("UPDATE `{src}.t` SET total = total WHERE id = 30")
+    near.sync()
+    assert near.get("{dst}.t").labels != stamp
+
+    near.assert_converged(pairs=[f"{near.dst}={third}"])
+
+
+def test_a_destination_restored_with_its_labels_is_not_trusted(near):
+    seed_days(near)
+    near.sync()
+    labels = near.get("{dst}.t").labels
+    near.bq.delete_table(near.name("{dst}.t"))
+    finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
+    near.sql("UPDATE `{dst}.t` SET total = 2 WHERE TRUE")
+    near.patch("{dst}.t", labels=labels)
+
+    near.assert_synced()
