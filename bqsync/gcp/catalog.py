@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
+from bqsync.errors import Failure, ServiceError
 from bqsync.gcp.rest import Rest, dataset_path, object_path, project_path
 from bqsync.model.actions import Piece
 from bqsync.model.names import DatasetName, ObjectName
@@ -103,6 +104,7 @@ class Catalog:
         if exists:
             path = _policies(table, policy.name)
             self._rest.call("rowAccessPolicies.update", "PUT", path, body, writes=table.parent)
+            _check_revoked(wanted=policy, held=self._row_policy(table, body))
         else:
             path = _policies(table)
             self._rest.call("rowAccessPolicies.insert", "POST", path, body, writes=table.parent)
@@ -138,6 +140,16 @@ class Catalog:
         iam = self._rest.call("rowAccessPolicies.getIamPolicy", "POST", path, {"options": {}})
         members = {m for binding in iam.get("bindings", ()) for m in binding.get("members", ())}
         return RowPolicy(name, resource["filterPredicate"], tuple(sorted(members)))
+
+
+def _check_revoked(*, wanted: RowPolicy, held: RowPolicy) -> None:
+    """The API calls grantees a policy's initial members, so an update may revoke nobody."""
+    if kept := sorted({*held.grantees} - {*wanted.grantees}):
+        raise ServiceError(
+            f"BigQuery kept {', '.join(kept)} on the row policy {wanted.name}; "
+            "replace it with CREATE OR REPLACE ROW ACCESS POLICY",
+            Failure.PERMANENT,
+        )
 
 
 def _policies(table: ObjectName, policy: str = "") -> str:

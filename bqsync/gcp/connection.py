@@ -13,7 +13,7 @@ import google.cloud.storage as storage
 import requests
 from google.auth.credentials import AnonymousCredentials, Credentials, with_scopes_if_required
 from google.auth.exceptions import GoogleAuthError
-from google.auth.transport.requests import AuthorizedSession, Request
+from google.auth.transport.requests import Request
 from google.cloud import bigquery
 from requests.adapters import HTTPAdapter
 
@@ -25,6 +25,7 @@ from bqsync.gcp.jobs import Jobs
 from bqsync.gcp.proxies import proxies_from_boto
 from bqsync.gcp.rest import Rest
 from bqsync.gcp.storage import Storage
+from bqsync.gcp.transport import Transport
 
 __all__ = ["THREADS", "Connection", "Credentials", "connect", "today"]
 
@@ -73,7 +74,7 @@ def connect(
         refresh.proxies.update(proxies_from_boto(os.environ))
         credentials = credentials or _credentials(bigquery_url, refresh)
         credentials = with_scopes_if_required(credentials, _SCOPES)
-        with AuthorizedSession(credentials, auth_request=Request(refresh)) as session:
+        with Transport(credentials, Request(refresh)) as session:
             session.proxies.update(refresh.proxies)
             for scheme in ("http://", "https://"):
                 session.mount(scheme, HTTPAdapter(pool_maxsize=THREADS + 1))

@@ -13,7 +13,7 @@ MANY_PARTITIONS = 10
 _WAY_OUT = "check that source and destination are not swapped, or give --allow-mass-delete"
 
 
-def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[object, str]:
+def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[Subject, str]:
     """Return the objects that must not be dropped or emptied, each with the reason."""
     held: dict[DatasetName, int] = {}
     lost: dict[DatasetName, list[Subject]] = {}
@@ -22,7 +22,7 @@ def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[object,
             held[match.name.parent] = held.get(match.name.parent, 0) + 1
             if is_removed(settings, match) or _is_emptied(settings, match):
                 lost.setdefault(match.name.parent, []).append(Subject(match.kind, match.name))
-    refusals: dict[object, str] = {}
+    refusals: dict[Subject, str] = {}
     total, limit = sum(map(len, lost.values())), settings.spec.max_delete
     for dataset, names in lost.items():
         if limit is not None and total > limit:
@@ -35,7 +35,6 @@ def mass_deletions(settings: Settings, matches: Sequence[Match]) -> dict[object,
         else:
             continue
         refusals.update(dict.fromkeys(names, reason))
-        refusals.update(dict.fromkeys((subject.name for subject in names), reason))
     return refusals
 
 

@@ -22,6 +22,7 @@ from bqsync.run.outcomes import is_own_failure
 from bqsync.run.row_mover import RowMover
 from bqsync.run.scheduler import Ending, Task, Work
 from bqsync.run.session import Session
+from bqsync.run.swapper import swap_in
 from bqsync.run.table_writer import TableWriter
 
 _log = logging.getLogger(__name__)
@@ -118,7 +119,7 @@ class Executor:
                 yield from tables.mark_ready(action)
             case actions.Rename():
                 tables.check_rename(action.staging)
-                job = yield from rows.rename(step, action)
+                job = yield from swap_in(self._session, step, action, rows.rename(step, action))
                 tables.record_write(action.table, (WHOLE,), job.ended_ms)
             case actions.Drop(kind=Kind.ROUTINE):
                 catalog.delete_routine(action.piece.table)

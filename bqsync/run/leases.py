@@ -123,7 +123,7 @@ class Leases:
             self._write(dataset, self._lease(now), resource)
         except ServiceError as error:
             if error.failure is Failure.DENIED:
-                self.unavailable[dataset] = str(error)
+                self.unavailable[dataset] = f"{error}; grant BigQuery Data Owner on it"
                 return True
             if error.failure is not Failure.STALE:
                 raise

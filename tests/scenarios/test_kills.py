@@ -116,15 +116,38 @@ def test_of_two_ready_tables_the_newer_wins(near, sandbox):
     assert litter(near) == []
 
 
-def fail_swaps(sandbox, times=None):
-    staging = "*._bqsync_*"
-    fault = Fault("job_error", resource=staging, job_kind="query", reason="invalid", times=times)
-    return sandbox.inject(fault)
+def refuse_renames(site, times=None):
+    def refuse(call):
+        if (call.method, call.resource) == ("tables.delete", f"{site.dst}.prices"):
+            site.sandbox.inject(fault)
+
+    fault = Fault("job_error", "jobs.insert", job_kind="query", reason="invalid", times=times)
+    site.sandbox.after_call.append(refuse)
+    return fault
+
+
+def refuse_copies(site):
+    table = f"{site.dst}.prices"
+    site.sandbox.inject(Fault("job_error", resource=table, job_kind="copy", reason="invalid"))
+
+
+def test_a_table_that_cannot_be_renamed_is_copied_into_place_with_its_grants(near, sandbox):
+    retype(near)
+    policy = near.bq.get_iam_policy(f"{near.dst}.prices")
+    policy.bindings = [{"role": "roles/bigquery.dataViewer", "members": {"user:a@example.com"}}]
+    near.bq.set_iam_policy(f"{near.dst}.prices", policy)
+    fault = refuse_renames(near)
+
+    near.assert_synced()
+
+    assert fault.hits == 1
+    assert near.bq.get_iam_policy(f"{near.dst}.prices").bindings == policy.bindings
 
 
 def test_a_swap_that_fails_once_is_finished_in_the_same_run(near, sandbox):
     retype(near)
-    fault = fail_swaps(sandbox, times=1)
+    fault = refuse_renames(near, times=1)
+    refuse_copies(near)
 
     result = near.assert_synced()
 
@@ -132,9 +155,17 @@ def test_a_swap_that_fails_once_is_finished_in_the_same_run(near, sandbox):
     assert outcome(result, "prices").state is State.REPLACED
 
 
-def test_a_swap_that_keeps_failing_says_where_the_rows_are(near, sandbox):
+@pytest.mark.parametrize("protected", [False, True])
+def test_a_swap_that_keeps_failing_says_where_the_rows_are(near, sandbox, protected):
     retype(near)
-    fault = fail_swaps(sandbox)
+    if protected:
+        near.sql(
+            "CREATE ROW ACCESS POLICY everyone ON `{src}.prices` "
+            "GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+        )
+    else:
+        refuse_copies(near)
+    fault = refuse_renames(near)
 
     result = near.try_sync()
 
