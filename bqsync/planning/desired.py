@@ -86,7 +86,8 @@ class Translator:
 
     def _table(self, match: Match, source: Object, resource: Json) -> Desired:
         sides, current = match.sides, match.current
-        resource, warnings = dict(resource), []
+        resource = dict(resource)
+        warnings: list[str] = []
         if source.fields:
             held = current.fields if current else []
             fields, warnings = protection.map_tags(self._settings, sides, source.fields, held)
