@@ -136,7 +136,9 @@ class _Reader:
         if resource is None or not (is_routine or _KINDS.get(resource["type"]) is listed.kind):
             reason = "it was dropped while the run was reading it; run again"
             raise ServiceError(reason, Failure.NOT_FOUND)
-        policies = self._row_policies(listed.name) if listed.kind is Kind.TABLE else ()
+        # BigLake and object tables, which have a connection, can have row policies too.
+        connected = "connectionId" in resource.get("externalDataConfiguration", {})
+        policies = self._row_policies(listed.name) if listed.kind is Kind.TABLE or connected else ()
         self._put(Object(listed.name, listed.kind, resource, row_policies=policies))
 
     def _row_policies(self, table: ObjectName) -> tuple[RowPolicy, ...] | None:

@@ -95,4 +95,4 @@ class _MarkCheck:
 
 
 def _filter_column(table: Object) -> str | None:
-    return table.partitioning and (table.partitioning.column or "_PARTITIONTIME")
+    return (table.partitioning.column or "_PARTITIONTIME") if table.partitioning else None
