@@ -246,3 +246,82 @@ def test_the_json_text_that_is_hashed_does_not_depend_on_member_order(near):
 def test_a_view_of_something_missing_is_refused(near):
     with pytest.raises((exceptions.NotFound, exceptions.BadRequest)):
         near.sql("CREATE VIEW `{src}.v` AS SELECT id FROM `{src}.absent`")
+
+
+def load_over(site, table, **settings):
+    config = bigquery.LoadJobConfig(**settings)
+    finished(site.bq.load_table_from_json([{"id": 2}], site.name(table), job_config=config))
+    return site.get(table)
+
+
+def test_a_load_that_truncates_only_data_keeps_the_key_and_the_tags(near, key, tag):
+    near.table("{src}.t", _tagged(tag), [{"id": 1}], encryptionConfiguration={"kmsKeyName": key})
+
+    loaded = load_over(
+        near,
+        "{src}.t",
+        schema=near.get("{src}.t").schema,
+        write_disposition="WRITE_TRUNCATE_DATA",
+        destination_encryption_configuration=bigquery.EncryptionConfiguration(key),
+    )
+
+    assert loaded.encryption_configuration.kms_key_name.startswith(key)
+    assert (loaded.schema[0].policy_tags.names, loaded.num_rows) == ((tag,), 1)
+
+
+def test_a_load_creates_a_table_with_the_tags_and_defaults_of_its_schema(near, tag):
+    field = bigquery.SchemaField.from_api_repr(_tagged(tag)[0] | {"defaultValueExpression": "7"})
+
+    (created,) = load_over(near, "{src}.t", schema=[field]).schema
+
+    assert (created.policy_tags.names, created.default_value_expression) == ((tag,), "7")
+
+
+def test_a_schema_patch_clears_the_default_and_rounding_mode_that_it_leaves_out(near):
+    plain = {"name": "n", "type": "NUMERIC", "mode": "NULLABLE"}
+    near.table(
+        "{src}.t", [plain | {"defaultValueExpression": "1", "roundingMode": "ROUND_HALF_EVEN"}]
+    )
+
+    near.patch("{src}.t", schema={"fields": [plain]})
+
+    assert near.get("{src}.t").to_api_repr()["schema"]["fields"] == [plain]
+
+
+def test_an_avro_load_matches_columns_by_name(near):
+    near.table("{src}.t", "a:INT64,b:INT64", [{"a": 1, "b": 2}])
+    near.table("{src}.u", "b:INT64,a:INT64")
+    uri = f"gs://{near.bucket('us-stage', 'US')}/p-*.avro"
+    as_avro = bigquery.ExtractJobConfig(destination_format="AVRO")
+    finished(near.bq.extract_table(near.name("{src}.t"), uri, job_config=as_avro))
+    config = bigquery.LoadJobConfig(source_format="AVRO", schema=near.get("{src}.u").schema)
+
+    finished(near.bq.load_table_from_uri(uri, near.name("{src}.u"), job_config=config))
+
+    assert near.sql("SELECT a, b FROM `{src}.u`") == [{"a": 1, "b": 2}]
+
+
+def test_a_policy_may_have_a_subquery_when_it_is_sent_through_the_api(days):
+    days.table("{src}.allowed", "id:INT64", [{"id": 1}])
+    add_policy(days, "everyone", "TRUE")
+    add_policy(days, "listed", days.name("id IN (SELECT id FROM `{src}.allowed`)"))
+
+    days.assert_synced()
+
+
+def test_a_changed_routine_is_authorized_again_by_sending_its_entry(near):
+    near.sql("CREATE FUNCTION `{src}.f`() AS (1)")
+    dataset = near.bq.get_dataset(near.src)
+    routine = near.bq.get_routine(near.name("{src}.f")).reference.to_api_repr()
+    dataset.access_entries = [
+        *dataset.access_entries,
+        bigquery.AccessEntry(None, "routine", routine),
+    ]
+    near.bq.update_dataset(dataset, ["access_entries"])
+    near.sync()
+    near.bq.delete_routine(near.name("{src}.f"))
+    near.sql("CREATE FUNCTION `{src}.f`() AS (2)")
+
+    near.sync()
+
+    assert "routine" in [e.entity_type for e in near.bq.get_dataset(near.dst).access_entries]
