@@ -122,9 +122,6 @@ class Comparison:
         changes.outside_vouched = vouched.issuperset(outside)
         unvouched = changes.states.keys() - vouched - {*outside}
         changes.news = bool(unvouched or changes.having(PartitionState.COPIED))
-        changes.columns_in_order = schema.same_order(
-            current=self.current.fields, desired=self.source.fields
-        )
         kept = changes.having(PartitionState.SAME, PartitionState.SHALLOW, PartitionState.FAILED)
         stamped = [*kept, *outside] if changes.outside_vouched else kept
         checks = filter(None, (self._check_behind(name, changes) for name in stamped))

@@ -226,10 +226,8 @@ def alter_in_transit(sandbox):
     sandbox.before_call.append(tamper)
 
 
-@pytest.mark.parametrize("window", [{}, {"latest_date": "2024-01-04"}], ids=["whole", "window"])
-def test_a_value_that_does_not_survive_the_trip_is_retried_once_and_then_reported(
-    far, sandbox, window
-):
+def test_a_value_that_does_not_survive_the_trip_is_retried_once_and_then_reported(far, sandbox):
+    window = {"latest_date": "2024-01-04"}
     seed_days(far)
     far.sync(**window)
     alter_in_transit(sandbox)

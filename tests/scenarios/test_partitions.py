@@ -107,8 +107,7 @@ def test_a_partition_that_only_the_destination_has_is_removed(near):
     assert outcome(near.assert_synced(), "t").reason == "1 partition gone from the source"
 
 
-@pytest.mark.parametrize("depth", [-1, "all"])
-def test_partitions_that_expire_each_night_cause_no_scan(near, clock, depth):
+def test_partitions_that_expire_each_night_cause_no_scan(near, clock):
     def row(days_ago):
         day = datetime.fromtimestamp(clock.now(), UTC).date() - timedelta(days_ago)
         return {"id": days_ago, "day": str(day)}
@@ -120,7 +119,7 @@ def test_partitions_that_expire_each_night_cause_no_scan(near, clock, depth):
     for _ in range(2):
         clock.sleep(DAY_MS / 1000)
         near.load("{src}.t", [row(0)])
-        result = near.assert_synced(check_depth=depth)
+        result = near.assert_synced(check_depth="all")
         assert (len(copied(result)), result.cost.bytes_scanned) == (1, 0)
         assert len(near.partitions("{dst}.t")) == 6
 

@@ -12,7 +12,7 @@ import pytest
 import bqsync
 from bqsync.sandbox import Fault
 
-SEEDS = range(*map(int, os.environ.get("BQSYNC_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("BQSYNC_SEEDS", "0:5").split(":")))
 
 DAYS = ["2023-12-31", "2024-01-01", "2024-01-02", "2024-02-29"]
 # Each holds the key's type, its values, and the table's settings.

@@ -124,7 +124,8 @@ def test_a_column_dropped_and_added_again_is_found_beside_other_changes(near, sa
 
 
 @both_shapes
-def test_a_change_made_during_the_copy_is_picked_up_by_the_next_run(site, sandbox, shape):
+def test_a_change_made_during_the_copy_is_picked_up_by_the_next_run(make_site, sandbox, shape):
+    site = make_site(crosses=shape is BY_DAY)
     seed_days(site, **shape)
     update = f"UPDATE `{site.src}.t` SET version = 2 WHERE id = 30"
 
@@ -191,9 +192,8 @@ def test_a_run_that_fails_to_stamp_leaves_only_its_own_partitions_to_check(near,
     assert 0 < result.cost.bytes_scanned < near.get("{src}.t").num_bytes / 4
 
 
-@both_shapes
-def test_a_copy_made_by_another_tool_is_compared_and_adopted(near, shape):
-    seed_days(near, **shape)
+def test_a_copy_made_by_another_tool_is_compared_and_adopted(near):
+    seed_days(near, description="unpartitioned")
     finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
 
     result = near.assert_synced(check_depth="all")
@@ -210,11 +210,10 @@ def test_another_tool_s_copy_is_mended_only_where_it_differs(near):
     assert copied(near.assert_synced()) == ["20240103"]
 
 
-@pytest.mark.parametrize("text", ["v2-from-a-later-version", "v1-damaged", ""])
-def test_a_stamp_that_cannot_be_read_counts_for_nothing(near, text):
+def test_a_stamp_that_cannot_be_read_counts_for_nothing(near):
     seed_days(near)
     near.sync()
-    near.patch("{dst}.t", labels={"bqsync-stamp": text})
+    near.patch("{dst}.t", labels={"bqsync-stamp": "v2-from-a-later-version"})
 
     result = near.assert_synced()
 

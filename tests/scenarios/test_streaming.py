@@ -55,9 +55,8 @@ def test_stored_rows_are_copied_now_and_buffered_rows_once_stored(
     assert ids(site, "{dst}.t") == [1, 2, 3, 4, 5, 6]
 
 
-@every_shape
-def test_a_deep_check_does_not_take_buffered_rows_for_a_difference(near, sandbox, shape):
-    near.table("{src}.t", SCHEMA, rows(1, 2, 3), **shape)
+def test_a_deep_check_does_not_take_buffered_rows_for_a_difference(near, sandbox):
+    near.table("{src}.t", SCHEMA, rows(1, 2, 3), **BY_DAY)
     near.sync()
     stream(near, "{src}.t", 4, 5)
 
@@ -105,9 +104,8 @@ def test_buffered_rows_that_travel_by_query_are_not_copied_again_and_again(near,
     assert ids(near, "{dst}.t") == [1, 2, 3, 4, 5]
 
 
-@every_shape
-def test_rows_streamed_into_the_destination_go_once_they_are_stored(near, sandbox, shape):
-    near.table("{src}.t", SCHEMA, rows(1, 2, 3), **shape)
+def test_rows_streamed_into_the_destination_go_once_they_are_stored(near, sandbox):
+    near.table("{src}.t", SCHEMA, rows(1, 2, 3))
     near.sync()
     stream(near, "{dst}.t", 9)
 

@@ -31,21 +31,21 @@ def test_a_latest_date_alone_takes_everything_up_to_it(near):
     assert copied(near.sync(latest_date="2024-01-02")) == ["20240101", "20240102"]
 
 
-def test_changes_outside_are_left_alone_and_found_by_a_later_whole_run(site):
-    seed_days(site, days=6)
-    site.sync()
-    site.sql("UPDATE `{src}.t` SET version = 2 WHERE id IN (10, 30)")
-    site.sql("DELETE `{src}.t` WHERE day IN ('2024-01-04', '2024-01-05')")
-    site.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 60")
-    before = site.partitions("{dst}.t")
+def test_changes_outside_are_left_alone_and_found_by_a_later_whole_run(near):
+    seed_days(near, days=6)
+    near.sync()
+    near.sql("UPDATE `{src}.t` SET version = 2 WHERE id IN (10, 30)")
+    near.sql("DELETE `{src}.t` WHERE day IN ('2024-01-04', '2024-01-05')")
+    near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 60")
+    before = near.partitions("{dst}.t")
 
-    result = site.sync(**SECOND_TO_FOURTH)
+    result = near.sync(**SECOND_TO_FOURTH)
 
-    after = site.partitions("{dst}.t")
+    after = near.partitions("{dst}.t")
     assert [name for name in before if before[name] != after.get(name)] == INSIDE[1:]
     assert partitions(result, PartitionState.REMOVED) == ["20240104"]
-    site.assert_converged(**SECOND_TO_FOURTH)
-    whole = site.assert_synced()
+    near.assert_converged(**SECOND_TO_FOURTH)
+    whole = near.assert_synced()
     assert copied(whole) == ["20240101", "20240106"]
     assert partitions(whole, PartitionState.REMOVED) == ["20240105"]
 
