@@ -9,7 +9,7 @@ from typing import Annotated, cast
 import typer
 
 from bqsync.cli import exit_codes, older_syntax
-from bqsync.cli.common import envelope, print_document
+from bqsync.cli.common import print_result
 from bqsync.cli.dbt_sources import dbt_sources
 from bqsync.cli.help import Command, Group
 from bqsync.cli.insights import impact, lineage, profile, usage
@@ -80,7 +80,7 @@ def run(arguments: list[str]) -> int:
             logs.failure(error)
             if _wants_json(arguments):
                 command = next((word for word in arguments if word in group.commands), "sync")
-                print_document(envelope(command) | _error_document(error))
+                print_result(command, ok=False, error=_error_document(error))
             return exit_codes.BAD_USAGE if isinstance(error, UsageError) else exit_codes.FAILED
 
 
@@ -96,7 +96,7 @@ def _invoke(group: Group, arguments: list[str], logs: Logs) -> int:
         )
     except typer.TyperException as error:
         name = f" {arguments[0]}" if arguments[0] in group.commands else ""
-        message = error.format_message().removesuffix(".")
+        message = error.format_message().replace("Value error, ", "").removesuffix(".")
         raise UsageError(f"{message} (see bqsync{name} --help)") from error
     if code == _INTERRUPTED:
         raise BqsyncError("interrupted")
@@ -112,10 +112,7 @@ def _wants_json(arguments: list[str]) -> bool:
 def _error_document(error: BqsyncError) -> dict[str, object]:
     problems = error.problems if isinstance(error, UsageError | PreflightError) else [str(error)]
     return {
-        "ok": False,
-        "error": {
-            "kind": "usage" if isinstance(error, UsageError) else "failure",
-            "message": str(error),
-            "problems": list(problems),
-        },
+        "kind": "usage" if isinstance(error, UsageError) else "failure",
+        "message": str(error),
+        "problems": list(problems),
     }

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bqsync.cli.common import OUTPUT, Json, envelope, print_document
+from bqsync.cli.common import OUTPUT, Json, print_result
 from bqsync.cli.run_options import Run, with_run_options
 from bqsync.config.options import Topic
 from bqsync.errors import BqsyncError
@@ -47,6 +47,6 @@ def dbt_sources(run: Run, out: _Out = None, as_json: Json = False) -> None:
             raise BqsyncError(f"cannot write {out}: {error.strerror}") from error
         _log.info("Wrote %s", out)
     if as_json:
-        print_document(envelope("dbt-sources") | {"ok": True, "sources": document["sources"]})
+        print_result("dbt-sources", ok=True, sources=document["sources"])
     elif not out:
         typer.echo(sources_yaml(document).encode(), nl=False)

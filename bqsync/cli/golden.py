@@ -14,10 +14,9 @@ from typing import Literal
 
 import typer
 
+from bqsync.cli import exit_codes
 from bqsync.cli.sql_files import SUFFIX, decode, walk
 from bqsync.errors import BqsyncError, UsageError
-
-EXIT_DIFFERENT = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +41,12 @@ class Delivery:
             raise UsageError("--out and --check do not go together; choose one")
         if self.update and not self.check:
             raise UsageError("--update refreshes golden files; name their folder with --check DIR")
+        # An empty shell variable names the current folder too.
+        if self.update and self.check and Path.cwd().is_relative_to(self.check.resolve()):
+            raise UsageError(
+                f"--update would remove every other .sql file under {self.check.resolve()}, "
+                "where you are working; give --check a folder that holds only golden files"
+            )
         if self.folder and self.folder.exists() and not self.folder.is_dir():
             raise UsageError(f"{self.folder} is a file; name a folder")
 
@@ -85,7 +90,9 @@ class Delivery:
 
     def report(self, count: int, differences: list[Difference]) -> None:
         """Print the diffs to stdout, and a summary to stderr."""
-        files = "1 file" if count == 1 else f"{count} files"
+        from bqsync.model.words import counted
+
+        files = counted(count, "file")
         if self.out:
             summary = f"Wrote {files} to {self.out}."
         elif not differences:
@@ -100,7 +107,7 @@ class Delivery:
         typer.echo(summary, err=True)
 
     def exit_code(self, differences: list[Difference]) -> int:
-        return EXIT_DIFFERENT if differences and not self.update else 0
+        return exit_codes.DIFFERENT if differences and not self.update else exit_codes.DONE
 
 
 class _Folder:

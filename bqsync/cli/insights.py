@@ -1,16 +1,18 @@
 """`bqsync lineage`, `usage`, `impact` and `profile`."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from bqsync.cli import exit_codes
 from bqsync.cli import insights_options as options
-from bqsync.cli.common import DbtManifest, Endpoint, Json, Refs, print_document
-from bqsync.cli.insights_options import HistorySource, LineageFormat, UsageFormat
-from bqsync.config import values
+from bqsync.cli.common import Json, print_document, wants_json
+from bqsync.cli.insights_options import History, LineageFormat, Shared, UsageFormat
+from bqsync.cli.option_groups import with_group
 from bqsync.errors import UsageError
 from bqsync.model.names import DatasetName, ObjectName, Pair
 
@@ -20,25 +22,19 @@ if TYPE_CHECKING:
     from bqsync.insights.sources.readings import Statement
     from bqsync.insights.survey import Survey
 
+_PROFILE_BYTES = 100 * 2**30
 
+_with_history, _with_shared = with_group("history", History), with_group("shared", Shared)
+
+
+@_with_shared
+@_with_history
 def lineage(
-    context: typer.Context,
+    history: History,
+    shared: Shared,
     datasets: options.Datasets,
     upstream: options.Upstream = None,
     downstream: options.Downstream = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    projects: options.Projects = None,
-    source: options.Source = HistorySource.JOBS,
-    audit_datasets: options.AuditDatasets = None,
-    regions: options.Regions = None,
-    discover_regions: options.DiscoverRegions = False,
-    allow_users: options.AllowUsers = None,
-    deny_users: options.DenyUsers = None,
-    user_pattern: options.UserPattern = None,
-    billing_project: options.BillingProject = None,
-    max_bytes_billed: options.MaxBytesEach = None,
-    endpoint: Endpoint = None,
     output: options.LineageAs = None,
     columns: options.Columns = False,
     sql_only: options.SqlOnly = False,
@@ -52,37 +48,27 @@ def lineage(
     from bqsync.insights.answers import find_lineage
     from bqsync.insights.formats.documents import lineage_document
 
-    as_json = _wants_json(output, as_json)
-    with _survey(context, datasets) as survey:
+    as_json = wants_json(output, as_json)
+    with _survey(datasets, history, shared.settings()) as survey:
         if sql_only:
             return _print_readings("lineage", survey, as_json)
         above, below = (_object(name, list(survey.datasets)) for name in (upstream, downstream))
         found = find_lineage(survey, upstream=above, downstream=below)
     if as_json:
         print_document(lineage_document(found, survey.coverage))
-    elif output in (None, LineageFormat.TREE):
+    elif output in (None, LineageFormat.TEXT):
         _print_answer(_tree(found, above, below, columns), survey.coverage)
     else:
         _print_export(_export(found, output, survey.coverage), survey.coverage)
     raise typer.Exit(int(survey.coverage.has_failed))
 
 
+@_with_shared
+@_with_history
 def usage(
-    context: typer.Context,
+    history: History,
+    shared: Shared,
     datasets: options.Datasets,
-    since: options.Since = None,
-    until: options.Until = None,
-    projects: options.Projects = None,
-    source: options.Source = HistorySource.JOBS,
-    audit_datasets: options.AuditDatasets = None,
-    regions: options.Regions = None,
-    discover_regions: options.DiscoverRegions = False,
-    allow_users: options.AllowUsers = None,
-    deny_users: options.DenyUsers = None,
-    user_pattern: options.UserPattern = None,
-    billing_project: options.BillingProject = None,
-    max_bytes_billed: options.MaxBytesEach = None,
-    endpoint: Endpoint = None,
     output: options.UsageAs = None,
     columns: options.Columns = False,
     top: options.Top = 10,
@@ -98,8 +84,8 @@ def usage(
     from bqsync.insights.answers import find_usage
     from bqsync.insights.formats import documents, spreadsheet, terminal
 
-    as_json = _wants_json(output, as_json)
-    with _survey(context, datasets) as survey:
+    as_json = wants_json(output, as_json)
+    with _survey(datasets, history, shared.settings()) as survey:
         if sql_only:
             return _print_readings("usage", survey, as_json)
         found = find_usage(survey, top=top, redacted=redact)
@@ -112,25 +98,16 @@ def usage(
     raise typer.Exit(int(survey.coverage.has_failed))
 
 
+@_with_shared
+@_with_history
 def impact(
-    context: typer.Context,
-    pairs: options.Pairs,
-    refs: Refs = None,
-    dbt_manifest: DbtManifest = None,
+    history: History,
+    shared: Shared,
+    pairs: options.Pairs = None,
+    refs: options.Refs = None,
+    src_location: options.SourceLocation = None,
+    dbt_manifest: options.DbtManifest = None,
     exit_code: options.ExitCode = False,
-    since: options.Since = None,
-    until: options.Until = None,
-    projects: options.Projects = None,
-    source: options.Source = HistorySource.JOBS,
-    audit_datasets: options.AuditDatasets = None,
-    regions: options.Regions = None,
-    discover_regions: options.DiscoverRegions = False,
-    allow_users: options.AllowUsers = None,
-    deny_users: options.DenyUsers = None,
-    user_pattern: options.UserPattern = None,
-    billing_project: options.BillingProject = None,
-    max_bytes_billed: options.MaxBytesEach = None,
-    endpoint: Endpoint = None,
     top: options.Top = 5,
     redact: options.Redact = False,
     sql_only: options.SqlOnly = False,
@@ -146,43 +123,46 @@ def impact(
     from bqsync.insights.answers import find_impact
     from bqsync.insights.formats import documents, terminal
 
-    if exit_code and (since is None or sql_only):
+    if exit_code and (history.since is None or history.until is not None or sql_only):
         raise UsageError(
-            "--exit-code checks the history since a time: give --since, not --sql-only"
+            "--exit-code checks the history from a time up to now: "
+            "give --since, and neither --until nor --sql-only"
         )
-    moves, mappings = _pairs(pairs), _pairs(refs or ())
-    if same := [str(pair.source) for pair in moves if pair.source == pair.destination]:
-        raise UsageError(f"{same[0]} is its own destination; name another dataset")
-    manifest = read_manifest(dbt_manifest) if dbt_manifest else None
-    with _survey(context, [str(pair.source) for pair in moves]) as survey:
+    settings = shared.settings(
+        pairs=pairs, refs=refs, src_location=src_location, dbt_manifest=dbt_manifest
+    )
+    mappings = [Pair.parse(text) for text in settings.get("refs", ())]
+    path = settings.get("dbt_manifest")
+    manifest = read_manifest(Path(path).expanduser()) if path else None
+    moves = _moves(settings)
+    with _survey([str(pair.source) for pair in moves], history, settings) as survey:
         if sql_only:
             return _print_readings("impact", survey, as_json)
         found = find_impact(
             survey, moves, refs=mappings, manifest=manifest, top=top, redacted=redact
         )
     coverage = survey.coverage
+    ok = coverage.is_complete if exit_code else not coverage.has_failed
     if as_json:
-        print_document(documents.impact_document(found, coverage))
+        print_document(documents.impact_document(found, coverage, ok=ok))
     else:
         _print_answer(terminal.impact_lines(found, coverage), coverage)
-    if exit_code:
-        raise typer.Exit(3 if found.is_in_use else int(not coverage.is_complete))
-    raise typer.Exit(int(coverage.has_failed))
+    raise typer.Exit(exit_codes.DIFFERENT if exit_code and found.is_in_use else int(not ok))
 
 
+@_with_shared
 def profile(
-    target: options.Profiled,
+    shared: Shared,
+    subject: options.Profiled,
     partition_datetime: options.PartitionDatetime = None,
-    max_bytes_billed: options.MaxBytesInAll = "100GiB",
     approximate: options.Approximate = False,
-    billing_project: options.BillingProject = None,
-    endpoint: Endpoint = None,
     sql_only: options.SqlOnly = False,
     as_json: Json = False,
 ) -> None:
     """Show each column's nulls, distinct values, range, mean and deviation.
 
-    Only the latest partition or date shard of a table is read.
+    Only the latest partition or date shard of a table is read. --max-bytes-billed is 100GiB
+    unless it is set.
 
     Example:
       bqsync profile shop.sales.orders --partition-datetime 2025-01-31
@@ -193,10 +173,11 @@ def profile(
     from bqsync.insights.profile.run import Profiler
     from bqsync.insights.request import parse_project, parse_time
 
-    name, limit = parse_target(target), _size(max_bytes_billed)
+    name, settings = parse_target(subject), shared.settings()
+    limit = settings.get("max_bytes_billed", _PROFILE_BYTES)
     when = parse_time("--partition-datetime", partition_datetime) if partition_datetime else None
-    project = parse_project(billing_project or name.project)
-    with connect(project, endpoint) as connection:
+    project = parse_project(settings.get("analysis_project", name.project))
+    with connect(project, settings.get("endpoint")) as connection:
         profiler = Profiler(connection, project, limit, when=when, approximate=approximate)
         scans, found = profiler.scans(name), profiler.profile
         if sql_only:
@@ -211,46 +192,40 @@ def profile(
 
 
 @contextmanager
-def _survey(context: typer.Context, targets: Sequence[str]) -> Iterator["Survey"]:
-    """Open what the job history options name. They are the same in three commands."""
+def _survey(
+    targets: Sequence[str], history: History, settings: Mapping[str, Any]
+) -> Iterator["Survey"]:
     from bqsync.gcp.connection import connect
     from bqsync.insights.request import Request
     from bqsync.insights.survey import Survey
 
-    given: dict[str, Any] = context.params
-    lists = ("projects", "audit_datasets", "regions", "allow_users", "deny_users")
-    singles = ("source", "discover_regions", "since", "until", "user_pattern", "billing_project")
-    settings: dict[str, Any] = {name: given[name] or () for name in lists}
-    settings |= {name: given[name] for name in singles}
-    limit = None if given["max_bytes_billed"] is None else _size(given["max_bytes_billed"])
-    request = Request.parse(targets, max_bytes_billed=limit, **settings)
-    with connect(request.billing_project or request.projects[0], given["endpoint"]) as connection:
+    request = Request.parse(
+        targets,
+        analysis_project=settings.get("analysis_project"),
+        max_bytes_billed=settings.get("max_bytes_billed"),
+        **{name: value for name, value in history._asdict().items() if value is not None},
+    )
+    project = request.analysis_project or request.projects[0]
+    with connect(project, settings.get("endpoint")) as connection:
         yield Survey(connection, request)
 
 
-def _wants_json(output: str | None, as_json: bool) -> bool:
-    if as_json and output not in (None, "json"):
-        raise UsageError(f"--json and --format {output} disagree; give one of them")
-    return as_json or output == "json"
+def _moves(settings: Mapping[str, Any]) -> list[Pair]:
+    from bqsync.gcp.connection import connect
+    from bqsync.insights.moves import expand, parse_moves
 
-
-def _size(text: str) -> int:
-    try:
-        if (size := values.size(text)) is None:
-            raise ValueError("is not a size; write it as 10GB")
-    except ValueError as error:
-        raise UsageError(f"--max-bytes-billed: {text!r} {error}") from None
-    return size
-
-
-def _pairs(texts: Iterable[str]) -> list[Pair]:
-    return [Pair.parse(item) for text in texts for item in text.split(",")]
+    pairs, location = parse_moves(settings.get("pairs", ())), settings.get("src_location")
+    if not any("*" in pair.source.dataset for pair in pairs):
+        return pairs
+    with connect(pairs[0].source.project, settings.get("endpoint")) as connection:
+        return [move for pair in pairs for move in expand(pair, connection, location)]
 
 
 def _object(text: str | None, datasets: Sequence[DatasetName]) -> ObjectName | None:
-    """With one dataset named, its own name and its project may be left out."""
-    if text and len(datasets) == 1 and text.count(".") < 2 and ":" not in text:
-        text = f"{datasets[0].project if '.' in text else datasets[0]}.{text}"
+    """The project may be left out if the datasets share one, and the dataset if there is one."""
+    homes = {each.project if "." in (text or "") else str(each) for each in datasets}
+    if text and len(homes) == 1 and text.count(".") < 2 and ":" not in text:
+        text = f"{homes.pop()}.{text}"
     return None if text is None else ObjectName.parse(text)
 
 

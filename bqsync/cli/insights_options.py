@@ -1,11 +1,13 @@
 """The options of `lineage`, `usage`, `impact` and `profile`."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from bqsync.cli.common import OUTPUT
+from bqsync.cli.run_options import Config, Target, log_settings, merge_settings
+from bqsync.config.options import OPTIONS
 
 
 class HistorySource(StrEnum):
@@ -15,7 +17,7 @@ class HistorySource(StrEnum):
 
 
 class LineageFormat(StrEnum):
-    TREE = "tree"
+    TEXT = "text"
     JSON = "json"
     MERMAID = "mermaid"
     DOT = "dot"
@@ -23,17 +25,27 @@ class LineageFormat(StrEnum):
 
 
 class UsageFormat(StrEnum):
-    TABLE = "table"
+    TEXT = "text"
     JSON = "json"
     CSV = "csv"
 
 
 def _history(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Job history")
+    return typer.Option(
+        flag, metavar=metavar, help=text, rich_help_panel="Job history", case_sensitive=False
+    )
 
 
 def _output(flag: str, text: str, **settings: Any) -> Any:
-    return typer.Option(flag, help=text, rich_help_panel=OUTPUT, **settings)
+    return typer.Option(flag, help=text, rich_help_panel=OUTPUT, case_sensitive=False, **settings)
+
+
+def _of_a_run(name: str, text: str = "") -> Any:
+    """An option that a sync has too, with `text` where it needs other words here."""
+    option = OPTIONS[name]
+    return typer.Option(
+        option.flag, metavar=option.metavar, help=text or option.help, rich_help_panel=option.topic
+    )
 
 
 Datasets = Annotated[
@@ -41,7 +53,12 @@ Datasets = Annotated[
     typer.Argument(metavar="DATASET...", help="Each is project.dataset, or a whole project."),
 ]
 Pairs = Annotated[
-    list[str], typer.Argument(metavar="SRC=DST...", help="The moves, each side project.dataset.")
+    list[str] | None, typer.Argument(metavar="SOURCE=DESTINATION...", help=OPTIONS["pairs"].help)
+]
+Refs = Annotated[list[str] | None, _of_a_run("refs")]
+SourceLocation = Annotated[str | None, _of_a_run("src_location")]
+DbtManifest = Annotated[
+    str | None, _of_a_run("dbt_manifest", "A dbt project's target/manifest.json, for exposures.")
 ]
 Since = Annotated[
     str | None,
@@ -85,23 +102,23 @@ UserPattern = Annotated[
     str | None,
     _history("--user-email-pattern", "REGEX", "Keep only the users whose address holds a match."),
 ]
-BillingProject = Annotated[
+AnalysisProject = Annotated[
     str | None,
-    typer.Option(metavar="PROJECT", help="Where bqsync's queries run. Default: the project read."),
+    _of_a_run(
+        "analysis_project", "The project that runs and pays for jobs. Default: the one read."
+    ),
 ]
-MaxBytesEach = Annotated[
+MaxBytesBilled = Annotated[
     str | None,
-    typer.Option(metavar="SIZE", help="Let no query of the history bill more than this, as 10GB."),
+    _of_a_run("max_bytes_billed", "The most that all the queries together may bill, such as 10GB."),
 ]
-MaxBytesInAll = Annotated[
-    str, typer.Option(metavar="SIZE", help="The most that all the queries together may bill.")
-]
+Endpoint = Annotated[str | None, _of_a_run("endpoint")]
 SqlOnly = Annotated[bool, _output("--sql-only", "Print the queries instead of running them.")]
 Columns = Annotated[bool, _output("--columns", "Show columns too. JSON and CSV always hold them.")]
 Top = Annotated[int, _output("--top", "How many queries to show.", metavar="N", min=0)]
 Redact = Annotated[bool, _output("--redact", "Hide the literals and comments in queries.")]
-LineageAs = Annotated[LineageFormat | None, _output("--format", "Default: tree.")]
-UsageAs = Annotated[UsageFormat | None, _output("--format", "Default: table.")]
+LineageAs = Annotated[LineageFormat | None, _output("--format", "Default: text, a tree.")]
+UsageAs = Annotated[UsageFormat | None, _output("--format", "Default: text.")]
 Upstream = Annotated[
     str | None, typer.Option(metavar="OBJECT", help="Show only what feeds this object.")
 ]
@@ -125,3 +142,35 @@ PartitionDatetime = Annotated[
 Approximate = Annotated[
     bool, typer.Option("--approximate", help="Estimate distinct values, for very large tables.")
 ]
+
+
+class History(NamedTuple):
+    """Which jobs to read. The names are those of `bqsync.insights.request.Request.parse`."""
+
+    since: Since = None
+    until: Until = None
+    projects: Projects = None
+    source: Source = HistorySource.JOBS
+    audit_datasets: AuditDatasets = None
+    regions: Regions = None
+    discover_regions: DiscoverRegions = False
+    allow_users: AllowUsers = None
+    deny_users: DenyUsers = None
+    user_pattern: UserPattern = None
+
+
+class Shared(NamedTuple):
+    """The options that a sync has too, and which may therefore be variables or saved settings."""
+
+    analysis_project: AnalysisProject = None
+    max_bytes_billed: MaxBytesBilled = None
+    endpoint: Endpoint = None
+    config: Config = None
+    target: Target = None
+
+    def settings(self, **more_flags: object) -> dict[str, Any]:
+        """Return what is set anywhere, by option name. Raises UsageError."""
+        flags = {k: v for k, v in self._asdict().items() if k in OPTIONS} | more_flags
+        merged = merge_settings(flags, self.config, self.target, needs_pairs="pairs" in flags)
+        log_settings(merged.origin, merged.warnings)
+        return merged.settings

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from bqsync.cli.app import build
 from bqsync.cli.help import Page, describe
+from bqsync.cli.older_syntax import RUN_COMMANDS
 from bqsync.cli.run_options import SETTINGS
 from bqsync.config.options import Topic
 
@@ -49,7 +50,7 @@ def _section(name: str, page: Page) -> Iterator[str]:
     yield f"`{page.usage}`"
     yield from map(_escaped, page.paragraphs)
     yield f"```text\n{page.example}\n```"
-    is_run = SETTINGS in page.panels
+    is_run = name in RUN_COMMANDS
     own = [title for title in page.panels if not (is_run and title in _SHARED)]
     yield _options(row for title in own for row in page.panels[title])
     if is_run:

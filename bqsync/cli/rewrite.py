@@ -1,6 +1,5 @@
 """`bqsync rewrite`: rename datasets in SQL files, with no credentials and no network."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bqsync.cli import sql_files
+from bqsync.cli.common import Json, print_result
 from bqsync.cli.golden import Delivery, Difference
+from bqsync.config import values
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.model.names import DatasetName, ObjectName, Pair
 
@@ -57,7 +58,6 @@ _Check = Annotated[
     typer.Option(metavar="DIR", help="Compare with the golden files here; exit 3 if they differ."),
 ]
 _Update = Annotated[bool, typer.Option("--update", help="With --check, refresh the golden files.")]
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ def rewrite(
     out: _Out = None,
     check: _Check = None,
     update: _Update = False,
-    as_json: _Json = False,
+    as_json: Json = False,
 ) -> None:
     """Rename the datasets in SQL files, offline, and change nothing else.
 
@@ -88,7 +88,7 @@ def rewrite(
     from bqsync.sql.rewrite import rewrite_sql
 
     delivery = Delivery(out=out, check=check, update=update)
-    mapping = _mapping(maps or [])
+    mapping = _mapping(_items(maps))
     rewrite_text = partial(
         rewrite_sql,
         mapping=mapping,
@@ -97,7 +97,7 @@ def rewrite(
         or _only_project([*mapping.values()], "destination"),
         legacy=legacy,
         qualify=qualify,
-        case_insensitive=case_insensitive or (),
+        case_insensitive=_items(case_insensitive),
     )
     selection = sql_files.select(paths or [], skip=delivery.folder)
     done = _rewrite_all(selection.files, rewrite_text, legacy=legacy)
@@ -107,11 +107,15 @@ def rewrite(
         complete=selection.complete,
     )
     if as_json:
-        typer.echo(json.dumps(_document(done, differences), indent=2))
+        print_result("rewrite", ok=True, **_document(done, differences))
     else:
         _print(done, delivery, differences)
     if code := delivery.exit_code(differences):
         raise typer.Exit(code)
+
+
+def _items(given: list[str] | None) -> list[str]:
+    return values.texts(values.Repeated(given or ())) or []
 
 
 def _mapping(maps: list[str]) -> dict[DatasetName, DatasetName]:
@@ -177,7 +181,6 @@ def _print(done: list[_Rewritten], delivery: Delivery, differences: list[Differe
 
 def _document(done: list[_Rewritten], differences: list[Difference]) -> dict[str, Any]:
     return {
-        "version": 1,
         "files": [
             {
                 "path": each.file.name,

@@ -1,28 +1,40 @@
 """Give a command every option of a run, from the one table in `bqsync.config.options`."""
 
-import functools
 import inspect
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from bqsync.cli.logs import Logs
+from bqsync.cli.option_groups import Command, with_group
 from bqsync.config.options import OPTIONS, Option, Topic
 from bqsync.config.values import Repeated
 
 if TYPE_CHECKING:
+    from bqsync.config.layers import Merged
     from bqsync.config.spec import Spec
 
 SETTINGS = "Saved settings"
 
 _log = logging.getLogger(__name__)
-_FILE_OPTIONS = {
-    "config": ("FILE", "Read settings from this file. Default: bqsync.toml, if it is here."),
-    "target": ("NAME", "Use the file's [targets.NAME] too."),
-}
+
+
+def _file_option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=SETTINGS)
+
+
+Config = Annotated[
+    str | None,
+    _file_option(
+        "--config", "FILE", "Read settings from this file. Default: bqsync.toml, if it is here."
+    ),
+]
+Target = Annotated[
+    str | None, _file_option("--target", "NAME", "Use the file's [targets.NAME] too.")
+]
 
 
 class Run(NamedTuple):
@@ -30,61 +42,53 @@ class Run(NamedTuple):
     logs: Logs
 
 
-_Command = Callable[..., None]
-
-
-def with_run_options(*, unused: Collection[str] = ()) -> Callable[[_Command], _Command]:
-    """Replace a command's first parameter, a `Run`, by the options that it is made from.
+def with_run_options(*, unused: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Replace a command's parameter `run` by the options that it is made from.
 
     `unused` names options and topics to leave out of the help. They are still accepted, so that
     one set of flags serves every command.
     """
-
-    def decorate(command: _Command) -> _Command:
-        @functools.wraps(command)
-        def wrapper(context: typer.Context, **given: Any) -> None:
-            flags = {name: given.pop(name) for name in OPTIONS}
-            run = _start(context.obj, flags, given.pop("config"), given.pop("target"))
-            command(run, **given)
-
-        own = list(inspect.signature(command).parameters.values())[1:]
-        parameters = [
-            _parameter("context", typer.Context, inspect.Parameter.empty),
-            *(parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own),
-            *_run_parameters(unused),
-        ]
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return wrapper
-
-    return decorate
+    return with_group("run", _start, list(_run_parameters(unused)))
 
 
-def _start(logs: Logs, flags: dict[str, Any], config: str | None, target: str | None) -> Run:
+def merge_settings(
+    flags: Mapping[str, Any], config: str | None, target: str | None, *, needs_pairs: bool = True
+) -> "Merged":
+    """Lay the flags that were given, by option name, over the variables and the config file."""
     from bqsync.config.layers import merge
-    from bqsync.config.request import make_request
 
     given = {
         OPTIONS[name].flag: Repeated(value) if isinstance(value, list) else value
         for name, value in flags.items()
         if value not in (None, [])
     }
-    request = make_request(merge(given, os.environ, config, target))
-    logs.configure(request)
-    if request.origin:
-        _log.info("Using the settings in %s", request.origin)
-    for warning in request.warnings:
+    return merge(given, os.environ, config, target, needs_pairs=needs_pairs)
+
+
+def log_settings(origin: str, warnings: Iterable[str]) -> None:
+    if origin:
+        _log.info("Using the settings in %s", origin)
+    for warning in warnings:
         _log.warning("%s", warning)
+
+
+def _start(context: typer.Context, config: str | None, target: str | None, **flags: Any) -> Run:
+    from bqsync.config.request import make_request
+
+    logs: Logs = context.obj
+    request = make_request(merge_settings(flags, config, target))
+    logs.configure(request)
+    log_settings(request.origin, request.warnings)
     return Run(request.spec, logs)
 
 
 def _run_parameters(unused: Collection[str]) -> Iterator[inspect.Parameter]:
+    yield _parameter("context", typer.Context, inspect.Parameter.empty)
     for option in OPTIONS.values():
         hidden = option.topic in (Topic.OLDER, *unused) or option.name in unused
         yield _parameter(option.name, _annotation(option, hidden))
-    for name, (metavar, text) in _FILE_OPTIONS.items():
-        info = typer.Option(f"--{name}", metavar=metavar, help=text, rich_help_panel=SETTINGS)
-        yield _parameter(name, Annotated[str | None, info])
+    yield _parameter("config", Config)
+    yield _parameter("target", Target)
 
 
 def _annotation(option: Option, hidden: bool) -> object:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bqsync.cli import exit_codes
-from bqsync.cli.common import OUTPUT, Json, envelope, print_document
+from bqsync.cli.common import OUTPUT, Json, print_document, print_result, wants_json
 from bqsync.cli.run_options import Run, with_run_options
 from bqsync.config.options import Topic
 from bqsync.errors import UsageError
@@ -99,9 +99,7 @@ def plan(
         bqsync plan shop.sales=shop-dr.sales
         bqsync plan --target dr --exit-code --format markdown
     """
-    if as_json and form not in (None, Format.JSON):
-        raise UsageError(f"--json and --format {form} do not go together; choose one")
-    form = Format.JSON if as_json else form or Format.TEXT
+    form = Format.JSON if wants_json(form, as_json) else form or Format.TEXT
     raise typer.Exit(_plan(run, form, scan=not no_scan, work_is_a_difference=exit_code))
 
 
@@ -209,14 +207,12 @@ def _render(
     script = api.render_sql(run.spec)
     differences = delivery.deliver({path: text.encode() for path, text in script.files.items()})
     if as_json:
-        print_document(
-            envelope("render-sql")
-            | {
-                "ok": script.ok,
-                "sql": script.text,
-                "files": [{"path": path, "sql": text} for path, text in script.files.items()],
-                "differences": [asdict(difference) for difference in differences],
-            }
+        print_result(
+            "render-sql",
+            ok=script.ok,
+            sql=script.text,
+            files=[{"path": path, "sql": text} for path, text in script.files.items()],
+            differences=[asdict(difference) for difference in differences],
         )
     elif delivery.folder:
         delivery.report(len(script.files), differences)

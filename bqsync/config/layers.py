@@ -34,7 +34,12 @@ class Merged:
 
 
 def merge(
-    flags: Mapping[str, object], environ: Mapping[str, str], config: str | None, target: str | None
+    flags: Mapping[str, object],
+    environ: Mapping[str, str],
+    config: str | None,
+    target: str | None,
+    *,
+    needs_pairs: bool = True,
 ) -> Merged:
     """Raises UsageError with every value that cannot be read, in any target too."""
     problems: list[str] = []
@@ -49,7 +54,7 @@ def merge(
     # A None is kept until here so that it can unset what a lower layer set.
     merged = {name: value for layer in layers for name, value in layer.items()}
     settings = {name: value for name, value in merged.items() if value is not None}
-    if file and file.targets and not target and "pairs" not in settings:
+    if needs_pairs and file and file.targets and not target and "pairs" not in settings:
         problems.append(f"choose one of {file.path}'s targets: --target {'|'.join(file.targets)}")
     if problems:
         raise UsageError(*problems)

@@ -11,6 +11,7 @@ class Coverage:
     `failures` are history that could not be read, and `denied` is metadata that could not be.
     `unread_datasets` are those, of the ones asked about, that such a denial touched.
     `blind_spots` are the warnings under which a reader could have gone unseen.
+    `logged_projects` are those that any audit entry was about.
     """
 
     source: str
@@ -31,6 +32,8 @@ class Coverage:
     failures: list[str] = field(default_factory=list)
     denied: dict[object, str] = field(default_factory=dict)
     unread_datasets: set[str] = field(default_factory=set)
+    logged_projects: set[str] = field(default_factory=set)
+    earliest_job: datetime | None = None
     blind_spots: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -121,6 +121,6 @@ class Definitions:
 
 def _lasting(flows: Iterable[Flow]) -> Iterator[ObjectName]:
     for flow in flows:
-        yield from flow.upstream
+        yield from flow.upstream | flow.reads
         if flow.target and flow.target.dataset and not naming.is_hidden(flow.target):
             yield flow.target

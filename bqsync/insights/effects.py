@@ -12,7 +12,7 @@ from bqsync.insights.coverage import Coverage
 from bqsync.insights.definitions import Definitions
 from bqsync.insights.events import Job
 from bqsync.insights.links import Link, links_into
-from bqsync.insights.shapes import fingerprint, shape, sketch
+from bqsync.insights.shapes import fingerprint, redact, shape, sketch
 from bqsync.insights.tracing import Context, Flow, Scratch, Trace, scratch_key, trace
 from bqsync.insights.values import EVERY_COLUMN, Column, either
 from bqsync.model.names import ObjectName
@@ -22,7 +22,10 @@ _EFFECTS_KEPT = 10_000
 _SCRATCH_KEPT = 10_000
 
 # No source says which dialect a job used.
-_LEGACY_TABLE = re.compile(r"\b(?:FROM|JOIN)\s+\[[A-Za-z_][\w:-]*\.", re.IGNORECASE)
+_LEGACY_TABLE = re.compile(
+    r"\b(?:(?:FROM|JOIN)\s+|(?:TABLE_DATE_RANGE\w*|FLATTEN)\s*\(\s*)\[[A-Za-z_][\w:?-]*\.",
+    re.IGNORECASE,
+)
 
 _Item = TypeVar("_Item")
 
@@ -60,6 +63,7 @@ class Interpreter:
                 if name.dataset or job.script:
                     _keep(self._scratch, _scratch_slot(job, name), scratch, _SCRATCH_KEPT)
             self._coverage.jobs += 1
+            self._coverage.earliest_job = min(self._coverage.earliest_job or job.time, job.time)
             if job.sql:
                 self._coverage.queries += 1
                 self._coverage.truncated_queries += job.is_truncated
@@ -119,7 +123,7 @@ class Interpreter:
             dataset=job.default_dataset,
             reported=job.reported,
             destination=job.destination,
-            legacy=bool(_LEGACY_TABLE.search(job.sql)),
+            legacy=bool(_LEGACY_TABLE.search(redact(job.sql))),
         )
         # Where the text stops, a name may have been cut short too.
         sql = job.sql.rsplit(maxsplit=1)[0] if job.is_truncated else job.sql

@@ -11,7 +11,8 @@ _SHARD = re.compile(r"(.*\D|)((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[0
 _DATED_WILDCARD = re.compile(r"(.*\D|)(?:2|(?:19|20)\d{0,6})\*")
 # A partition, or a time in legacy SQL.
 _DECORATOR = re.compile(r"[$@].*")
-_RESULTS = re.compile(r"_(?:script\w*|SESSION|[0-9a-f]{16,})", re.IGNORECASE)
+_RESULTS = re.compile(r"_(?:script[0-9a-f]*|SESSION|[0-9a-f]{16,})", re.IGNORECASE)
+_ANONYMOUS = re.compile(r"anon(?:[0-9a-f_].*)?")
 _DBT_STAGING = re.compile(r".+__dbt_tmp\w*")
 
 
@@ -45,7 +46,7 @@ def covers(pattern: ObjectName, name: ObjectName) -> bool:
 def is_hidden(name: ObjectName) -> bool:
     """Tell the datasets where BigQuery keeps query results and temporary tables."""
     return name.dataset.startswith("_") and bool(
-        _RESULTS.fullmatch(name.dataset) or name.name.startswith("anon")
+        _RESULTS.fullmatch(name.dataset) or _ANONYMOUS.fullmatch(name.name)
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, TypeVar
 
+from bqsync.config import values
 from bqsync.errors import UsageError
 from bqsync.model.names import DatasetName
 
@@ -14,8 +15,9 @@ Source = Literal["jobs", "logging", "audit-tables"]
 DEFAULT_WINDOW = timedelta(days=30)
 
 _Item = TypeVar("_Item")
-_AGO = re.compile(r"([0-9]{1,5})([mhdw])")
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+# There is no m: whoever meant a month by it would get a gate that looks back one minute.
+_AGO = re.compile(r"([0-9]{1,5})(min|[hdw])")
+_UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _REGION = re.compile(r"(?:region-)?([a-z][a-z0-9-]*)")
 _PROJECT = re.compile(r"(?:[a-z0-9-]+(?:\.[a-z0-9-]+)+:)?[A-Za-z0-9][A-Za-z0-9_-]*")
 _LIKE_PART = re.compile(r"\\?.", re.DOTALL)
@@ -60,7 +62,7 @@ class Request:
     since: datetime | timedelta | None
     until: datetime | timedelta | None
     users: UserFilter
-    billing_project: str | None
+    analysis_project: str | None
     max_bytes_billed: int | None
 
     @classmethod
@@ -78,12 +80,13 @@ class Request:
         allow_users: Sequence[str] = (),
         deny_users: Sequence[str] = (),
         user_pattern: str | None = None,
-        billing_project: str | None = None,
+        analysis_project: str | None = None,
         max_bytes_billed: int | None = None,
     ) -> Self:
         """Raises UsageError. Each list's items may themselves be separated by commas."""
-        whole = tuple(dict.fromkeys(t for t in _split(targets) if _PROJECT.fullmatch(t)))
-        datasets = _each([t for t in _split(targets) if t not in whole], DatasetName.parse)
+        names = [text.replace("`", "").removesuffix(".*") for text in _split(targets)]
+        whole = tuple(dict.fromkeys(name for name in names if _PROJECT.fullmatch(name)))
+        datasets = _each([name for name in names if name not in whole], DatasetName.parse)
         if not datasets and not whole:
             raise UsageError("name a dataset, as project.dataset, or a whole project")
         own = tuple(dict.fromkeys([*whole, *(dataset.project for dataset in datasets)]))
@@ -106,7 +109,7 @@ class Request:
                 deny=_each(deny_users, _like_pattern),
                 pattern=_regular_expression(user_pattern),
             ),
-            billing_project=billing_project and parse_project(billing_project),
+            analysis_project=analysis_project and parse_project(analysis_project),
             max_bytes_billed=max_bytes_billed,
         )
 
@@ -116,7 +119,7 @@ class Request:
         end = now.replace(microsecond=0) + timedelta(seconds=1)
         until = end - self.until if isinstance(self.until, timedelta) else self.until or end
         since = end - self.since if isinstance(self.since, timedelta) else self.since
-        since = since or until - DEFAULT_WINDOW
+        since = since or min(until, end) - DEFAULT_WINDOW
         if since >= min(until, end):
             raise UsageError("--since must be in the past, and earlier than --until")
         return since, until
@@ -126,7 +129,7 @@ def parse_time(option: str, text: str) -> datetime:
     """Read an ISO date or time, which is in UTC unless it says otherwise."""
     try:
         time = datetime.fromisoformat(text.strip())
-        if time.year >= 1900:
+        if 1900 <= time.year < 9999:
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         pass
@@ -147,16 +150,16 @@ def region_qualifier(location: str) -> str:
 
 
 def _moment(option: str, text: str) -> datetime | timedelta:
-    if match := _AGO.fullmatch(text.strip()):
+    if match := _AGO.fullmatch(text.strip().lower()):
         return timedelta(**{_UNITS[match[2]]: int(match[1])})
     try:
         return parse_time(option, text)
     except UsageError as error:
-        raise UsageError(f"{error}, or how long ago, as 12h, 7d or 4w") from None
+        raise UsageError(f"{error}, or how long ago, as 30min, 12h, 7d or 4w") from None
 
 
 def _split(texts: Sequence[str]) -> list[str]:
-    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+    return values.texts(values.Repeated(texts)) or []
 
 
 def _each(texts: Sequence[str], parse: Callable[[str], _Item]) -> tuple[_Item, ...]:

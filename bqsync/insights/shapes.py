@@ -27,7 +27,8 @@ _NEXT = rf"(?:\.|\s*+\.\s*+{_NAME_AHEAD})(?:{_QUOTED}|\w++)"
 _PATH = rf"(?:{_QUOTED}|{_DASHED}(?=\s*+[.:]\s*+{_NAME_AHEAD})|{_WORD})(?:{_NEXT})*+"
 _DASHED_TABLE = rf"(?i:FROM|JOIN|INTO|UPDATE|TABLE)\s++(?:\w++\.)*+{_DASHED}(?:\.\w++(?:-\w++)*+)*+"
 _TOKEN = re.compile(
-    rf"({_COMMENT})|([rRbB]{{0,2}}(?:{_STRING})|{_NUMBER})|({_DASHED_TABLE})|({_PATH}|\S)",
+    rf"({_COMMENT})|([rRbB]{{0,2}}(?:{_STRING})|{_NUMBER}|(?i:TRUE|FALSE)(?![\w.-]))"
+    rf"|({_DASHED_TABLE})|({_PATH}|\S)",
     re.DOTALL,
 )
 
@@ -43,10 +44,13 @@ _RUN = re.compile(
 _KEYWORDS = RESERVED | {
     *("DELETE", "INSERT", "MATCHED", "OFFSET", "REPLACE", "TABLE", "TEMP", "UPDATE", "VALUES"),
     *("DATE", "DATETIME", "TIMESTAMP", "DAY", "HOUR", "MONTH", "INT64", "STRING", "VIEW"),
+    *("BIGNUMERIC", "BOOL", "BYTES", "FLOAT64", "NUMERIC", "SAFE_OFFSET", "WEEK", "YEAR"),
 }
 _FUNCTIONS = frozenset(BigQuery.parser_class.FUNCTIONS)
-# After EXTRACT(DAY FROM, what looks like a dashed table is a subtraction.
-_LAST_NUMBER = re.compile(r"(?<=-)[\d.-]++$")
+# Only a full name after FROM is surely no subtraction, as those in EXTRACT(DAY FROM d-1) and
+# x-1-t.y are.
+_FULL_TABLE = re.compile(r"\w+\s+[\w-]+\.[^\W\d]\w*\.\w+(?:\.\w+)*")
+_SUBTRACTED = re.compile(rf"({_QUOTED})|(?<=-)(?:{_NUMBER})(?<!\.)(?!\w)|(?<=-)\d++(?!\w)")
 _SIGN = re.compile(r"(?<=[(\[,=<>] )- \?")
 _LIST = re.compile(r"(IN \(|\[) \?(?: , \?)++")
 _REPEATED_ROW = re.compile(r"(VALUES (\([^()]*+\)))(?: , \2)++")
@@ -60,7 +64,7 @@ def shape(sql: str) -> str:
             if word == "(" and words and words[-1].upper() in _FUNCTIONS:
                 words[-1] = words[-1].upper()
             upper = word.upper()
-            words.append(upper if upper in _KEYWORDS else word)
+            words.append(upper if upper in _KEYWORDS or _is_verb(word, words) else word)
         elif literal:
             words.append("?")
         elif dashed_table:
@@ -68,6 +72,11 @@ def shape(sql: str) -> str:
             words += keyword.upper(), table
     text = _SIGN.sub("?", " ".join(words).removesuffix(" ;"))
     return _REPEATED_ROW.sub(r"\1", _LIST.sub(r"\1 ?", text))
+
+
+def _is_verb(word: str, before: list[str]) -> bool:
+    """A statement cannot start with a table's name."""
+    return word.isalpha() and (not before or before[-1] == ";")
 
 
 def sketch(sql: str) -> str:
@@ -87,7 +96,9 @@ def redact(sql: str) -> str:
 
 
 def _redacted(token: re.Match[str]) -> str:
-    comment, literal, dashed_table, _ = token.groups()
-    if dashed_table:
-        return _LAST_NUMBER.sub("?", dashed_table)
-    return " " if comment else "?" if literal else token[0]
+    comment, literal, _, _ = token.groups()
+    if comment or literal:
+        return " " if comment else "?"
+    if _FULL_TABLE.fullmatch(token[0]):
+        return token[0]
+    return _SUBTRACTED.sub(lambda number: number[1] or "?", token[0])

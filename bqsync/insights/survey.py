@@ -34,8 +34,8 @@ class Survey:
     def __init__(self, connection: Connection, request: Request) -> None:
         """Raises PreflightError if a dataset is absent or cannot be read."""
         self._connection, self._request = connection, request
-        now = datetime.fromtimestamp(connection.clock.now(), UTC)
-        since, until = request.window(now)
+        self._now = datetime.fromtimestamp(connection.clock.now(), UTC)
+        since, until = request.window(self._now)
         self.coverage = Coverage(
             source=request.source,
             projects=request.projects,
@@ -50,7 +50,11 @@ class Survey:
         self.datasets = self._open_datasets()
         if request.source == "jobs":
             self.coverage.regions = self._regions()
-        self._note_limits(now)
+        self.coverage.blind_spots += [
+            f"the jobs of {project} itself were not read; add --project {project}"
+            for project in sorted({name.project for name in self.datasets})
+            if project not in request.projects
+        ]
 
     def readings(self) -> list[Reading]:
         return list(_READERS[self._request.source](self._connection, self._request, self.coverage))
@@ -88,11 +92,7 @@ class Survey:
         found = self.definitions.all()
         self.coverage.definitions = len(found)
         self.coverage.unparsed_definitions = [str(d.name) for d in found if not d.is_parsed]
-        if self.coverage.source == "audit-tables" and not self.coverage.jobs:
-            self.coverage.warnings.append("no job was found; check that the sink still exports")
-        if self.coverage.unreadable_entries:
-            count = self.coverage.unreadable_entries
-            self.coverage.blind_spots.append(f"audit entries that could not be read: {count:,}")
+        self.coverage.blind_spots += self._gaps()
         return found
 
     def location(self, dataset: DatasetName) -> str | None:
@@ -101,10 +101,13 @@ class Survey:
         return resource["location"] if resource else None
 
     def _jobs(self) -> Iterator[Job]:
-        pattern = self._request.users.pattern
-        for reading in self.readings():
+        pattern, limit = self._request.users.pattern, self._request.max_bytes_billed
+        readings = self.readings()
+        for reading in readings:
+            # Equal shares, since a dry run overstates what job history bills.
+            share = limit and limit // len(readings)
             try:
-                yield from (j for j in reading.jobs() if not pattern or pattern.search(j.user))
+                yield from (j for j in reading.jobs(share) if not pattern or pattern.search(j.user))
             except ServiceError as error:
                 subject = reading.statement.subject
                 self.coverage.failures.append(explain(subject, error, reading.permissions))
@@ -146,17 +149,22 @@ class Survey:
         ]
         return tuple(dict.fromkeys(regions))
 
-    def _note_limits(self, now: datetime) -> None:
-        self.coverage.warnings += [
-            f"the jobs of {project} itself were not read; add --project {project}"
-            for project in sorted({name.project for name in self.datasets})
-            if project not in self._request.projects
-        ]
-        days = _RETENTION_DAYS.get(self._request.source)
-        if days and self.coverage.since < now - timedelta(days=days):
-            self.coverage.warnings.append(
-                f"this source usually keeps {days} days, so the start of the window may be gone"
-            )
+    def _gaps(self) -> Iterator[str]:
+        """Say where the history that was read may fall short of what was asked for."""
+        coverage = self.coverage
+        if coverage.unreadable_entries:
+            yield f"audit entries that could not be read: {coverage.unreadable_entries:,}"
+        if coverage.source == "audit-tables" and not coverage.failures:
+            for project in sorted({*coverage.projects} - coverage.logged_projects):
+                yield f"no entry of {project} was found; check that the sink still exports its log"
+        if days := _RETENTION_DAYS.get(coverage.source):
+            horizon = self._now - timedelta(days=days)
+            # An older job shows that this log is kept for longer.
+            if coverage.since < horizon <= (coverage.earliest_job or horizon):
+                yield (
+                    f"this source usually keeps {days} days, so the start of the window may be "
+                    f"gone; use --since {days}d, or --source audit-tables"
+                )
 
     def _datasets_of(self, project: str) -> dict[DatasetName, str]:
         if project not in self._project_listings:

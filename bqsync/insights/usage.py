@@ -105,7 +105,7 @@ class UsageFold:
             if len(self._pending) >= _EFFECTS_PENDING:
                 self._share_out()
             targets = self._pending[effect] = self._aim(effect)
-        if not targets.tables:
+        if not (targets.reads or targets.writes):
             return
         targets.runs.count(job.user, job.time)
         for table in targets.tables:
@@ -173,7 +173,9 @@ class UsageFold:
         ]
         tables = tuple(map(self._table, sorted(direct | indirect | written)))
         runs = Tally(self._roster)
-        return _Targets(runs, tuple(tallies), tables, bool(direct | indirect), bool(written))
+        # dbt's staging tables get no row of their own, but whoever writes one uses the dataset.
+        writes = bool(written or self._in_focus(effect.filled))
+        return _Targets(runs, tuple(tallies), tables, bool(direct | indirect), writes)
 
     def _in_focus(self, names: Iterable[ObjectName]) -> set[ObjectName]:
         return {

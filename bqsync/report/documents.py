@@ -13,16 +13,13 @@ from bqsync.model.proof import ObjectProof, PartitionProof, Proof, QueryRecord, 
 from bqsync.model.results import SyncResult
 from bqsync.model.schema import Json
 from bqsync.report import summary
+from bqsync.report.envelope import envelope
 from bqsync.report.steps import describe, is_bookkeeping
-from bqsync.version import __version__
-
-FORMAT_VERSION = 1
 
 
 def plan_document(plan: Plan) -> Json:
     return {
-        **_envelope("plan"),
-        "ok": plan.ok,
+        **envelope("plan", ok=plan.ok),
         "has_changes": plan.has_changes,
         "pairs": _pairs(plan.pairs),
         "source_location": plan.source_location,
@@ -38,8 +35,7 @@ def plan_document(plan: Plan) -> Json:
 
 def sync_document(result: SyncResult) -> Json:
     return {
-        **_envelope("sync"),
-        "ok": result.ok,
+        **envelope("sync", ok=result.ok),
         "interrupted": result.interrupted,
         "run": result.run,
         "started": _time(result.started),
@@ -57,8 +53,7 @@ def sync_document(result: SyncResult) -> Json:
 def proof_document(proof: Proof) -> Json:
     verdicts = Counter(checked.verdict for checked in proof.objects)
     return {
-        **_envelope("verify"),
-        "ok": proof.verdict is Verdict.EQUAL,
+        **envelope("verify", ok=proof.verdict is Verdict.EQUAL),
         "verdict": proof.verdict.value,
         "started": _time(proof.started),
         "ended": _time(proof.ended),
@@ -79,10 +74,6 @@ def proof_document(proof: Proof) -> Json:
             for left in proof.out_of_scope
         ],
     }
-
-
-def _envelope(command: str) -> Json:
-    return {"version": FORMAT_VERSION, "bqsync_version": __version__, "command": command}
 
 
 def _time(moment: datetime) -> str:

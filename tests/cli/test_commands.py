@@ -194,3 +194,25 @@ def test_the_demo_moves_one_partition_and_then_nothing(bqsync, clock, monkeypatc
     assert "FROM `shop-eu.sales_eu.orders` AS sales" in ran.out
     assert "written to shop-eu.sales_eu.orders$20250614 only" in ran.out
     assert "saw 0 writes, and 0 table bytes read" in ran.out
+
+
+def test_every_document_starts_with_the_same_keys(bqsync, on_sandbox, shop):
+    Path("a.sql").write_text("SELECT 1 FROM us.shop.t, us.fx.t")
+    rewritten = bqsync("rewrite", "a.sql", "--map", f"{shop},us.fx=dr.fx", "--json").document
+    assert rewritten["files"][0]["sql"] == "SELECT 1 FROM dr.shop.t, dr.fx.t"
+    runs = [(name, shop) for name in ("render-sql", "dbt-sources", "impact")]
+    runs += [("lineage", "us.shop"), ("usage", "us.nothing")]
+    documents = [rewritten, *(on_sandbox(*run, "--json").document for run in runs)]
+
+    assert {(*each,)[:4] for each in documents} == {("version", "bqsync_version", "command", "ok")}
+    assert [each["command"] for each in documents] == ["rewrite", *(name for name, _ in runs)]
+
+
+@pytest.mark.parametrize("folder", ["", ".."])
+def test_update_never_clears_out_the_working_folder(on_sandbox, shop, folder, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    Path("model.sql").write_text("SELECT 1")
+
+    assert on_sandbox("render-sql", shop, "--check", folder, "--update").code == 2
+    assert Path("model.sql").exists()

@@ -71,6 +71,13 @@ def test_dbt_exposures(bqsync, shop):
         ({"query": "SELECT id FROM [shop:sales.orders]", "cache_hit": True}, 3),
         ({"query": "SELECT * FROM sales.dropped_since"}, 3),
         ({"query": "DELETE sales.totals WHERE TRUE"}, 3),
+        ({"query": "CREATE OR REPLACE FUNCTION sales.f(x INT64) AS (x)"}, 3),
+        ({"query": "DROP PROCEDURE IF EXISTS sales.p"}, 3),
+        ({"query": "CREATE TEMP FUNCTION f() AS (sales.g(1))"}, 0),
+        ({"query": "CREATE TABLE sales.daily__dbt_tmp AS SELECT 1 AS n"}, 3),
+        ({"query": "CREATE TABLE bi.t LIKE sales.orders"}, 3),
+        ({"query": "-- was FROM [a:b.c]\nSELECT id FROM `shop.sales.orders`"}, 3),
+        ({"query": "SELECT a FROM TABLE_DATE_RANGE([shop-1:x.e_], 1, 2), [shop:sales.orders]"}, 3),
         ({"kind": "load", "destination": "shop.sales.totals"}, 3),
         ({"kind": "extract", "sources": ["shop.sales.orders"]}, 3),
         ({"query": "SELECT id FROM `shop-eu.sales_eu.orders`"}, 0),
@@ -85,7 +92,6 @@ def test_the_gate(bqsync, ran, job, code):
 
 def test_the_gate_stays_shut_on_what_it_could_not_see(bqsync, shop, ran):
     assert bqsync(*GATE, "--region-qualifiers", "eu").code == 1
-    assert bqsync("impact", MOVE, "--since", "400d", "--exit-code").code == 0
     ran(kind="copy", sources=["shop.sales.orders"], destination="shop.backup.orders")
     shop.inject(Fault("error", method="jobs.get", reason="accessDenied"))
     result = bqsync(*GATE)
@@ -96,5 +102,69 @@ def test_the_gate_stays_shut_on_what_it_could_not_see(bqsync, shop, ran):
     assert bqsync(*GATE).code == 1
 
 
-def test_the_gate_needs_a_time(bqsync):
-    assert bqsync("impact", MOVE, "--exit-code").code == 2
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--project", "bi"], "add --project shop"),
+        (["--since", "400d"], "use --since 180d"),
+        (["--since", "90D", "--source", "logging"], "use --since 30d"),
+        (["--source", "audit-tables", "--audit-datasets", "bi.audit"], "no entry of shop"),
+    ],
+)
+def test_history_that_falls_short_opens_no_gate(bqsync, shop, ran, arguments, advice):
+    ran("SELECT 1", project="bi")
+    shop.create_dataset("bi.audit")
+    shop.export_audit_logs("bi.audit", project="bi")
+    result = bqsync(*GATE, *arguments, "--json")
+    assert (result.code, result.json["ok"]) == (1, False)
+    assert advice in result.json["coverage"]["warnings"][0]
+
+
+def test_an_older_job_shows_that_the_log_is_kept_for_longer(bqsync, ran, clock, monkeypatch):
+    monkeypatch.setattr("bqsync.insights.survey._RETENTION_DAYS", {"logging": 10})
+    gate = (*GATE, "--since", "20d", "--source", "logging")
+    assert bqsync(*gate).code == 1
+    ran("SELECT 1", created=clock.now() - 15 * 86400)
+    assert bqsync(*gate).code == 0
+
+
+@pytest.mark.parametrize("arguments", [[], ["--since", "7d", "--until", "3d"]])
+def test_the_gate_needs_a_window_that_ends_now(bqsync, arguments):
+    assert bqsync("impact", MOVE, "--exit-code", *arguments).code == 2
+
+
+def test_a_pattern_pairs_datasets_as_a_sync_does(bqsync, shop):
+    shop.create_dataset("shop.sales_v2")
+    shop.create_dataset("shop.far", location="EU")
+    document = bqsync("impact", "shop.*=shop.*_v2", "--src-location", "us", "--json").json
+    assert document["pairs"] == [{"source": "shop.sales", "destination": "shop.sales_v2"}]
+    assert bqsync("impact", "shop.x*=a.x*").code == 1
+    assert bqsync("impact", "shop.*=a.b").code == 2
+
+
+def test_saved_settings_serve_insights_too(bqsync, shop, tmp_path, monkeypatch):
+    config = tmp_path / "bqsync.toml"
+    config.write_text(f'analysis_project = "payer"\n[targets.eu]\npairs = ["{MOVE}"]\n')
+    monkeypatch.chdir(tmp_path)
+    document = bqsync("impact", "--target", "eu", "--sql-only", "--json").json
+    assert [each["project"] for each in document["statements"]] == ["payer"]
+    assert "--target eu" in bqsync("impact").err
+
+    monkeypatch.setenv("BQSYNC_ANALYSIS_PROJECT", "other")
+    for command in ("usage", "lineage", "profile"):
+        document = bqsync(command, "shop.sales", "--sql-only", "--json").json
+        assert {each["project"] for each in document["statements"]} == {"other"}
+
+
+def test_the_cap_on_bytes_is_for_the_whole_run(bqsync, shop):
+    bqsync("usage", "`shop`.*", "--project=[shop,bi]", "--max-bytes-billed=4GB", "--format=TEXT")
+    queries = [call.body for call in shop.calls if call.method == "jobs.query"]
+    assert [int(body["maximumBytesBilled"]) for body in queries] == [10**9] * 4
+
+
+@pytest.mark.parametrize("table", ["_scripts.runs", "_private.anonymous_users"])
+def test_a_dataset_that_only_looks_like_bigquerys_own_is_watched(bqsync, shop, ran, table):
+    dataset = f"shop.{table.partition('.')[0]}"
+    shop.create_dataset(dataset)
+    ran(f"SELECT * FROM {table}", [f"shop.{table}"])
+    assert bqsync("impact", f"{dataset}=a.b", "--since", "1d", "--exit-code").code == 3

@@ -143,3 +143,18 @@ def test_bad_input(bqsync, arguments, code, words):
     result = bqsync("profile", *arguments)
     assert result.code == code
     assert words in result.err
+
+
+def test_a_tagged_partition_column_is_not_given_away_by_its_ids(bqsync, shop):
+    schema = [{"name": "born", "type": "DATE", "policyTags": {"names": [TAG]}}]
+    by_birth = {"type": "DAY", "field": "born"}
+    shop.create_table("shop.sales.t", schema, [{"born": "1984-03-07"}], timePartitioning=by_birth)
+    for arguments, code in ((["shop.sales"], 0), (["shop.sales.t", "--sql-only"], 1)):
+        result = bqsync("profile", *arguments)
+        assert result.code == code
+        assert "partitioned by the tagged column born" in result.out + result.err
+        assert "1984" not in result.out + result.err
+
+
+def test_the_end_of_time_is_refused(bqsync):
+    assert bqsync("profile", "shop.sales", "--partition-datetime", "9999-12-31").code == 2

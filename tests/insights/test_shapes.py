@@ -15,6 +15,8 @@ from bqsync.insights.shapes import redact, shape, sketch
         ("INSERT d.t VALUES (1, 'a')", "INSERT d.t VALUES (2, 'b'), (3, 'c')"),
         ("SELECT x-1, t.y-1.5 FROM d.t", "SELECT x - 2, t.y - 3 FROM d.t"),
         ("SELECT a FROM acme-1.d.t", "select a from\n  acme-1.d.t"),
+        ("SELECT a FROM d.t WHERE b = TRUE", "SELECT a FROM d.t WHERE b = false"),
+        ("DROP TABLE d.t; TRUNCATE TABLE d.u", "drop table d.t; truncate table d.u"),
     ],
 )
 def test_literals_and_layout_are_ignored(one, other):
@@ -73,6 +75,12 @@ def test_positions_in_a_select_list_are_kept():
         ("SELECT x-4111, 0xFF, .5 -- ann's pin", "SELECT x-?, ?, ?"),
         ("SELECT EXTRACT(DAY FROM d-4111)", "SELECT EXTRACT(DAY FROM d-?)"),
         ("SELECT '-- no comment', `it's`", "SELECT ?, `it's`"),
+        ("SELECT x-4111-t.y, x-41.5-t.y", "SELECT x-?-t.y, x-?-t.y"),
+        ("SELECT EXTRACT(DAY FROM d-4111-x)", "SELECT EXTRACT(DAY FROM d-?-x)"),
+        (
+            "SELECT true_a FROM `p-1`.d.t WHERE ill = TRUE",
+            "SELECT true_a FROM `p-1`.d.t WHERE ill = ?",
+        ),
         ("SELECT 'cut off in the midd", "SELECT ?"),
     ],
 )

@@ -196,7 +196,8 @@ def test_the_logging_extra_is_named(bqsync, monkeypatch):
         (["shop.sales", "--source", "audit-tables"], 2, "--audit-datasets"),
         (["shop.sales", "--source=audit-tables", "--audit-datasets=shop.sales"], 1, "holds no"),
         (["shop.sales", "--max-bytes-billed", "lots"], 2, "not a size"),
-        (["shop.sales", "--json", "--format", "csv"], 2, "disagree"),
+        (["shop.sales", "--json", "--format", "csv"], 2, "do not go together"),
+        (["shop.sales", "--since", "1m"], 2, "as 30min"),
     ],
 )
 def test_bad_input(bqsync, arguments, code, words):

@@ -168,6 +168,7 @@ dbt's staging table is renamed into place:
   columns: {id: orders.id}
 defining a procedure runs nothing:
   sql: CREATE PROCEDURE d.go() BEGIN SELECT 1; DELETE d.totals WHERE TRUE; END
+  target: go
   upstream: []
   columns: {}
 an unquoted project with a domain:
@@ -180,3 +181,18 @@ SQL that cannot be parsed still gives its tables:
   upstream: [orders]
   columns: {}
   parsed: false
+a named window feeds as one written in place does:
+  sql: SELECT SUM(total) OVER w AS s FROM d.orders WINDOW w AS (PARTITION BY customer)
+  upstream: [orders]
+  columns: {s: orders.customer orders.total}
+  consulted: orders.customer
+a foreign key feeds nothing:
+  sql: CREATE TABLE d.t (id INT64 REFERENCES d.customers (id) NOT ENFORCED) AS SELECT id FROM d.orders
+  target: t
+  upstream: [orders]
+  columns: {id: orders.id}
+a snapshot has its table's columns:
+  sql: CREATE SNAPSHOT TABLE d.t CLONE d.orders FOR SYSTEM_TIME AS OF CURRENT_TIMESTAMP()
+  target: t
+  upstream: [orders]
+  columns: {id: orders.id, customer: orders.customer, total: orders.total, note: orders.note, items: orders.items}

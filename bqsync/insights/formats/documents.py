@@ -12,13 +12,12 @@ from bqsync.insights.sources.readings import Statement
 from bqsync.insights.tallies import Access
 from bqsync.insights.usage import TableUsage, Usage
 from bqsync.model.schema import Json
-from bqsync.report.documents import FORMAT_VERSION
-from bqsync.version import __version__
+from bqsync.report.envelope import envelope
 
 
 def lineage_document(lineage: Lineage, coverage: Coverage) -> Json:
     return {
-        **_envelope("lineage", ok=not coverage.has_failed),
+        **envelope("lineage", ok=not coverage.has_failed),
         "objects": [
             {"name": str(name), "kind": kind.value, "group": str(lineage.groups[name])}
             for name, kind in lineage.kinds.items()
@@ -30,15 +29,15 @@ def lineage_document(lineage: Lineage, coverage: Coverage) -> Json:
 
 def usage_document(usage: Usage, coverage: Coverage) -> Json:
     return {
-        **_envelope("usage", ok=not coverage.has_failed),
+        **envelope("usage", ok=not coverage.has_failed),
         **_usage(usage),
         "coverage": _coverage(coverage),
     }
 
 
-def impact_document(impact: Impact, coverage: Coverage) -> Json:
+def impact_document(impact: Impact, coverage: Coverage, *, ok: bool) -> Json:
     return {
-        **_envelope("impact", ok=not coverage.has_failed),
+        **envelope("impact", ok=ok),
         "pairs": [
             {"source": str(pair.source), "destination": str(pair.destination)}
             for pair in impact.pairs
@@ -77,7 +76,7 @@ def impact_document(impact: Impact, coverage: Coverage) -> Json:
 
 def profile_document(profile: Profile) -> Json:
     return {
-        **_envelope("profile", ok=not profile.failures),
+        **envelope("profile", ok=not profile.failures),
         "tables": [
             {
                 "name": str(table.name),
@@ -96,7 +95,7 @@ def profile_document(profile: Profile) -> Json:
 
 def statements_document(command: str, statements: Iterable[Statement], failures: list[str]) -> Json:
     return {
-        **_envelope(command, ok=not failures),
+        **envelope(command, ok=not failures),
         "statements": [
             {
                 "project": each.project,
@@ -112,10 +111,6 @@ def statements_document(command: str, statements: Iterable[Statement], failures:
 
 def iso_time(time: datetime | None) -> str | None:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z") if time else None
-
-
-def _envelope(command: str, *, ok: bool) -> Json:
-    return {"version": FORMAT_VERSION, "bqsync_version": __version__, "command": command, "ok": ok}
 
 
 def _coverage(coverage: Coverage) -> Json:

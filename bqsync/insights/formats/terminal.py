@@ -128,8 +128,10 @@ def _verdict(impact: Impact, coverage: Coverage) -> str:
     if users := impact.usage.users:
         last = _time(max(user.last for user in users))
         return f"In use by {counted(len(users), 'user')}, last at {last} UTC."
+    whose = " by the chosen users" if coverage.user_filters else ""
+    window = f"{_time(coverage.since)} to {_time(coverage.until)}"
     caveat = "" if coverage.is_complete else ", but some of the history could not be checked"
-    return f"No reads or writes seen since {_time(coverage.since)} UTC{caveat}."
+    return f"No reads or writes{whose} seen from {window} UTC{caveat}."
 
 
 def _missing_refs(refs: Sequence[MissingRef]) -> Iterator[str]:

@@ -35,7 +35,7 @@ def measures(
         path, value = prefix + field["name"], member(record, field["name"])
         is_array = field["mode"] == "REPEATED"
         kind = f"ARRAY<{field['type']}>" if is_array else field["type"]
-        if _holds_a_tag(field):
+        if holds_a_tag(field):
             yield Measure(path=path, type=kind, is_tagged=True)
         elif kind == "RECORD":
             yield Measure(path=path, type=kind, is_null=f"{value} IS NULL")
@@ -74,8 +74,8 @@ def _as_text(value: str, kind: str) -> str:
     return f"CAST({value} AS STRING)"
 
 
-def _holds_a_tag(field: Json) -> bool:
+def holds_a_tag(field: Json) -> bool:
     is_protected = policy_tag(field) or any(
         field.get(k) for k in ("dataPolicies", "dataPolicyList")
     )
-    return bool(is_protected) or any(map(_holds_a_tag, field.get("fields", ())))
+    return bool(is_protected) or any(map(holds_a_tag, field.get("fields", ())))

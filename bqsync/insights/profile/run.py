@@ -9,7 +9,7 @@ from bqsync.errors import PreflightError, ServiceError, UsageError
 from bqsync.gcp.connection import Connection
 from bqsync.insights import naming
 from bqsync.insights.profile import choice
-from bqsync.insights.profile.measures import Measure, measures
+from bqsync.insights.profile.measures import Measure, holds_a_tag, measures
 from bqsync.insights.sources.readings import Statement, explain
 from bqsync.model.actions import Query
 from bqsync.model.names import DatasetName, ObjectName
@@ -23,7 +23,7 @@ from bqsync.sql.templates import render
 _LEAST_BILLED_BYTES = 10 * 2**20
 # INFORMATION_SCHEMA.PARTITIONS answers for at most 1,000 tables at once.
 _TABLES_PER_LISTING = 500
-_TO_QUERY = "bigquery.tables.getData, and bigquery.jobs.create on the billing project"
+_TO_QUERY = "bigquery.tables.getData, and bigquery.jobs.create on the analysis project"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Profiler:
 
     def scans(self, target: DatasetName | ObjectName) -> list[Scan]:
         """Raises PreflightError if there is no such target, and UsageError if it is unfit."""
-        tables = list(self._tables(target))
+        tables = [table for table in self._tables(target) if self._may_choose(table, target)]
         ids = self._partition_ids([t for t in tables if t.partitioning and not self._is_dated(t)])
         return [self._scan(table, ids.get(table.name, [])) for table in tables]
 
@@ -144,6 +144,17 @@ class Profiler:
                 continue
             if not RunId.of_staging(name.name):
                 yield name
+
+    def _may_choose(self, table: Object, target: DatasetName | ObjectName) -> bool:
+        """A partition's id, and the bounds that select it, are values of its column."""
+        column = (table.partitioning and table.partitioning.column) or ""
+        if not any(
+            field["name"].lower() == column.lower() and holds_a_tag(field) for field in table.fields
+        ):
+            return True
+        notes = self.profile.failures if target == table.name else self.profile.skipped
+        notes.append(f"{table.name}: partitioned by the tagged column {column}")
+        return False
 
     def _is_dated(self, table: Object) -> bool:
         return bool(self.when and table.partitioning and table.partitioning.by_time)

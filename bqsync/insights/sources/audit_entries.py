@@ -17,6 +17,7 @@ from bqsync.model.schema import Json
 _OBJECT = re.compile(r"projects/([^/]+)/datasets/([^/]+)/(?:tables|routines)/(.+)")
 _JOB = re.compile(r"projects/([^/]+)/(?:locations/[^/]+/)?jobs/(.+)")
 _DATASET = re.compile(r"projects/([^/]+)/datasets/([^/]+)")
+_PROJECT = re.compile(r"projects/([^/]+)")
 _OWN_JOB_PREFIX = "bqsync_"
 # These follow a job, whose own entry says more.
 _RESULT_READS = ("GET_QUERY_RESULTS_REQUEST", "QUERY_REQUEST")
@@ -38,6 +39,8 @@ def jobs_in(
     """A table's own entries count only where no job of `projects` tells of the same access."""
     elsewhere: set[str] = set()
     for entry in entries:
+        if project := _PROJECT.match(entry.resource):
+            coverage.logged_projects.add(project[1])
         if not entry.metadata:
             coverage.older_format_entries += 1
             continue

@@ -24,9 +24,9 @@ _EXPORT = "cloudaudit_googleapis_com_data_access"
 
 def log_readings(connection: Connection, request: Request, coverage: Coverage) -> Iterator[Reading]:
     # One client, since the rate limit may be the caller's rather than each project's.
-    log = AuditLog(connection, request.billing_project or request.projects[0])
+    log = AuditLog(connection, request.analysis_project or request.projects[0])
 
-    def jobs(statement: Statement) -> Iterator[Job]:
+    def jobs(statement: Statement, _max_bytes_billed: int | None) -> Iterator[Job]:
         entries = (
             Entry(
                 time=datetime.fromisoformat(entry["timestamp"]),
@@ -54,7 +54,7 @@ def log_readings(connection: Connection, request: Request, coverage: Coverage) -
 def table_readings(
     connection: Connection, request: Request, coverage: Coverage
 ) -> Iterator[Reading]:
-    def jobs(statement: Statement) -> Iterator[Job]:
+    def jobs(statement: Statement, max_bytes_billed: int | None) -> Iterator[Job]:
         entries = (
             Entry(
                 time=row["timestamp"],
@@ -62,7 +62,7 @@ def table_readings(
                 resource=row["resource_name"] or "",
                 metadata=row["metadata"],
             )
-            for row in statement.rows(connection, request.max_bytes_billed)
+            for row in statement.rows(connection, max_bytes_billed)
         )
         return jobs_in(entries, request.projects, coverage)
 
@@ -106,7 +106,7 @@ def _export_query(
     shards = {"first_shard": f"{coverage.since:%Y%m%d}", "last_shard": f"{coverage.until:%Y%m%d}"}
     return Statement(
         subject=f"the audit entries in {table}",
-        project=request.billing_project or table.project,
+        project=request.analysis_project or table.project,
         location=location,
         text=render(
             "audit_entries", table=table, is_sharded=is_sharded, allowed=allowed, denied=denied

@@ -42,12 +42,12 @@ def readings(connection: Connection, request: Request, coverage: Coverage) -> It
             location = region.removeprefix("region-")
             statement = Statement(
                 subject=f"the jobs of {project} in {region}",
-                project=request.billing_project or project,
+                project=request.analysis_project or project,
                 location=location.upper() if location in ("us", "eu") else location,
                 text=sql,
                 parameters={"since": coverage.since, "until": coverage.until, **allowed, **denied},
             )
-            history = _History(connection, coverage, statement, project, request.max_bytes_billed)
+            history = _History(connection, coverage, statement, project)
             yield Reading(
                 statement=statement,
                 permissions=f"bigquery.jobs.listAll on {project}, "
@@ -75,13 +75,12 @@ class _History:
     coverage: Coverage
     statement: Statement
     project: str
-    max_bytes_billed: int | None
     lookups: int = 0
     unknown_sources: int = 0
     obstacle: str | None = None
 
-    def jobs(self) -> Iterator[Job]:
-        for row in self.statement.rows(self.connection, self.max_bytes_billed):
+    def jobs(self, max_bytes_billed: int | None) -> Iterator[Job]:
+        for row in self.statement.rows(self.connection, max_bytes_billed):
             if row["error_reason"]:
                 self.coverage.failed_jobs += 1
             elif row["job_type"] in ("COPY", "EXTRACT"):

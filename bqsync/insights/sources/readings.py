@@ -29,16 +29,18 @@ class Statement:
     def rows(self, connection: Connection, max_bytes_billed: int | None) -> Iterator[Json]:
         parameters = [_parameter(name, value) for name, value in self.parameters.items()]
         query = Query(self.text, self.location or "")
-        return connection.jobs.select(self.project, query, parameters, max_bytes_billed)
+        # With nothing left to spend, the limit must still be one that BigQuery enforces.
+        limit = None if max_bytes_billed is None else max(max_bytes_billed, 1)
+        return connection.jobs.select(self.project, query, parameters, limit)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """`permissions` are what a denial should name."""
+    """`permissions` are what a denial should name. `jobs` takes the most that it may bill."""
 
     statement: Statement
     permissions: str
-    jobs: Callable[[], Iterator[Job]]
+    jobs: Callable[[int | None], Iterator[Job]]
 
 
 def user_parameters(users: UserFilter) -> tuple[dict[str, str], dict[str, str]]:

@@ -44,6 +44,7 @@ class Scope:
     star: list[Field] = field(default_factory=list)
     rows: list[Value] = field(default_factory=list)
     elements: list[Value] = field(default_factory=list)
+    windows: dict[str, Value] = field(default_factory=dict)
 
     def add(self, alias: str, row: Value) -> None:
         if alias:
@@ -130,6 +131,9 @@ class Tracer:
                 return self.value(node.this, scope).field(member.name)
             case exp.Struct():
                 return self._struct(node, scope)
+            case exp.Window():
+                named = scope.windows.get(node.alias.lower(), NOTHING)
+                return computed([named, *(self.value(each, scope) for each in _operands(node))])
             case exp.Exists():
                 self.query(node.this, scope)
                 return NOTHING
@@ -170,6 +174,8 @@ class Tracer:
             self.add_source(source.this, scope)
         for join in node.args.get("joins") or ():
             self._join(join, scope)
+        for window in node.args.get("windows") or ():
+            scope.windows[window.name.lower()] = self.value(window, scope)
         fields: list[Field] = []
         unknown: set[Column] = set()
         for item in node.expressions:

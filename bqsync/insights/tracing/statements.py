@@ -34,9 +34,11 @@ _HAS_NO_QUERY = re.compile(
     r"(?i:ALTER|ASSERT|BEGIN|CALL|COMMIT|CREATE|DECLARE|DROP|EXECUTE|EXPORT|GRANT|LOAD|RAISE"
     r"|RETURN|REVOKE|ROLLBACK|SET|TRUNCATE|UNDROP)\b"
 )
-_DEFINES_A_ROUTINE = re.compile(r"CREATE (?:\w+ ){0,4}?(?i:FUNCTION|PROCEDURE) ")
+_CHANGES_A_ROUTINE = re.compile(r"(?:CREATE|DROP) (?:\w+ ){0,4}?(?i:FUNCTION|PROCEDURE) ")
 _DEFINES_A_PROCEDURE = re.compile(r"CREATE (?:OR REPLACE )?(?i:PROCEDURE) ")
 _DEFINES_A_VIEW = re.compile(r"CREATE (?:OR REPLACE )?VIEW ")
+# A table named after one of these is needed, but none of its rows are taken.
+_LENDS_A_SCHEMA = re.compile(r"\b(?:REFERENCES|LIKE)\s*\Z", re.IGNORECASE)
 _COPIES = re.compile(r"CREATE .* (?i:CLONE|COPY) ")
 _RENAMES = re.compile(r"(?i:ALTER TABLE .* RENAME TO) `?([^ `]+)`?$")
 
@@ -137,14 +139,16 @@ class _Statement:
         self._target: ObjectName | None = None
 
     def flow(self) -> Flow:
-        if _DEFINES_A_ROUTINE.match(self._shape):
-            return Flow()
         try:
             found = find_references(
                 self._sql, default_project=self._default_project, legacy=self._context.legacy
             )
         except SqlError:
             return self._finish(NOTHING, is_parsed=False)
+        if _CHANGES_A_ROUTINE.match(self._shape):
+            # The body does not run. A routine's own name, if it has a dataset, comes before it.
+            own = [each for each in found[:1] if each.kind == "routine" and each.is_target]
+            return Flow(target=own[0].name if own else None)
         has_query = bool(_HOLDS_A_QUERY.match(self._shape))
         for reference in found:
             self._note(reference, has_query or bool(_COPIES.match(self._shape)))
@@ -155,7 +159,9 @@ class _Statement:
         if (has_query or is_creation) and not self._context.legacy and (flow := self._parsed()):
             return flow
         is_known = not has_query and bool(_HAS_NO_QUERY.match(self._shape))
-        return self._finish(NOTHING, is_parsed=is_known)
+        # What is known to hold no query, and yet takes rows, is a snapshot or a copy.
+        copied = [self._catalog.row(name) for name in self._upstream if is_known and is_creation]
+        return self._finish(either(copied), is_parsed=is_known)
 
     @property
     def _default_project(self) -> str:
@@ -168,6 +174,10 @@ class _Statement:
         self._named[name] = found.kind
         if found.is_target and found.kind != "routine":
             self._target = self._catalog.spelling(name)
+        elif found.kind == "table" and _LENDS_A_SCHEMA.search(
+            self._sql, max(found.start - 80, 0), found.start
+        ):
+            self._reads.add(self._catalog.spelling(name))
         elif moves_rows or (found.kind == "routine" and self._shape.upper().startswith("CALL")):
             self._read(name)
 

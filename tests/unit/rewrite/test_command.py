@@ -62,7 +62,7 @@ def test_out_mirrors_the_tree_and_is_not_read_back_as_input():
 
 
 @pytest.mark.parametrize(
-    "options", [["--out", "views"], ["--out", "link"], ["--check", ".", "--update"]]
+    "options", [["--out", "views"], ["--out", "link"], ["--check", "views", "--update"]]
 )
 def test_an_input_is_never_overwritten_or_removed(options):
     Path("link").symlink_to("views")
