@@ -35,8 +35,8 @@ def insert(cloud: Cloud, request: Request) -> Json:
         raise duplicate(f"Row access policy {policy_id} on table {table.id}")
     if not re.fullmatch(r"\w{1,256}", policy_id, re.ASCII):
         raise invalid(f"Invalid row access policy id: {policy_id}")
-    if table.type != "TABLE" or len(table.row_policies) >= _MOST_POLICIES:
-        raise invalid(f"Row access policies need a table, and it can have {_MOST_POLICIES}")
+    if len(table.row_policies) >= _MOST_POLICIES:
+        raise invalid(f"A table can have at most {_MOST_POLICIES} row access policies")
     return _store(cloud, table, policy_id, request.body)
 
 

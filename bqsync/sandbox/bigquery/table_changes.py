@@ -25,6 +25,8 @@ def apply_change(cloud: Cloud, table: Table, resource: Json, sent: Json) -> None
         resource["timePartitioning"] |= pick(sent, "requirePartitionFilter")
     if table.type == "VIEW":
         _revise_view(cloud, table, resource, sent)
+    elif table.type == "MATERIALIZED_VIEW" and resource.get("schema") != stored.get("schema"):
+        raise invalid("Schema update for materialized views is not supported.")
     elif table.type != "EXTERNAL" and resource.get("schema") != stored.get("schema"):
         offered = normalise_fields(resource.get("schema", {}).get("fields") or [])
         if table.type != "TABLE" and len(offered) != len(table.fields):

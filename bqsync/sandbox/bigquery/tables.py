@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from bqsync.sandbox.bigquery.resources import (
     DATASET,
     OUTPUT_ONLY,
@@ -29,7 +31,14 @@ _SIZES = (
     "numPartitions",
     "streamingBuffer",
 )
-_SET_BY_BIGQUERY = ("type", "location", "cloneDefinition", "snapshotDefinition", *_SIZES)
+_SET_BY_BIGQUERY = (
+    "type",
+    "location",
+    "cloneDefinition",
+    "snapshotDefinition",
+    "policyMember",
+    *_SIZES,
+)
 _LISTED = (
     *("kind", "id", "tableReference", "type", "friendlyName", "labels"),
     *("creationTime", "expirationTime"),
@@ -58,7 +67,17 @@ def create_table(cloud: Cloud, body: Json) -> Table:
     if not resource.get("labels"):
         resource.pop("labels", None)
     check_constraints(cloud, resource)
+    _add_hive_keys(resource)
     return cloud.engine.define_table(resource, caller=cloud.settings.caller_email)
+
+
+def _add_hive_keys(resource: Json) -> None:
+    """The keys that a prefix declares, as in gs://b/{day:DATE}, become the last columns."""
+    hive = (resource.get("externalDataConfiguration") or {}).get("hivePartitioningOptions") or {}
+    if keys := dict(re.findall(r"\{(\w+):(\w+)\}", hive.get("sourceUriPrefix") or "")):
+        hive["fields"] = list(keys)
+        fields = resource.setdefault("schema", {}).setdefault("fields", [])
+        fields += [{"name": name, "type": type_} for name, type_ in keys.items()]
 
 
 @route("GET", "tables.list", "bigquery.tables.list")
@@ -86,6 +105,8 @@ def get(cloud: Cloud, request: Request) -> Json:
     if partition is not None:
         rows = table.read(partition)
         resource |= {"numRows": str(len(rows)), "numBytes": str(rows.size_bytes)}
+        # Client.list_rows reads from the name in this reply, so it must keep the decorator.
+        resource["tableReference"] = named_by(request).reference()
     if request.params.get("view") == "BASIC":
         return omit(resource, "lastModifiedTime", *_SIZES)
     return resource

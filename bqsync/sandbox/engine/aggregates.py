@@ -12,7 +12,7 @@ from bqsync.sandbox.engine.casts import NUMBERS, cast, coerce, unify
 from bqsync.sandbox.engine.database import Function, call
 from bqsync.sandbox.engine.operators import mismatch
 from bqsync.sandbox.engine.value import Value
-from bqsync.sandbox.errors import invalid_query
+from bqsync.sandbox.errors import UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse.types import BOOL, FLOAT64, INT64, STRING, Type, array_of
 from bqsync.sandbox.warehouse.values import EXACT, checked_decimal
 
@@ -33,13 +33,17 @@ _SPREADS = {
     "VAR_POP": "var_pop",
 }
 _RANKS = ("ROW_NUMBER", "RANK", "DENSE_RANK", "NTILE", "PERCENT_RANK", "CUME_DIST")
-WINDOW_ONLY = frozenset((*_RANKS, "LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE"))
+_PERCENTILES = ("PERCENTILE_CONT", "PERCENTILE_DISC")
+WINDOW_ONLY = frozenset(
+    (*_RANKS, "LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE", "NTH_VALUE", *_PERCENTILES)
+)
 AGGREGATES = frozenset(
     (
         *_PLAIN,
         *_SPREADS,
         *("COUNT", "COUNTIF", "APPROX_COUNT_DISTINCT", "SUM", "AVG", "MIN", "MAX"),
         *("ANY_VALUE", "MIN_BY", "MAX_BY", "ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG"),
+        *("CORR", "COVAR_POP", "COVAR_SAMP"),
     )
 )
 
@@ -64,6 +68,10 @@ class Aggregation:
         match name, arguments:
             case "COUNT", []:
                 return Value(self._sql("count", "*"), INT64)
+            case "CORR" | "COVAR_POP" | "COVAR_SAMP", [_, _]:
+                both = ", ".join(coerce(value, FLOAT64, name).sql for value in arguments)
+                sql = f"CASE WHEN {self._sql('regr_count', both)} > {int(name != 'COVAR_POP')}"
+                return Value(f"{sql} THEN {self._sql(name, both)} END", FLOAT64)
             case "MIN_BY" | "MAX_BY", [value, key]:
                 both = f"{value.sql}, {operators.sort_key(key, name).sql}"
                 return Value(self._sql(f"arg_{name[:3]}_null", both), value.type)
@@ -153,6 +161,8 @@ class Aggregation:
     def _navigate(self, name: str, arguments: Sequence[Value]) -> Value:
         if not self.over:
             raise invalid_query(f"Analytic function {name} cannot be called without an OVER clause")
+        if name in _PERCENTILES:
+            return self._percentile(name, arguments)
         items = list(arguments)
         if name in _RANKS:
             type_ = FLOAT64 if name in ("PERCENT_RANK", "CUME_DIST") else INT64
@@ -163,6 +173,13 @@ class Aggregation:
             type_ = items[0].type
         sql = ", ".join(item.sql for item in items) + " IGNORE NULLS" * self.ignore_nulls
         return Value(self._sql(name, sql), type_)
+
+    def _percentile(self, name: str, arguments: Sequence[Value]) -> Value:
+        if len(arguments) != 2 or arguments[0].kind not in ("INT64", "FLOAT64"):
+            raise UnsupportedError(f"{name} of anything but INT64 or FLOAT64")
+        value = cast(arguments[0], FLOAT64) if name.endswith("CONT") else arguments[0]
+        both = f"{value.sql}, {coerce(arguments[1], FLOAT64, name).sql}"
+        return Value(self._sql(f"quantile_{name[-4:]}", both), value.type)
 
 
 @cache

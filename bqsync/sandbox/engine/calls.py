@@ -6,14 +6,22 @@ from typing import Any
 
 from sqlglot import exp
 
-from bqsync.sandbox.engine import expressions, functions, queries, routines
+from bqsync.sandbox.engine import (
+    collation,
+    datetimes,
+    expressions,
+    functions,
+    operators,
+    queries,
+    routines,
+)
 from bqsync.sandbox.engine.aggregates import AGGREGATES, WINDOW_ONLY, Aggregation
 from bqsync.sandbox.engine.casts import coerce
 from bqsync.sandbox.engine.scope import Scope
 from bqsync.sandbox.engine.syntax import Node, allow_only, path_of
 from bqsync.sandbox.engine.value import Value, constant
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
-from bqsync.sandbox.warehouse.types import STRING
+from bqsync.sandbox.warehouse.types import CASELESS_STRING, INT64, STRING
 
 _MODIFIERS = (exp.Limit, exp.Order, exp.IgnoreNulls, exp.RespectNulls, exp.Distinct)
 _DATE_FAMILIES = ("DATE", "DATETIME", "TIME", "TIMESTAMP")
@@ -43,6 +51,9 @@ def compile_call(node: Node, scope: Scope) -> Value:
         return _aggregate(name, nodes, aggregation, window, scope)
     if window:
         raise UnsupportedError(f"{name} with an OVER clause")
+    if name == "GROUPING" and len(nodes) == 1:
+        scope.seen.add("aggregate")
+        return Value(f"grouping({expressions.compile_expression(nodes[0], scope).sql})", INT64)
     if name == "STRUCT":
         return expressions.compile_struct(function, scope)
     if name == "EXISTS" and len(nodes) == 1:
@@ -73,13 +84,18 @@ def _scalar(name: str, nodes: list[Node], safe: bool, scope: Scope) -> Value:
             arguments.append(expressions.compile_expression(node, scope))
     if name == "COLLATE":
         return _collate(arguments)
-    return functions.call_builtin(scope.plan.session, name, arguments, options, safe)
+    result = functions.call_builtin(scope.plan.session, name, arguments, options, safe)
+    family, _, verb = name.partition("_")
+    if family in _DATE_FAMILIES and verb in ("ADD", "SUB") and isinstance(nodes[1], exp.Interval):
+        datetimes.check_part(name, result.kind, nodes[1].text("unit").upper())
+    return collation.of_call(name, arguments, result)
 
 
 def _collate(arguments: list[Value]) -> Value:
-    if len(arguments) != 2 or arguments[1].constant != "":
-        raise UnsupportedError("COLLATE with anything but the empty collation")
-    return Value(coerce(arguments[0], STRING, "COLLATE").sql, STRING)
+    if len(arguments) != 2 or arguments[1].constant not in ("", "und:ci"):
+        raise invalid_query("COLLATE takes a string, and the collation 'und:ci' or ''")
+    type_ = CASELESS_STRING if arguments[1].constant else STRING
+    return Value(coerce(arguments[0], STRING, "COLLATE").sql, type_)
 
 
 def _aggregate(
@@ -96,7 +112,11 @@ def _aggregate(
     bare = [item for node in nodes for item in _strip_modifiers(node, aggregation, inner)]
     if name == "COUNT" and len(bare) == 1 and isinstance(bare[0], exp.Star):
         bare = []
-    return aggregation.compile(name, [expressions.compile_expression(n, inner) for n in bare])
+    if name == "ANY_VALUE" and len(bare) == 1 and isinstance(having := bare[0], exp.HavingMax):
+        name = "MAX_BY" if having.args.get("max") else "MIN_BY"
+        bare = [having.this, having.expression]
+    arguments = [expressions.compile_expression(node, inner) for node in bare]
+    return collation.of_call(name, arguments, aggregation.compile(name, arguments))
 
 
 def _strip_modifiers(node: Node, aggregation: Aggregation, scope: Scope) -> list[Node]:
@@ -119,6 +139,11 @@ def _over(window: Node, scope: Scope) -> str:
     allow_only(window, "this", "over", "alias", "partition_by", "order", "spec")
     clauses = _window_clauses(window)
     keys = [expressions.compile_expression(n, scope) for n in clauses.get("partition_by") or ()]
+    keys = [operators.folded([key])[0] for key in keys]
+    for key in keys:
+        operators.check_groupable(key, "PARTITION BY")
+        if key.kind == "FLOAT64":
+            raise invalid_query("Partitioning by expressions of type FLOAT64 is not allowed")
     sql = f"PARTITION BY {', '.join(key.sql for key in keys)}" if keys else ""
     if order := clauses.get("order"):
         sql += queries.compile_order(order, scope)

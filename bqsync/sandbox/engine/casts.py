@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
+from bqsync.sandbox.engine import collation
 from bqsync.sandbox.engine.database import VALUE_ERRORS, Function, call
 from bqsync.sandbox.engine.value import Value, constant, duckdb_type, make_array, make_struct
 from bqsync.sandbox.errors import invalid_query
@@ -36,6 +37,13 @@ def _to_decimal(kind: str, number: float | Decimal) -> Decimal:
     return values.checked_decimal(kind, repr(number) if isinstance(number, float) else number)
 
 
+def _from_text(kind: str, forbidden: str, text: str) -> Any:
+    """SQL is stricter than a load, or than Python."""
+    if forbidden in text:
+        raise ValueError(f"Invalid {kind} value: {text}")
+    return values.PARSERS[kind](text)
+
+
 _CONVERSIONS: dict[tuple[str, str], Function] = {
     **{(kind, "INT64"): _to_integer for kind in NUMBERS},
     **{(kind, "FLOAT64"): float for kind in NUMBERS},
@@ -48,6 +56,9 @@ _CONVERSIONS: dict[tuple[str, str], Function] = {
             ((kind, "STRING"), values.FORMATTERS.get(kind, str)),
         )
     },
+    ("STRING", "FLOAT64"): partial(_from_text, "FLOAT64", "_"),
+    **{("STRING", k): partial(_from_text, k, "_") for k in ("NUMERIC", "BIGNUMERIC")},
+    **{("STRING", k): partial(_from_text, k, "/") for k in ("DATE", "DATETIME")},
     ("INT64", "BOOL"): bool,
     ("BOOL", "INT64"): int,
     ("STRING", "BYTES"): str.encode,
@@ -125,7 +136,7 @@ def supertype(items: Sequence[Value], purpose: str) -> Type:
     # A literal gives way to a column: NUMERIC with 1.5 stays NUMERIC.
     for candidate in dict.fromkeys(i.type for i in sorted(typed, key=lambda i: i.is_literal)):
         if all(can_coerce(item, candidate) for item in items):
-            return candidate
+            return collation.merged(candidate, [item.type for item in typed])
     first = typed[0].type
     if first.kind == "STRUCT" and all(i.parts and _same_shape(i.type, first) for i in typed):
         by_member = zip(
@@ -138,7 +149,8 @@ def supertype(items: Sequence[Value], purpose: str) -> Type:
 
 def unify(items: Sequence[Value], purpose: str) -> list[Value]:
     target = supertype(items, purpose)
-    return [coerce(item, target, purpose) for item in items]
+    unified = [coerce(item, target, purpose) for item in items]
+    return [replace(item, type=target) for item in unified] if target.has_collation else unified
 
 
 def equivalent(a: Type, b: Type) -> bool:

@@ -67,12 +67,10 @@ def run_create(cursor: Cursor, scope: Scope) -> QueryResult:
         creation.routine(ROUTINE_TYPES[kind])
     elif kind == "SCHEMA":
         creation.dataset()
-    elif kind == "TABLE":
-        creation.table()
+    elif kind in ("TABLE", "SNAPSHOT TABLE"):
+        creation.table(is_snapshot=kind != "TABLE")
     elif kind == "EXTERNAL TABLE":
         creation.external_table()
-    elif kind == "SNAPSHOT TABLE":
-        raise UnsupportedError("CREATE SNAPSHOT TABLE; use a copy job")
     elif kind == "ROW ACCESS POLICY":
         creation.row_policy()
     else:
@@ -109,9 +107,11 @@ class _Creation:
         if self._proceeds((project, name) in warehouse.datasets, f"Dataset {project}:{name}"):
             warehouse.create_dataset(resource, self.session.query.caller)
 
-    def table(self) -> None:
+    def table(self, is_snapshot: bool) -> None:
         table_id, old = self._table_name()
-        resource, copied = self._table_definition()
+        if is_snapshot and (self.replace or self.cursor.peek() != "CLONE"):
+            raise invalid_query("A snapshot is made by CLONE, and cannot replace a table")
+        resource, copied = self._table_definition("snapshot" if is_snapshot else "clone")
         resource["tableReference"] = table_id.reference()
         sql = self._table_query(resource) if self.cursor.accept("AS") else None
         self.cursor.expect_end()
@@ -220,7 +220,7 @@ class _Creation:
         self.session.dataset(table_id.project, table_id.dataset)
         return table_id, self.session.warehouse.find_table(table_id)
 
-    def _table_definition(self) -> tuple[Json, Table | None]:
+    def _table_definition(self, clone_kind: str) -> tuple[Json, Table | None]:
         """The resource, and the table whose rows are to be copied."""
         resource, copied = {}, None
         if (word := self.cursor.peek()) in ("LIKE", "COPY", "CLONE"):
@@ -230,6 +230,14 @@ class _Creation:
                 {k: v for k, v in model.resource.items() if k in _COPIED_BY_LIKE}
             )
             copied = None if word == "LIKE" else model
+            if copied and model.type not in ("TABLE", "SNAPSHOT"):
+                raise invalid_query(f"Cannot {word.lower()} {model.id}: it is a {model.type}")
+            if word == "CLONE":
+                now = self.session.now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+                origin = {"baseTableReference": model.id.reference(), f"{clone_kind}Time": now}
+                resource[f"{clone_kind}Definition"] = origin
+            if clone_kind == "snapshot":
+                resource.get("timePartitioning", {}).pop("expirationMs", None)
         elif word == "(":
             resource = read_columns(self.cursor, self.scope)
         resource |= read_layout(self.cursor, self.scope)

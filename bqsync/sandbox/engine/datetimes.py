@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from bqsync.sandbox.errors import UnsupportedError
+from bqsync.sandbox.errors import UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import intervals
 from bqsync.sandbox.warehouse.intervals import UNITS, Interval
 from bqsync.sandbox.warehouse.values import EPOCH, in_zone, parse_zone
@@ -17,8 +17,18 @@ MICROSECOND = timedelta(microseconds=1)
 
 _DAYS = ("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")
 _SPAN_PARTS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
+_CLOCK_PARTS = ("HOUR", "MINUTE", "SECOND", "MILLISECOND", "MICROSECOND")
 _WEEK_STARTS = {"WEEK": 6, "ISOWEEK": 0} | {f"WEEK({day})": i for i, day in enumerate(_DAYS)}
-_SHORTHANDS = {"%F": "%E4Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"}
+_SHORTHANDS = {
+    "%F": "%E4Y-%m-%d",
+    "%T": "%H:%M:%S",
+    "%R": "%H:%M",
+    "%D": "%m/%d/%y",
+    "%X": "%H:%M:%S",
+    "%x": "%m/%d/%y",
+    "%c": "%a %b %e %H:%M:%S %Y",
+    "%h": "%b",
+}
 _ELEMENT = re.compile(r"%(?:E[\d*][SY]|Ez|.)")
 _PARTS: dict[str, Callable[[datetime], Any]] = {
     "YEAR": lambda t: t.year,
@@ -159,7 +169,19 @@ def difference(later: Any, earlier: Any, part: str) -> int:
     return abs(micros) // unit.total_micros * (-1 if micros < 0 else 1)
 
 
+def check_part(function: str, kind: str, part: str) -> None:
+    """Refuse a part that values of this type do not have, or cannot be moved by."""
+    allowed = {"DATE": part not in _CLOCK_PARTS, "TIME": part in _CLOCK_PARTS}
+    if function != "EXTRACT":
+        allowed["TIMESTAMP"] = part in (*_CLOCK_PARTS, "DAY")
+    if not allowed.get(kind, True):
+        raise invalid_query(f"{function} does not support the {part} date part of a {kind}")
+
+
 def extract(value: Any, part: str, zone: str = "") -> Any:
+    if part.startswith("WEEK(") and part in _WEEK_STARTS:
+        day = civil(value, zone).timetuple()
+        return (day.tm_yday + 6 - (day.tm_wday - _WEEK_STARTS[part]) % 7) // 7
     if part not in _PARTS:
         raise UnsupportedError(f"EXTRACT of {part}")
     return _PARTS[part](civil(value, zone))
@@ -173,7 +195,7 @@ def format_moment(layout: str, value: Any, zone: str = "") -> str:
 
 def parse_moment(layout: str, text: str) -> datetime:
     """A naive result unless the text has an offset."""
-    layout = _expand(layout).replace("%E4Y", "%Y").replace("%Ez", "%z")
+    layout = _expand(layout).replace("%E4Y", "%Y").replace("%Ez", "%z").replace("%e", "%d")
     layout = re.sub(r"%E[\d*]S", "%S.%f" if re.search(r":\d\d\.\d", text) else "%S", layout)
     if "%Y" not in layout and "%y" not in layout:
         layout, text = f"%Y {layout}", f"1970 {text}"
@@ -189,8 +211,12 @@ def series(first: Any, last: Any, step: str = str(UNITS["DAY"])) -> list[Any]:
     if not (length := intervals.parse(step).total_micros):
         raise ValueError("Sequence step cannot be 0")
     items: list[Any] = []
-    while (item := add(first, step, len(items))) == last or (item < last) == (length > 0):
-        items.append(item)
+    # Each step starts from the last, so a month's end that was cut short stays so.
+    while first == last or (first < last) == (length > 0):
+        items.append(first)
+        if first == last:
+            break
+        first = add(first, step)
     return items
 
 

@@ -7,6 +7,7 @@ must still exist, in the owner's location.
 import re
 from contextlib import suppress
 from dataclasses import replace
+from uuid import uuid4
 
 from sqlglot import exp
 
@@ -34,6 +35,8 @@ def define_table(resource: Json, session: Session, replace: bool = False) -> Tab
     resource = dict(resource)
     bases = analyse_view(resource, session)
     table = session.warehouse.create_table(resource, replace)
+    if table.type == "VIEW":
+        table.resource["policyMember"] = {"iamPolicyUidPrincipal": f"principal://{uuid4().hex}"}
     if table.type == "MATERIALIZED_VIEW":
         table.base_tables = {base.id: base.resource["creationTime"] for base in bases}
     return table
@@ -95,6 +98,9 @@ def check_function(resource: Json, scope: Scope) -> None:
 
 
 def check_row_policy(table: Table, predicate: str, session: Session) -> None:
+    is_biglake = (table.resource.get("externalDataConfiguration") or {}).get("connectionId")
+    if table.type != "TABLE" and not is_biglake:
+        raise invalid(f"Row access policies need a table, or a BigLake table: {table.id}")
     scope = _scope_in(table.id, session)
     tables.compile_row_filter(predicate, scope.plan.scan(table), scope)
 

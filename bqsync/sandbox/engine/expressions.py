@@ -1,6 +1,7 @@
 """From an expression's syntax tree to a typed value."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sqlglot import exp
@@ -16,6 +17,7 @@ from bqsync.sandbox.engine.value import (
     make_array,
     make_struct,
     member,
+    once,
     untyped_null,
 )
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
@@ -128,7 +130,10 @@ def _dot(node: exp.Dot, scope: Scope) -> Value:
 
 def _parameter(node: exp.Parameter, scope: Scope) -> Value:
     if isinstance(node.this, exp.Parameter):
-        raise UnsupportedError("system variables")
+        name = node.this.name.lower()
+        if name not in scope.plan.session.system_variables:
+            raise UnsupportedError(f"the system variable @@{name} here")
+        return scope.plan.session.system_variables[name]
     if scope.depth:
         raise invalid_query("Query parameters cannot be used inside views or routines")
     return scope.plan.session.parameter(node.name)
@@ -140,7 +145,8 @@ def _cast(node: exp.Cast, scope: Scope) -> Value:
     safe = isinstance(node, exp.TryCast)
     if isinstance(node.this, exp.Literal) and value.kind == "STRING" != target.kind and not safe:
         return cast_literal(value, target)
-    return cast(value, target, safe)
+    result = cast(value, target, safe)
+    return replace(result, type=target) if result.type.has_collation else result
 
 
 def _array(node: exp.Array, scope: Scope) -> Value:
@@ -190,12 +196,17 @@ def _element(array: list[Any], index: int, first: int) -> Any:
 
 def _case(node: exp.Case, scope: Scope) -> Value:
     conditions = [compile_expression(when.this, scope) for when in node.args["ifs"]]
-    if node.this:
-        subject = compile_expression(node.this, scope)
-        conditions = [operators.compare("=", subject, other) for other in conditions]
     results = [when.args["true"] for when in node.args["ifs"]]
     results.append(node.args.get("default") or exp.Null())
-    return functions.choose(conditions, [compile_expression(r, scope) for r in results], "CASE")
+    values = [compile_expression(result, scope) for result in results]
+    if not node.this:
+        return functions.choose(conditions, values, "CASE")
+
+    def pick(subject: Value) -> Value:
+        matches = [operators.compare("=", subject, other) for other in conditions]
+        return functions.choose(matches, values, "CASE")
+
+    return once(compile_expression(node.this, scope), scope.plan.new_name("v"), pick)
 
 
 def _if(node: exp.If, scope: Scope) -> Value:
@@ -224,8 +235,12 @@ def _distinct_from(node: Node, scope: Scope) -> Value:
 
 def _between(node: exp.Between, scope: Scope) -> Value:
     value, low, high = (compile_expression(node.args[k], scope) for k in ("this", "low", "high"))
-    bounds = [operators.compare(">=", value, low), operators.compare("<=", value, high)]
-    return operators.connect("AND", bounds)
+
+    def within(subject: Value) -> Value:
+        bounds = [operators.compare(">=", subject, low), operators.compare("<=", subject, high)]
+        return operators.connect("AND", bounds)
+
+    return once(value, scope.plan.new_name("v"), within)
 
 
 def _in(node: exp.In, scope: Scope) -> Value:
@@ -252,15 +267,13 @@ def _in(node: exp.In, scope: Scope) -> Value:
 
 def _like(node: exp.Like, scope: Scope) -> Value:
     value, negated = compile_expression(node.this, scope), node.args.get("negate")
-    operators.refuse_collated(value, "LIKE")
     patterns, word = [node.expression], "AND"
     if isinstance(node.expression, exp.Any | exp.All):
         inside = node.expression.this
         patterns = inside.expressions if isinstance(inside, exp.Tuple) else [inside]
         word = "OR" if isinstance(node.expression, exp.Any) else "AND"
-    tests = [
-        functions.call_overload("LIKE", [value, compile_expression(p, scope)]) for p in patterns
-    ]
+    pairs = (operators.folded([value, compile_expression(p, scope)]) for p in patterns)
+    tests = [functions.call_overload("LIKE", pair) for pair in pairs]
     return operators.connect(word, [operators.negate(t) if negated else t for t in tests])
 
 
@@ -284,6 +297,7 @@ def _extract(node: exp.Extract, scope: Scope) -> Value:
     value = compile_expression(source, scope)
     if value.kind not in ("DATE", "DATETIME", "TIME", "TIMESTAMP"):
         raise UnsupportedError(f"EXTRACT from {value.type}")
+    datetimes.check_part("EXTRACT", value.kind, part.constant)
     return call(datetimes.extract, [value, part, *zone], SCALARS.get(part.constant, INT64))
 
 
@@ -306,6 +320,10 @@ def _binary(node: Node, scope: Scope) -> Value:
     if kind in _ARITHMETIC:
         return operators.arithmetic(_ARITHMETIC[kind], left, right)
     return functions.call_overload(_BITWISE[kind], [left, right])
+
+
+def _adjacent_literals(node: exp.Concat, scope: Scope) -> Value:
+    return constant(STRING, "".join(part.name for part in node.expressions), is_literal=True)
 
 
 def _json_literal(node: exp.ParseJSON, scope: Scope) -> Value:
@@ -340,6 +358,7 @@ _HANDLERS: dict[type, Callable[[Any, Scope], Value]] = {
     exp.And: lambda node, scope: operators.connect("AND", _chain(node, scope)),
     exp.Or: lambda node, scope: operators.connect("OR", _chain(node, scope)),
     exp.DPipe: lambda node, scope: functions.concatenate(*_chain(node, scope)),
+    exp.Concat: _adjacent_literals,
     exp.Dot: _dot,
     exp.Bracket: _subscript,
     exp.Cast: _cast,

@@ -1,18 +1,18 @@
 """Calls of built-in scalar functions: those that take any type, and the choice of overload."""
 
 import inspect
-import re
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from bqsync.sandbox.engine import json_functions, library, operators
+from bqsync.sandbox.engine import collation, formatting, json_functions, library, operators
 from bqsync.sandbox.engine.casts import can_coerce, cast, coerce, unify
 from bqsync.sandbox.engine.database import Function, call, call_kernel
 from bqsync.sandbox.engine.operators import mismatch
 from bqsync.sandbox.engine.session import Session
 from bqsync.sandbox.engine.syntax import KNOWN_FUNCTIONS
-from bqsync.sandbox.engine.value import Value, constant, untyped_null
+from bqsync.sandbox.engine.value import Value, constant, make_struct, untyped_null
 from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import json_text
 from bqsync.sandbox.warehouse.types import (
@@ -27,7 +27,6 @@ from bqsync.sandbox.warehouse.types import (
 )
 
 _CLOCKS = ("CURRENT_DATE", "CURRENT_DATETIME", "CURRENT_TIME", "CURRENT_TIMESTAMP")
-_FORMAT_ELEMENT = re.compile(r"%[-+ 0]*\d*(?:\.\d+)?(.)")
 
 
 def call_builtin(
@@ -54,7 +53,7 @@ def call_builtin(
 
 
 def unknown(name: str) -> ApiError:
-    if name in KNOWN_FUNCTIONS or name.startswith(("ST_", "LAX_", "JSON_", "RANGE_")):
+    if name in KNOWN_FUNCTIONS or name.startswith(("ST_", "LAX_", "JSON_", "RANGE_", "DATE")):
         return UnsupportedError(f"the function {name}")
     return invalid_query(f"Function not found: {name}")
 
@@ -100,7 +99,8 @@ def concatenate(first: Value, *others: Value) -> Value:
     if any(part.kind == "BYTES" for part in parts):
         parts = unify(parts, "CONCAT")
         return call(_concatenate, parts, parts[0].type)
-    return call(_concatenate, [cast(part, STRING) for part in parts], STRING)
+    text = call(_concatenate, [cast(part, STRING) for part in parts], STRING)
+    return collation.of_call("CONCAT", parts, text)
 
 
 def _concatenate(*parts: Any) -> Any:
@@ -148,31 +148,51 @@ def _on_array(template: str, result: Type | None, array: Value) -> Value:
     return Value(template.format(array.sql), result or array.type)
 
 
-def _to_json_string(value: Value) -> Value:
-    return call_kernel(json_functions.to_json_kernel(value.type), [value], STRING)
+def _end_of_array(index: int, array: Value) -> Value:
+    if array.kind != "ARRAY":
+        raise mismatch("an array function", [array])
+    return call(_end_element, [array, constant(INT64, index)], array.type.element)
+
+
+def _end_element(array: list[Any], index: int) -> Any:
+    return array[index] if array else library.fail("The array is empty")
+
+
+def _to_json_string(value: Value, pretty: Value | None = None) -> Value:
+    text = call_kernel(json_functions.to_json_kernel(value.type), [value], STRING)
+    return call(_indent, [text, coerce(pretty, BOOL, "TO_JSON_STRING")], STRING) if pretty else text
+
+
+def _indent(text: str, pretty: bool) -> str:
+    return json.dumps(json.loads(text), indent=2, ensure_ascii=False) if pretty else text
+
+
+def _to_json(value: Value) -> Value:
+    kernel = json_functions.to_json_kernel(value.type, quote_numbers=False)
+    return call(json_text.normalise, [call_kernel(kernel, [value], STRING)], JSON)
+
+
+def _json_object(*items: Value) -> Value:
+    names = [key.constant for key in items[::2]]
+    if len(items) % 2 or not all(isinstance(name, str) for name in names):
+        raise UnsupportedError("JSON_OBJECT with anything but constant keys, each with its value")
+    return _to_json(make_struct(names, items[1::2])) if items else constant(JSON, "{}")
+
+
+def _json_array(*items: Value) -> Value:
+    if not items:
+        return constant(JSON, "[]")
+    return call(_bracket, [_to_json(item) for item in items], JSON)
+
+
+def _bracket(*documents: str) -> str:
+    return f"[{','.join(documents)}]"
 
 
 def _error(message: Value) -> Value:
     failure = call(library.fail, [coerce(message, STRING, "ERROR")], INT64)
     failure.is_untyped = True
     return failure
-
-
-def _format(layout: Value, *items: Value) -> Value:
-    if not isinstance(layout.constant, str):
-        raise UnsupportedError("FORMAT with a layout that is not a constant")
-    letters = [letter for letter in _FORMAT_ELEMENT.findall(layout.constant) if letter != "%"]
-    if len(letters) != len(items):
-        raise invalid_query(f"FORMAT expects {len(letters)} arguments but got {len(items)}")
-    types = {"d": INT64, "s": STRING, "f": FLOAT64, "e": FLOAT64, "g": FLOAT64}
-    if unknown := set(letters) - types.keys():
-        raise UnsupportedError(f"%{unknown.pop()} in FORMAT")
-    coerced = [coerce(item, types[c], "FORMAT") for item, c in zip(items, letters, strict=True)]
-    return call(_interpolate, [layout, *coerced], STRING)
-
-
-def _interpolate(layout: str, *items: Any) -> str:
-    return layout % items
 
 
 def _safely(symbol: str, left: Value, right: Value) -> Value:
@@ -187,12 +207,17 @@ _GENERIC: dict[str, Callable[..., Value]] = {
     "GREATEST": partial(_extreme, _greatest),
     "LEAST": partial(_extreme, _least),
     "CONCAT": concatenate,
-    "FORMAT": _format,
+    "FORMAT": formatting.compile_format,
     "ARRAY_CONCAT": concatenate,
     "ARRAY_LENGTH": partial(_on_array, "len({})", INT64),
     "ARRAY_REVERSE": partial(_on_array, "list_reverse({})", None),
     "TO_JSON_STRING": _to_json_string,
-    "TO_JSON": lambda value: call(json_text.normalise, [_to_json_string(value)], JSON),
+    "TO_JSON": _to_json,
+    "JSON_OBJECT": _json_object,
+    "JSON_ARRAY": _json_array,
+    "ARRAY_FIRST": partial(_end_of_array, 0),
+    "ARRAY_LAST": partial(_end_of_array, -1),
+    "SAFE_NEGATE": lambda value: _safely("*", value, constant(INT64, -1, is_literal=True)),
     "SAFE_ADD": partial(_safely, "+"),
     "SAFE_SUBTRACT": partial(_safely, "-"),
     "SAFE_MULTIPLY": partial(_safely, "*"),

@@ -7,7 +7,15 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from bqsync.sandbox.engine import expressions, functions, operators, queries, routines, tables
+from bqsync.sandbox.engine import (
+    expressions,
+    functions,
+    operators,
+    pivots,
+    queries,
+    routines,
+    tables,
+)
 from bqsync.sandbox.engine.scans import Prunable
 from bqsync.sandbox.engine.scope import Column, Relation, Scope, aliased, only
 from bqsync.sandbox.engine.syntax import Node, allow_only, path_of
@@ -59,6 +67,8 @@ def add_elements(node: Node, element: Type, value_sql: str, offset_sql: str, sco
 
 def _item(node: Node, scope: Scope) -> str:
     name = scope.plan.new_name()
+    if node.args.get("pivots"):
+        node = pivots.as_subquery(node)
     if isinstance(node, exp.Unnest):
         return _unnest(node, queries.compile_array(node.expressions[0], scope), name, scope)
     # Items do not see their neighbours, only the enclosing queries.
@@ -68,7 +78,7 @@ def _item(node: Node, scope: Scope) -> str:
             return f"({compile_from(node.this, [], scope)})"
         relation, alias = aliased(queries.compile_query(node, outer), name), node.alias
     elif isinstance(node, exp.Table):
-        allow_only(node, "this", "db", "catalog", "alias", "joins")
+        allow_only(node, "this", "db", "catalog", "alias", "joins", "offset")
         path = path_of(node)
         alias = node.alias if node.alias and "." not in node.alias else path[-1]
         if isinstance(node.this, exp.Anonymous):
@@ -84,6 +94,8 @@ def _item(node: Node, scope: Scope) -> str:
             return _unnest(node, array, name, scope)
         else:
             relation = tables.open_table(path, name, outer)
+        if node.args.get("offset"):
+            raise invalid_query("WITH OFFSET can only be used with array scans")
     else:
         raise UnsupportedError(f"{node.sql('bigquery')[:80]} in a FROM clause")
     scope.add(alias, relation)
@@ -92,8 +104,11 @@ def _item(node: Node, scope: Scope) -> str:
 
 def _unnest(node: Node, array: Value, name: str, scope: Scope) -> str:
     add_elements(node, array.type.element, f"{name}.c0", f"{name}.c1", scope)
-    offsets = f", unnest(range(len({array.sql}))) AS c1" if node.args.get("offset") else ""
-    return f"(SELECT unnest({array.sql}) AS c0{offsets}) AS {name}"
+    sql, source = (
+        ("a", f" FROM (SELECT {array.sql} AS a)") if array.is_volatile else (array.sql, "")
+    )
+    offsets = f", unnest(range(len({sql}))) AS c1" if node.args.get("offset") else ""
+    return f"(SELECT unnest({sql}) AS c0{offsets}{source}) AS {name}"
 
 
 def _join_condition(join: Node, left_width: int, scope: Scope) -> Value | None:

@@ -35,7 +35,8 @@ def _float(number: float) -> str:
     return values.format_float(number) if math.isfinite(number) else f'"{json.dumps(number)}"'
 
 
-_ENCODERS: dict[str, Callable[[Any], str]] = {
+_Encoders = dict[str, Callable[[Any], str]]
+_ENCODERS: _Encoders = {
     "INT64": _exact_number,
     "NUMERIC": _exact_number,
     "BIGNUMERIC": _exact_number,
@@ -51,35 +52,43 @@ _ENCODERS: dict[str, Callable[[Any], str]] = {
     "GEOGRAPHY": _string,
     "INTERVAL": lambda value: f'"{intervals.to_iso(value)}"',
 }
+_BARE_NUMBERS: _Encoders = _ENCODERS | {
+    "INT64": str,
+    "NUMERIC": values.format_decimal,
+    "BIGNUMERIC": values.format_decimal,
+}
 
 
 @cache
-def to_json_kernel(type_: Type) -> Kernel:
+def to_json_kernel(type_: Type, quote_numbers: bool = True) -> Kernel:
     def kernel(arrays: Sequence[pa.Array]) -> pa.Array:
-        return _to_json(type_, arrays[0])
+        return _to_json(type_, arrays[0], _ENCODERS if quote_numbers else _BARE_NUMBERS)
 
     return kernel
 
 
-def _to_json(type_: Type, column: pa.Array) -> pa.Array:
+def _to_json(type_: Type, column: pa.Array, encoders: _Encoders) -> pa.Array:
     if type_.kind == "INT64" and all(
         abs(n or 0) <= 2**53 for n in pc.min_max(column).as_py().values()
     ):
         return column.cast(pa.string()).fill_null(_NULL)
     if not type_.members:
         distinct = column.dictionary_encode(null_encoding="encode")
-        encode = _ENCODERS[type_.kind]
+        encode = encoders[type_.kind]
         items = columns.decode(type_, distinct.dictionary)
         texts = pa.array(["null" if item is None else encode(item) for item in items], pa.string())
         return texts.take(distinct.indices)
     if type_.kind == "ARRAY":
-        elements = _to_json(type_.element, column.flatten())
+        elements = _to_json(type_.element, column.flatten(), encoders)
         joined = pc.binary_join(columns.lists(column.value_lengths(), elements), _COMMA)
         pieces = [_text("["), joined, _text("]")]
     else:
         pieces = []
         for (name, member), child in zip(type_.members, column.flatten(), strict=True):
-            pieces += [_text(f"{',' if pieces else '{'}{_string(name)}:"), _to_json(member, child)]
+            pieces += [
+                _text(f"{',' if pieces else '{'}{_string(name)}:"),
+                _to_json(member, child, encoders),
+            ]
         pieces.append(_text("}"))
     texts = pc.binary_join_element_wise(*pieces, _NOTHING)
     return pc.if_else(column.is_null(), _NULL, texts) if column.null_count else texts
@@ -111,7 +120,7 @@ def query_text(document: str, path: str) -> str | None:
 
 
 def value(document: str, path: str = "$") -> str | None:
-    return _scalar(_find(document, path))
+    return _scalar(_find(document, path, parse_float=str))
 
 
 def query_array(document: str, path: str = "$") -> list[str] | None:
@@ -151,11 +160,11 @@ def _compact(found: Any) -> str:
     return json.dumps(found, ensure_ascii=False, separators=(",", ":"))
 
 
-def _find(document: str, path: str) -> Any:
+def _find(document: str, path: str, parse_float: Callable[[str], Any] = float) -> Any:
     if _STEP.sub("", path) != "$":
         raise ValueError(f"Invalid JSONPath: {path}")
     try:
-        found = json.loads(document)
+        found = json.loads(document, parse_float=parse_float)
     except ValueError:
         return _MISSING
     for *names, index in _STEP.findall(path):

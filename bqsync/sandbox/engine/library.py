@@ -1,25 +1,27 @@
 """The scalar functions that have fixed signatures, each as a function of canonical values."""
 
 import base64
+import bisect
 import hashlib
 import math
 import operator
 import re
 from collections import defaultdict
 from datetime import date, datetime, time, timedelta
-from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
-from functools import lru_cache, partial
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import farmhash
 
-from bqsync.sandbox.engine import datetimes, json_functions
+from bqsync.sandbox.engine import datetimes, json_functions, texts
 from bqsync.sandbox.engine.casts import TIMES, make_range
 from bqsync.sandbox.engine.database import Function
 from bqsync.sandbox.warehouse import geography, values
 from bqsync.sandbox.warehouse.types import SCALARS, Type, array_of, range_of
 
 _MAX_GENERATED = 10_000_000
+_ROUNDING_MODES = {"ROUND_HALF_AWAY_FROM_ZERO": ROUND_HALF_UP, "ROUND_HALF_EVEN": ROUND_HALF_EVEN}
 
 
 class Signature(NamedTuple):
@@ -92,6 +94,16 @@ def _round(rounding: str, number: Any, digits: int = 0) -> Any:
     return rounded if isinstance(number, Decimal) else float(rounded)
 
 
+def _round_in_mode(number: Decimal, digits: int, mode: str) -> Any:
+    if mode not in _ROUNDING_MODES:
+        raise ValueError(f"Invalid rounding mode: {mode}")
+    return _round(_ROUNDING_MODES[mode], number, digits)
+
+
+def _in_decimals(kind: str, function: Function, *numbers: Decimal) -> Decimal:
+    return values.checked_decimal(kind, function(*numbers))
+
+
 def _absolute(number: Any) -> Any:
     if isinstance(number, int):
         return values.checked_integer(abs(number))
@@ -103,61 +115,18 @@ def _ieee_divide(dividend: float, divisor: float) -> float:
 
 
 def _generate(first: Any, last: Any, step: Any = 1) -> list[Any]:
-    if not step or (count := int((last - first) // step) + 1) > _MAX_GENERATED:
+    if not step or (count := math.floor((last - first) / step) + 1) > _MAX_GENERATED:
         raise ValueError("GENERATE_ARRAY needs a step that is not 0, and a bounded length")
     return [first + i * step for i in range(count)]
 
 
-def _substring(text: Any, position: int, length: int | None = None) -> Any:
-    if length is not None and length < 0:
-        raise ValueError("A length cannot be negative")
-    start = max(0, position - 1 if position >= 0 else len(text) + position)
-    return text[start:][:length]
-
-
-def _pad(left: bool, text: str, length: int, pattern: str = " ") -> str:
-    padding = (pattern * length)[: max(0, length - len(text))]
-    return str(_substring(padding + text if left else text + padding, 1, length))
-
-
-def _join(array: list[Any], separator: Any, for_null: Any = None) -> Any:
-    items = (for_null if item is None else item for item in array)
-    return separator.join(item for item in items if item is not None)
-
-
-@lru_cache(maxsize=256)
-def _regex(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise ValueError(f"Cannot parse regular expression: {error}") from error
-
-
-def _matches(text: str, pattern: str) -> list[str | None]:
-    regex = _regex(pattern)
-    if regex.groups > 1:
-        raise ValueError("Regular expression must have at most one capturing group")
-    return [match[regex.groups] for match in regex.finditer(text)]
-
-
-def _substitute(text: str, pattern: str, replacement: str) -> str:
-    def expand(match: re.Match[str]) -> str:
-        return re.sub(r"\\(\d)|\\(\\)", lambda m: m[2] or match[int(m[1])] or "", replacement)
-
-    return _regex(pattern).sub(expand, text)
-
-
-@lru_cache(maxsize=256)
-def _like_regex(pattern: str) -> re.Pattern[str]:
-    pieces = re.findall(r"\\.|.", pattern, re.DOTALL)
-    if pieces[-1:] == ["\\"]:
-        raise ValueError("LIKE pattern ends with a backslash")
-    wildcards = {"%": ".*", "_": "."}
-    return re.compile("".join(wildcards.get(p) or re.escape(p[-1]) for p in pieces), re.DOTALL)
-
-
 def _from_epoch(micros_per_unit: int, count: int) -> datetime:
     return values.EPOCH + count * micros_per_unit * datetimes.MICROSECOND
+
+
+def _holds(bounds: tuple[Any, Any], value: Any) -> bool:
+    start, end = bounds
+    return (start is None or start <= value) and (end is None or value < end)
 
 
 def _point(longitude: float, latitude: float) -> str:
@@ -206,9 +175,20 @@ _define("|", "T T -> T", operator.or_, "INT64")
 _define("^", "T T -> T", operator.xor, "INT64")
 _define("<<", "T T -> T", partial(_shift, operator.lshift), "INT64")
 _define(">>", "T T -> T", partial(_shift, operator.rshift), "INT64")
-_define("GENERATE_ARRAY", "T T T? -> ARRAY<T>", _generate, "INT64 FLOAT64")
+_define("GENERATE_ARRAY", "T T T? -> ARRAY<T>", _generate, "INT64 FLOAT64 NUMERIC")
+_define("RANGE_BUCKET", "T ARRAY<T> -> INT64", lambda n, a: bisect.bisect(a, n), "INT64 FLOAT64")
+_define("BIT_COUNT", "INT64 -> INT64", lambda number: (number % 2**64).bit_count())
+for _name in ("SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN", "SINH", "COSH", "TANH"):
+    _define(_name, "FLOAT64 -> FLOAT64", getattr(math, _name.lower()))
+_define("ATAN2", "T T -> T", math.atan2, "FLOAT64")
+for _kind in ("NUMERIC", "BIGNUMERIC"):
+    _define("POW POWER", "T T -> T", partial(_in_decimals, _kind, values.EXACT.power), _kind)
+    for _name in ("SQRT", "EXP", "LN", "LOG10"):
+        _exact = getattr(values.EXACT, _name.lower())
+        _define(_name, "T -> T", partial(_in_decimals, _kind, _exact), _kind)
+    _define("ROUND", "T INT64 STRING -> T", _round_in_mode, _kind)
 
-_define("LIKE", "T T -> BOOL", lambda text, p: bool(_like_regex(p).fullmatch(text)), "STRING")
+_define("LIKE", "T T -> BOOL", texts.like, "STRING")
 _define("LENGTH", "T -> INT64", len, _TEXT)
 _define("CHAR_LENGTH CHARACTER_LENGTH", "STRING -> INT64", len)
 _define("BYTE_LENGTH OCTET_LENGTH", "STRING -> INT64", lambda text: len(text.encode()))
@@ -218,32 +198,46 @@ _define("UPPER", "T -> T", operator.methodcaller("upper"), _TEXT)
 _define("TRIM", "T T? -> T", str.strip, "STRING")
 _define("LTRIM", "T T? -> T", str.lstrip, "STRING")
 _define("RTRIM", "T T? -> T", str.rstrip, "STRING")
-_define("LPAD", "T INT64 T? -> T", partial(_pad, True), "STRING")
-_define("RPAD", "T INT64 T? -> T", partial(_pad, False), "STRING")
-_define("SUBSTR SUBSTRING", "T INT64 INT64? -> T", _substring, _TEXT)
-_define("LEFT", "T INT64 -> T", lambda text, n: _substring(text, 1, n), _TEXT)
-_define("RIGHT", "T INT64 -> T", lambda text, n: _substring(text, -n, n), _TEXT)
+_define("LPAD", "T INT64 T? -> T", partial(texts.pad, True), "STRING")
+_define("RPAD", "T INT64 T? -> T", partial(texts.pad, False), "STRING")
+_define("SUBSTR SUBSTRING", "T INT64 INT64? -> T", texts.substring, _TEXT)
+_define("LEFT", "T INT64 -> T", lambda text, n: texts.substring(text, 1, n), _TEXT)
+_define("RIGHT", "T INT64 -> T", lambda text, n: texts.substring(text, -n, n), _TEXT)
 _define("REVERSE", "T -> T", lambda text: text[::-1], _TEXT)
-_define("REPEAT", "T INT64 -> T", operator.mul, _TEXT)
+_define("REPEAT", "T INT64 -> T", texts.repeat, _TEXT)
 _define("REPLACE", "T T T -> T", lambda text, a, b: text.replace(a, b) if a else text, _TEXT)
 _define("STARTS_WITH", "T T -> BOOL", lambda text, prefix: text.startswith(prefix), _TEXT)
 _define("ENDS_WITH", "T T -> BOOL", lambda text, suffix: text.endswith(suffix), _TEXT)
-_define("STRPOS INSTR", "T T -> INT64", lambda text, part: text.find(part) + 1, _TEXT)
-_define("SPLIT", "T T? -> ARRAY<T>", lambda s, by=",": s.split(by) if by else list(s), "STRING")
-_define("ARRAY_TO_STRING", "ARRAY<T> T T? -> T", _join, _TEXT)
+_define("INSTR", "T T INT64? INT64? -> INT64", texts.find, _TEXT)
+_define("STRPOS", "T T -> INT64", lambda text, part: text.find(part) + 1, _TEXT)
+_define("SPLIT", "T T? -> ARRAY<T>", texts.split, "STRING")
+_define("ARRAY_TO_STRING", "ARRAY<T> T T? -> T", texts.join, _TEXT)
 _define("CHR", "INT64 -> STRING", chr)
+_define("INITCAP", "STRING -> STRING", texts.capitalise)
+_define("TRANSLATE", "T T T -> T", texts.translate, "STRING")
+_define("UNICODE", "STRING -> INT64", lambda text: ord(text[:1] or "\0"))
+_define("ASCII", "STRING -> INT64", lambda text: ord(text[:1].encode("ascii") or b"\0"))
+_define("TO_CODE_POINTS", "STRING -> ARRAY<INT64>", lambda text: list(map(ord, text)))
+_define("TO_CODE_POINTS", "BYTES -> ARRAY<INT64>", list)
+_define("CODE_POINTS_TO_BYTES", "ARRAY<INT64> -> BYTES", lambda a: None if None in a else bytes(a))
+_define(
+    "CODE_POINTS_TO_STRING",
+    "ARRAY<INT64> -> STRING",
+    lambda points: None if None in points else "".join(map(chr, points)),
+)
+_define("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING", lambda b: b.decode(errors="replace"))
 _define("TO_HEX", "BYTES -> STRING", bytes.hex)
 _define("FROM_HEX", "STRING -> BYTES", lambda text: bytes.fromhex("0" * (len(text) % 2) + text))
 _define("TO_BASE64", "BYTES -> STRING", values.FORMATTERS["BYTES"])
 _define("FROM_BASE64", "STRING -> BYTES", lambda text: base64.urlsafe_b64decode(text + "=="))
-_define("REGEXP_CONTAINS", "T T -> BOOL", lambda text, p: bool(_regex(p).search(text)), "STRING")
-_define("REGEXP_EXTRACT", "T T -> T", lambda text, p: [*_matches(text, p), None][0], "STRING")
-_define("REGEXP_EXTRACT_ALL", "T T -> ARRAY<T>", _matches, "STRING")
-_define("REGEXP_REPLACE", "T T T -> T", _substitute, "STRING")
+_define("REGEXP_CONTAINS", "T T -> BOOL", texts.contains_match, "STRING")
+_define("REGEXP_EXTRACT REGEXP_SUBSTR", "T T INT64? INT64? -> T", texts.nth_match, "STRING")
+_define("REGEXP_EXTRACT_ALL", "T T -> ARRAY<T>", texts.matches, "STRING")
+_define("REGEXP_REPLACE", "T T T -> T", texts.replace_matches, "STRING")
 
 _define("DATE", "INT64 INT64 INT64 -> DATE", date)
-_define("DATE", "T -> DATE", lambda value: datetimes.civil(value).date(), "DATE DATETIME")
 _define("DATE", "TIMESTAMP STRING? -> DATE", lambda *given: datetimes.civil(*given).date())
+_define("DATE", "T -> DATE", lambda value: datetimes.civil(value).date(), "DATE DATETIME")
 _define("TIME", "INT64 INT64 INT64 -> TIME", time)
 _define("TIME", "T -> TIME", lambda value: datetimes.civil(value).time(), "TIME DATETIME")
 _define("TIME", "TIMESTAMP STRING? -> TIME", lambda *given: datetimes.civil(*given).time())
@@ -283,6 +277,7 @@ _define("GENERATE_DATE_ARRAY", "T T INTERVAL? -> ARRAY<T>", datetimes.series, "D
 _define("GENERATE_TIMESTAMP_ARRAY", "T T INTERVAL -> ARRAY<T>", datetimes.series, "TIMESTAMP")
 _define("MAKE_INTERVAL", "T? T? T? T? T? T? -> INTERVAL", datetimes.make_interval, "INT64")
 _define("RANGE", "T T -> RANGE<T>", make_range, _DATED, takes_nulls=True)
+_define("RANGE_CONTAINS", "RANGE<T> T -> BOOL", _holds, _DATED)
 _define("RANGE_START", "RANGE<T> -> T", operator.itemgetter(0), _DATED)
 _define("RANGE_END", "RANGE<T> -> T", operator.itemgetter(1), _DATED)
 

@@ -7,12 +7,12 @@ from decimal import Decimal
 from functools import cache, reduce
 from typing import Any
 
-from bqsync.sandbox.engine import datetimes
+from bqsync.sandbox.engine import collation, datetimes
 from bqsync.sandbox.engine.casts import NUMBERS, cast, coerce, unify
 from bqsync.sandbox.engine.database import Function, call
 from bqsync.sandbox.engine.scans import Prunable
 from bqsync.sandbox.engine.value import Value, member
-from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
+from bqsync.sandbox.errors import ApiError, invalid_query
 from bqsync.sandbox.warehouse import intervals
 from bqsync.sandbox.warehouse.types import BOOL, DATETIME, FLOAT64, INTERVAL, STRING
 from bqsync.sandbox.warehouse.values import EXACT, checked_decimal, checked_integer
@@ -39,20 +39,15 @@ def mismatch(what: str, arguments: Sequence[Value]) -> ApiError:
     return invalid_query(f"No matching signature for {what} for argument types: {types}")
 
 
-def refuse_collated(value: Value, purpose: str) -> None:
-    if value.ignores_case:
-        raise UnsupportedError(f"{purpose} on a column with a collation")
-
-
 def check_groupable(value: Value, purpose: str) -> None:
-    refuse_collated(value, purpose)
+    collation.refuse(value, purpose)
     if value.type.contains("JSON", "GEOGRAPHY"):
         raise invalid_query(f"{purpose} is not defined for expressions of type {value.type}")
 
 
 def folded(operands: Sequence[Value]) -> Sequence[Value]:
     """One case-insensitive operand makes the whole comparison so."""
-    if any(operand.ignores_case for operand in operands):
+    if any(operand.type.ignores_case for operand in operands):
         return [call(str.casefold, [operand], STRING) for operand in operands]
     return operands
 

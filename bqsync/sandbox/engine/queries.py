@@ -8,7 +8,7 @@ from functools import partial
 
 from sqlglot import exp
 
-from bqsync.sandbox.engine import expressions, joins, operators
+from bqsync.sandbox.engine import expressions, grouping, joins, operators
 from bqsync.sandbox.engine.casts import coerce, supertype
 from bqsync.sandbox.engine.scope import (
     Column,
@@ -79,7 +79,7 @@ def compile_count(node: Node, scope: Scope) -> int:
 def compile_order(node: Node, scope: Scope, selected: Sequence[Column] = ()) -> str:
     keys = []
     for item in node.expressions:
-        value = _selected_or_compiled(item.this, selected, scope)
+        value = grouping.selected_or_compiled(item.this, selected, scope)
         nulls = f"NULLS {'FIRST' if item.args.get('nulls_first') else 'LAST'}"
         direction = f"{'DESC' if item.args.get('desc') else 'ASC'} {nulls}"
         if value.kind == "FLOAT64":
@@ -150,7 +150,7 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
     columns, aggregated = _select_items(node, scope)
     later = replace(scope, aliases=index_by_name(columns))
     if group := node.args.get("group"):
-        sql += _group_by(group, columns, aggregated, later)
+        sql += grouping.group_by(group, columns, aggregated, later)
     if having := node.args.get("having"):
         condition = expressions.compile_condition(
             having.this, later.allowing("aggregate"), "HAVING"
@@ -164,7 +164,11 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
         allow_only(distinct)
         for column in columns:
             operators.check_groupable(scope.use(column), "SELECT DISTINCT")
-    if "window" in scope.seen or node.args.get("limit"):
+    if (
+        "window" in scope.seen
+        or node.args.get("limit")
+        or (group and group.find(*grouping.SUBTOTALS))
+    ):
         columns = _unprunable(columns)
     columns = _as_value(node, columns)
     items = select_list(column.value for column in columns)
@@ -231,25 +235,6 @@ def _star_columns(item: Node, scope: Scope) -> tuple[Node, list[Column]]:
     return star, members_of(Column("", struct))
 
 
-def _group_by(node: Node, columns: list[Column], aggregated: set[int], scope: Scope) -> str:
-    allow_only(node, "expressions", "all")
-    if node.args.get("all"):
-        keys = [scope.use(column) for i, column in enumerate(columns) if i not in aggregated]
-    else:
-        keys = [_selected_or_compiled(item, columns, scope) for item in node.expressions]
-    for key in keys:
-        operators.check_groupable(key, "GROUP BY")
-    return f" GROUP BY {', '.join(key.sql for key in keys)}" if keys else ""
-
-
-def _selected_or_compiled(node: Node, selected: Sequence[Column], scope: Scope) -> Value:
-    if selected and isinstance(node, exp.Literal) and node.is_int:
-        if not 1 <= int(node.this) <= len(selected):
-            raise invalid_query(f"Column number {node.this} is out of range")
-        return scope.use(selected[int(node.this) - 1])
-    return expressions.compile_expression(node, scope)
-
-
 def _order_and_limit(node: Node, scope: Scope, columns: list[Column]) -> str:
     sql = compile_order(node.args["order"], scope, columns) if node.args.get("order") else ""
     for word in ("limit", "offset"):
@@ -269,7 +254,7 @@ def _as_value(node: Node, columns: list[Column]) -> list[Column]:
 
 
 def _unprunable(columns: list[Column]) -> list[Column]:
-    """A later filter cannot be moved before a LIMIT or a window."""
+    """A later filter cannot be moved before a LIMIT, a window or a subtotal."""
     return [replace(column, value=replace(column.value, partitions=())) for column in columns]
 
 

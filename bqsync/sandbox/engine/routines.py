@@ -11,7 +11,7 @@ from bqsync.sandbox.engine.database import call
 from bqsync.sandbox.engine.scope import Column, Relation, Scope, aliased, only, select_list
 from bqsync.sandbox.engine.session import declared_type
 from bqsync.sandbox.engine.syntax import Node, parse
-from bqsync.sandbox.engine.value import Value
+from bqsync.sandbox.engine.value import Value, once
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import Json, TableId
 
@@ -49,6 +49,16 @@ def call_function(path: list[str], nodes: Sequence[Node], scope: Scope) -> Value
     if routine["routineType"] == "AGGREGATE_FUNCTION":
         raise UnsupportedError("calls of user-defined aggregate functions")
     arguments = [expressions.compile_expression(node, scope) for node in nodes]
+    return _applied(routine, arguments, inner)
+
+
+def _applied(routine: Json, arguments: list[Value], inner: Scope) -> Value:
+    if (index := next((i for i, a in enumerate(arguments) if a.is_volatile), None)) is not None:
+        before, after = arguments[:index], arguments[index + 1 :]
+        name = inner.plan.new_name("v")
+        return once(
+            arguments[index], name, lambda v: _applied(routine, [*before, v, *after], inner)
+        )
     bind(routine, arguments, inner)
     if not is_sql(routine):
         # Its type is known, so a view may use it; only running it fails.

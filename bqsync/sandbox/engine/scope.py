@@ -174,7 +174,7 @@ def aliased(query: Relation, name: str) -> Relation:
 
 
 def _seen_as(sql: str, inner: Value) -> Value:
-    return Value(sql, inner.type, ignores_case=inner.ignores_case, partitions=inner.partitions)
+    return Value(sql, inner.type, partitions=inner.partitions)
 
 
 def select_list(values: Iterable[Value]) -> str:

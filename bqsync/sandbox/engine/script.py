@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,14 +15,18 @@ from bqsync.sandbox.engine.plan import Plan
 from bqsync.sandbox.engine.scope import MAX_NESTING, Scope
 from bqsync.sandbox.engine.session import Session, declared_type
 from bqsync.sandbox.engine.syntax import Cursor
-from bqsync.sandbox.engine.value import Value, constant
+from bqsync.sandbox.engine.value import Value, constant, make_struct
 from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid, invalid_query
-from bqsync.sandbox.warehouse.types import STRING
+from bqsync.sandbox.warehouse import columns
+from bqsync.sandbox.warehouse.types import INT64, STRING
 
 _BEGINS = ("BEGIN", "BEGIN TRANSACTION")
 _STATEMENT_LEADERS = (";", "BEGIN", "THEN", "ELSE", "DO", "LOOP", "REPEAT")
-_CONTROL_WORDS = ("DECLARE", "SET", "ASSERT", "RAISE", "RETURN", "CALL", "EXECUTE")
-_UNIMPLEMENTED = ("WHILE", "LOOP", "REPEAT", "FOR", "CASE", "GRANT", "REVOKE", "LOAD", "UNDROP")
+_JUMPS = ("BREAK", "LEAVE", "CONTINUE", "ITERATE")
+_CONTROL_WORDS = ("DECLARE", "SET", "ASSERT", "RAISE", "RETURN", "CALL", "EXECUTE", *_JUMPS)
+_UNIMPLEMENTED = ("REPEAT", "CASE", "GRANT", "REVOKE", "LOAD", "UNDROP")
+# A script holds the one lock, so a loop that never ends would stop the whole sandbox.
+_MAX_ITERATIONS = 2000
 
 
 @dataclass
@@ -36,7 +41,19 @@ class Branches:
     options: list[tuple[Cursor | None, list[Statement]]] = field(default_factory=list)
 
 
-Statement = Cursor | Block | Branches
+@dataclass
+class Loop:
+    word: str
+    # A WHILE's condition, or a FOR's `name IN (query)`.
+    head: Cursor
+    body: list[Statement]
+
+
+Statement = Cursor | Block | Branches | Loop
+
+
+class _Jump(Exception):  # noqa: N818
+    """Its argument says whether the loop ends."""
 
 
 class _Return(Exception):  # noqa: N818
@@ -83,6 +100,13 @@ def _read_statement(cursor: Cursor) -> Statement:
             block.handler = _read_statements(cursor, "END")
         cursor.expect("END")
         return block
+    if (word := cursor.peek()) in ("WHILE", "LOOP", "FOR"):
+        cursor.take()
+        head = Cursor(cursor.sql, []) if word == "LOOP" else cursor.until("DO")
+        cursor.accept("DO")
+        loop = Loop(word, head, _read_statements(cursor, "END"))
+        cursor.expect("END", word)
+        return loop
     if cursor.peek() == "IF":
         branches = Branches()
         while cursor.peek() in ("IF", "ELSEIF", "ELSE"):
@@ -130,11 +154,15 @@ class Interpreter:
             self._run(statements)
         except _Return:
             return
+        except _Jump:
+            raise invalid_query("BREAK and CONTINUE are only allowed inside a loop") from None
 
     def _run(self, statements: list[Statement]) -> None:
         for statement in statements:
             if isinstance(statement, Block):
                 self._block(statement)
+            elif isinstance(statement, Loop):
+                self._loop(statement)
             elif isinstance(statement, Branches):
                 chosen = (body for test, body in statement.options if not test or self._holds(test))
                 self._run(next(chosen, []))
@@ -145,6 +173,40 @@ class Interpreter:
                 result = self._job(statement.copy())
                 result.sql, result.location = statement.text(), self.session.location
                 self.results.append(result)
+                changed = sum(result.dml) if result.dml else None
+                self.session.system_variables["row_count"] = constant(INT64, changed)
+
+    def _loop(self, loop: Loop) -> None:
+        for count, _ in enumerate(self._turns(loop)):
+            if count == _MAX_ITERATIONS:
+                raise UnsupportedError(f"loops of more than {_MAX_ITERATIONS} iterations")
+            try:
+                self._run(loop.body)
+            except _Jump as jump:
+                if jump.args[0]:
+                    return
+            if self.session.query.dry_run:
+                return
+
+    def _turns(self, loop: Loop) -> Iterator[None]:
+        if loop.word != "FOR":
+            while loop.word == "LOOP" or self._holds(loop.head):
+                yield
+            return
+        head = loop.head.copy()
+        name = head.take().lower()
+        head.expect("IN")
+        self.results.append(result := results.select(head.tree(), self._scope()))
+        assert result.rows is not None
+        type_ = result.rows.schema.type
+        pairs = zip(type_.members, result.rows.arrow.columns, strict=True)
+        decoded = [columns.decode(t, column, named=False) for (_, t), column in pairs]
+        try:
+            for row in zip(*decoded, strict=True):
+                self.session.variables[name] = constant(type_, row)
+                yield
+        finally:
+            self.session.variables.pop(name, None)
 
     def _scope(self) -> Scope:
         scope = Scope.of_statement(Plan(self.session))
@@ -199,6 +261,8 @@ class Interpreter:
             if block.handler is None or isinstance(error, UnsupportedError):
                 raise
             self._handling = error
+            message = make_struct(["message"], [constant(STRING, error.message)])
+            self.session.system_variables["error"] = message
             self._run(block.handler)
         finally:
             for name in self.session.variables.keys() - outer:
@@ -208,6 +272,8 @@ class Interpreter:
         if word == "DECLARE":
             self._declare(cursor)
         elif word == "SET":
+            if cursor.peek() in ("(", "@"):
+                raise UnsupportedError("SET of several variables, or of a system variable")
             name = cursor.take().lower()
             if name not in self.session.variables:
                 raise invalid_query(f"Undeclared variable: {name}")
@@ -231,6 +297,8 @@ class Interpreter:
             self._run(split(text.constant or ""))
         elif word == "CALL":
             self._call(cursor)
+        elif word in _JUMPS:
+            raise _Jump(word in ("BREAK", "LEAVE"))
         else:
             raise _Return
 

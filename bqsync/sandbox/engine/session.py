@@ -26,6 +26,8 @@ class Session:
     write_export: ExportWriter | None = None
     job_history: JobHistory | None = None
     variables: dict[str, Value] = field(default_factory=dict)
+    # @@row_count and @@error, once a statement has set them.
+    system_variables: dict[str, Value] = field(default_factory=dict)
     temporary_tables: dict[str, Table] = field(default_factory=dict)
     temporary_functions: dict[str, Json] = field(default_factory=dict)
     # While a transaction is open: what each table it changed held before.

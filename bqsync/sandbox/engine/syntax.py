@@ -59,6 +59,15 @@ class _Parser(BigQueryParser):
         name: BigQueryParser.FUNCTION_PARSERS[name] for name in ("CAST", "SAFE_CAST", "EXTRACT")
     }
 
+    def _parse_table(self, *args: Any, **options: Any) -> Node | None:
+        """sqlglot reads WITH OFFSET after UNNEST(t.items), but not after a bare t.items."""
+        table = super()._parse_table(*args, **options)
+        if isinstance(table, exp.Table) and self._match_pair(TokenType.WITH, TokenType.OFFSET):
+            self._match(TokenType.ALIAS)
+            name = self._parse_id_var(any_token=False, tokens=self.UNNEST_OFFSET_ALIAS_TOKENS)
+            table.set("offset", name or exp.to_identifier("offset"))
+        return table
+
 
 # A job's text is read twice, for its dry run and then for its run.
 @lru_cache(maxsize=4)
@@ -70,6 +79,8 @@ def tokenize(sql: str) -> list[Token]:
     # Positional parameters are named by their place in the text, which a tree does not keep.
     result, count = [], 0
     for token in tokens:
+        if token.text in ("==", "::") and token.token_type not in _QUOTED:
+            raise invalid_query(f'Syntax error: Unexpected "{token.text}" at line {token.line}')
         if token.token_type == TokenType.PLACEHOLDER:
             place = (token.line, token.col, token.start, token.end)
             result.append(Token(TokenType.PARAMETER, "@", *place))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from bqsync.sandbox.engine import expressions, metadata, operators, queries, security
+from bqsync.sandbox.engine import collation, expressions, metadata, operators, queries, security
 from bqsync.sandbox.engine.scans import PARTITION_TIME, Scan, Wildcard
 from bqsync.sandbox.engine.scope import Column, Relation, Scope, aliased, select_list
 from bqsync.sandbox.engine.syntax import parse
@@ -69,8 +69,7 @@ def _scan_columns(scan: Scan, name: str) -> list[Column]:
             column,
             Value(
                 f"{name}.c{i}",
-                type_,
-                ignores_case=type_ == STRING and bool(fields[i].get("collation")),
+                collation.of_column(type_, fields[i]),
                 partitions=(scan,) * (column.lower() == key),
             ),
             frozenset({(scan, i)}),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +43,6 @@ class Value:
     integer_sql: str | None = None
     # A FLOAT64 literal as written, which holds more digits if it turns out to be a NUMERIC.
     digits: str | None = None
-    # Whether it comes straight from a column with the case-insensitive collation.
-    ignores_case: bool = False
     # The scans whose bare partitioning column this is.
     partitions: tuple[Prunable, ...] = ()
     # For a condition: the partitions of each scan in which it can hold, as a bit mask.
@@ -57,6 +55,18 @@ class Value:
     @property
     def is_constant(self) -> bool:
         return self.constant is not UNKNOWN
+
+    @property
+    def is_volatile(self) -> bool:
+        return "random()" in self.sql or "uuid()" in self.sql
+
+
+def once(value: Value, name: str, use: Callable[[Value], Value]) -> Value:
+    """An expression that may mention the value several times, yet draws it only once."""
+    if not value.is_volatile:
+        return use(value)
+    result = use(Value(name, value.type))
+    return Value(f"list_transform([{value.sql}], lambda {name}: {result.sql})[1]", result.type)
 
 
 def duckdb_type(type_: Type) -> str:

@@ -12,12 +12,12 @@ from bqsync.sandbox.web.messages import Json
 SAMPLE_ROWS = 500
 
 _PATTERNS = {
-    "BOOLEAN": re.compile(r"true|false", re.IGNORECASE),
+    "BOOLEAN": re.compile(r"true|false|t|f|yes|no|y|n", re.IGNORECASE),
     "INTEGER": re.compile(r"-?\d{1,18}"),
     "FLOAT": re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?"),
     "DATE": re.compile(r"\d{4}-\d\d-\d\d"),
     "TIME": re.compile(r"\d\d:\d\d:\d\d(\.\d+)?"),
-    "TIMESTAMP": re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[-+][\d:]+)?"),
+    "TIMESTAMP": re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+][\d:]+)?"),
 }
 
 

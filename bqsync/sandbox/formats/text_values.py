@@ -17,6 +17,7 @@ from bqsync.sandbox.web.messages import Json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RANGE = re.compile(r"\[\s*(.+?)\s*,\s*(.+?)\s*\)")
+_TRUTH_WORDS = {word: word[0] in "1ty" for word in ("1", "t", "y", "yes", "0", "f", "n", "no")}
 NATIVE_TYPES = {"BOOLEAN": bool, "FLOAT": float, "INTEGER": int, "STRING": str}
 
 
@@ -67,6 +68,8 @@ def importer(field: Json) -> Convert:
     def convert(value: Any) -> Any:
         if type(value) is native:
             return value
+        if kind == "BOOLEAN" and str(value).lower() in _TRUTH_WORDS:
+            return _TRUTH_WORDS[str(value).lower()]
         if isinstance(value, str):
             return parse(value)
         if isinstance(value, dict | list):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from bqsync.sandbox.cloud import Cloud
-from bqsync.sandbox.errors import invalid, not_found
+from bqsync.sandbox.errors import ApiError, invalid, not_found
 from bqsync.sandbox.formats import csv_files, json_lines
 from bqsync.sandbox.formats.avro import AvroFile
 from bqsync.sandbox.formats.detection import detect
+from bqsync.sandbox.formats.parquet import ParquetFile
 from bqsync.sandbox.jobs.defaults import with_defaults
 from bqsync.sandbox.jobs.destination import (
     LAYOUT,
@@ -26,6 +27,7 @@ from bqsync.sandbox.web.messages import Json, pick, required, unsupported
 
 _DISPOSITIONS = ("WRITE_APPEND", "WRITE_EMPTY", "WRITE_TRUNCATE", "WRITE_TRUNCATE_DATA")
 _JSON = "NEWLINE_DELIMITED_JSON"
+_SELF_DESCRIBING = ("AVRO", "PARQUET")
 _MOST_URIS = 10_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _SHAPE = ("name", "type", "mode", "precision", "scale", "maxLength", "rangeElementType")
@@ -43,9 +45,9 @@ class _Load:
         self._cloud, self._destination, self._media = cloud, destination, media
         self._settings = dict(settings)
         self._format = settings.get("sourceFormat") or "CSV"
-        if self._format not in ("AVRO", "CSV", _JSON):
+        if self._format not in (*_SELF_DESCRIBING, "CSV", _JSON):
             raise unsupported(f"loading {self._format}")
-        if settings.get("columnNameCharacterMap") and self._format != "CSV":
+        if settings.get("columnNameCharacterMap") and self._format not in ("CSV", "PARQUET"):
             raise invalid("columnNameCharacterMap is supported only for CSV and Parquet")
 
     def run(self) -> Json:
@@ -56,7 +58,12 @@ class _Load:
         if any("generatedColumn" in field for field in walk_fields(fields)):
             raise invalid("A table with a generated column cannot be loaded")
         batches = (with_defaults(self._cloud, fields, self._records(f, offered)) for f in files)
-        rows = Rows.concat(fields, [Rows.from_dicts(fields, batch) for batch in batches])
+        try:
+            rows = Rows.concat(fields, [Rows.from_dicts(fields, batch) for batch in batches])
+        except ApiError as error:
+            if int(self._settings.get("maxBadRecords") or 0):
+                raise unsupported(f"skipping bad records: {error.message}") from error
+            raise
         if table is None:
             with self._destination.created(self._definition(fields)) as created:
                 self._write(created, rows, None)
@@ -90,24 +97,24 @@ class _Load:
         if fields := (self._settings.get("schema") or {}).get("fields"):
             return normalise_fields(fields)
         replaces = self._destination.replaces_table
-        detects = self._format == "AVRO" or self._settings.get("autodetect")
+        detects = self._format in _SELF_DESCRIBING or self._settings.get("autodetect")
+        # Even a file that is added to a table has its header and delimiter detected.
+        found = self._detect(first_file) if detects and self._format == "CSV" else None
         if table and table.fields and not (detects and (replaces or self._may("ADDITION"))):
             return _bare(table.fields) if replaces else table.fields
         if self._format == "AVRO":
             return normalise_fields(self._avro(first_file).fields())
-        if detects and (fields := self._detect(first_file)):
+        if self._format == "PARQUET":
+            return normalise_fields(self._parquet(first_file).fields())
+        if detects and (fields := found or self._detect(first_file)):
             return normalise_fields(fields)
         raise invalid("No schema specified on job or table.")
 
     def _detect(self, file: bytes) -> list[Json]:
         if self._format == _JSON:
             return detect(json_lines.parse(file, []))
-        self._settings.setdefault("skipLeadingRows", 1)
-        lines = csv_files.parse(file, self._settings)
-        names = next(lines, [])
-        return detect(
-            {n: cell or None for n, cell in zip(names, line, strict=False)} for line in lines
-        )
+        fields, self._settings = csv_files.detected(file, self._settings)
+        return fields
 
     def _updated_fields(self, table: Table, offered: list[Json]) -> list[Json]:
         fields = table.fields
@@ -140,9 +147,15 @@ class _Load:
         lenient = bool(self._settings.get("ignoreUnknownValues"))
         if self._format == "AVRO":
             return self._avro(file).records(fields, ignore_unknown=lenient)
+        if self._format == "PARQUET":
+            return self._parquet(file).records(fields)
         if self._format == _JSON:
             return json_lines.read(json_lines.parse(file, fields), fields, ignore_unknown=lenient)
         return csv_files.read(file, fields, self._settings)
+
+    def _parquet(self, file: bytes) -> ParquetFile:
+        options = self._settings.get("parquetOptions") or {}
+        return ParquetFile(file, bool(options.get("enableListInference")))
 
     def _avro(self, file: bytes) -> AvroFile:
         targets = self._settings.get("decimalTargetTypes") or ["NUMERIC"]

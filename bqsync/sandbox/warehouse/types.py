@@ -7,7 +7,7 @@ BIGNUMERIC and INTERVAL outgrow Arrow's types; like JSON and GEOGRAPHY they are 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
@@ -18,6 +18,8 @@ class Type:
     kind: str
     # The members of a STRUCT; the one element of an ARRAY; the start and end of a RANGE.
     members: tuple[tuple[str, Type], ...] = ()
+    # A STRING with the case-insensitive collation, which is still the same type.
+    ignores_case: bool = field(default=False, compare=False)
 
     @property
     def element(self) -> Type:
@@ -35,6 +37,10 @@ class Type:
     def positions(self) -> dict[str, int]:
         """Each member's index, by its lower-case name."""
         return {name.lower(): i for i, (name, _) in enumerate(self.members)}
+
+    @cached_property
+    def has_collation(self) -> bool:
+        return self.ignores_case or any(t.has_collation for _, t in self.members)
 
     def contains(self, *kinds: str) -> bool:
         return self.kind in kinds or any(t.contains(*kinds) for _, t in self.members)
@@ -69,6 +75,7 @@ NUMERIC = SCALARS["NUMERIC"]
 BIGNUMERIC = SCALARS["BIGNUMERIC"]
 BOOL = SCALARS["BOOL"]
 STRING = SCALARS["STRING"]
+CASELESS_STRING = Type("STRING", ignores_case=True)
 BYTES = SCALARS["BYTES"]
 DATE = SCALARS["DATE"]
 TIME = SCALARS["TIME"]

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
-
-import pytz
+from zoneinfo import ZoneInfo
 
 from bqsync.sandbox.errors import invalid
 from bqsync.sandbox.warehouse import geography, intervals, json_text
@@ -65,16 +64,14 @@ def parse_zone(name: str) -> tzinfo:
         offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
         return timezone(-offset if match[1] == "-" else offset)
     try:
-        return pytz.timezone(name)
-    except KeyError:
+        return ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
         raise ValueError(f"Invalid time zone: {name}") from None
 
 
 def in_zone(civil: datetime, zone_name: str) -> datetime:
     """The instant at which clocks in that zone show this time."""
-    zone = parse_zone(zone_name)
-    local = zone.localize(civil) if hasattr(zone, "localize") else civil.replace(tzinfo=zone)
-    return local.astimezone(UTC)
+    return civil.replace(tzinfo=parse_zone(zone_name), fold=0).astimezone(UTC)
 
 
 def parse_timestamp(text: str, default_zone: str = "") -> datetime:

@@ -127,7 +127,7 @@ def test_follows_bigquery_where_duckdb_differs(bq, sql, expected):
         ("SELECT ARRAY_AGG(ORDER BY 1)", "Syntax error"),
         ("SELECT 1 IN UNNEST(ARRAY<INT64>)", "Syntax error"),
         ("SELECT SOUNDEX('a')", "does not implement the function SOUNDEX"),
-        ("SELECT * FROM UNNEST([1]) x GROUP BY ROLLUP(x)", "does not implement"),
+        ("WITH RECURSIVE r AS (SELECT 1) SELECT 1", "does not implement"),
         ("SELECT current_setting('threads')", "Function not found"),
         ("SELECT * FROM read_csv('absent.csv')", "does not implement the table function"),
         ("INSTALL absent", "Syntax error"),

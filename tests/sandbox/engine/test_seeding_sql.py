@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+
+# The rows that Google's ZetaSQL evaluator gave for each query, as TO_JSON_STRING.
+ANSWERS = json.loads(Path(__file__).with_name("zetasql_queries.json").read_text())
+
+
+@pytest.mark.parametrize("query", ANSWERS, ids=lambda query: query[7:50])
+def test_agrees_with_googles_evaluator(bq, query):
+    assert sorted(bq.column(f"SELECT TO_JSON_STRING(qq) FROM ({query}) qq")) == ANSWERS[query]
+
+
+def test_refuses_what_googles_evaluator_refuses(bq):
+    for expression, message in {
+        "DATE_ADD(DATE '2024-01-31', INTERVAL 1 HOUR)": "HOUR date part",
+        "TIMESTAMP_ADD(TIMESTAMP '2024-01-02', INTERVAL 1 WEEK)": "WEEK date part",
+        "EXTRACT(HOUR FROM DATE '2024-01-07')": "HOUR date part",
+        "CAST('1_0' AS FLOAT64)": "Could not cast",
+        "CAST('2024/01/01' AS DATE)": "Could not cast",
+        "FORMAT('%f', 1)": "Invalid type",
+        "REPEAT('a', -1)": "negative",
+        "REGEXP_EXTRACT('ab', 'a(?=b)')": "regular expression",
+        "1 == 1": "Syntax error",
+        "1::STRING": "Syntax error",
+        "COUNT(*) OVER (PARTITION BY 1.5)": "FLOAT64",
+    }.items():
+        assert message in bq.refusal(f"SELECT {expression}")
+
+
+def test_collation_passes_through_expressions(bq):
+    bq.run("""
+        CREATE TABLE d.t (s STRING COLLATE 'und:ci', r STRUCT<s STRING COLLATE 'und:ci'>);
+        INSERT d.t VALUES ('Ab', STRUCT('Ab')), ('aB', STRUCT('aB'))""")
+    caseless = (
+        *("r.s", "s || ''", "UPPER(s)", "IF(TRUE, 'AB', s)", "COALESCE('AB', s)", "[s][0]"),
+        *("(SELECT e FROM UNNEST([s]) e)", "(SELECT MAX(s) FROM d.t)", "COLLATE('AB', 'und:ci')"),
+    )
+    counts = [f"COUNTIF({e} = 'ab')" for e in (*caseless, "CAST(s AS STRING)", "COLLATE(r.s, '')")]
+
+    assert bq.rows(f"SELECT {', '.join(counts)} FROM d.t") == [(2,) * len(caseless) + (0, 0)]
+    assert bq.column("SELECT COUNT(*) OVER (PARTITION BY s) FROM d.t WHERE s LIKE 'a%'") == [2, 2]
+    assert "does not implement" in bq.refusal("SELECT STARTS_WITH(r.s, 'a') FROM d.t")
+    assert "does not implement" in bq.refusal("SELECT DISTINCT r FROM d.t")
+
+
+def test_a_random_argument_is_drawn_once(bq):
+    bq.run("CREATE FUNCTION d.same(x FLOAT64) AS (x = x)")
+
+    assert bq.column("SELECT LOGICAL_AND(d.same(RAND())) FROM UNNEST([1, 2, 3])") == [True]
+
+
+def test_loops_fill_a_table(bq):
+    assert bq.rows("""
+        DECLARE i INT64 DEFAULT 0;
+        CREATE TABLE d.t (n INT64);
+        WHILE TRUE DO
+          SET i = i + 1;
+          IF i = 2 THEN CONTINUE; ELSEIF i > 3 THEN BREAK; END IF;
+          INSERT d.t VALUES (i);
+        END WHILE;
+        FOR r IN (SELECT n FROM d.t) DO INSERT d.t VALUES (r.n * 10); END FOR;
+        SELECT ARRAY_AGG(n ORDER BY n), @@row_count FROM d.t""") == [([1, 3, 10, 30], 1)]
+    assert "iterations" in bq.refusal("LOOP END LOOP")
+
+
+def test_a_handler_sees_the_error(bq):
+    script = "BEGIN SELECT ERROR('no'); EXCEPTION WHEN ERROR THEN SELECT @@error.message; END"
+
+    assert bq.column(script) == ["no"]
+
+
+def test_clones_and_snapshots_by_ddl(days):
+    days.run("CREATE TABLE d.c CLONE d.t; CREATE SNAPSHOT TABLE d.s CLONE d.t")
+
+    kinds = days.column("SELECT table_type FROM d.INFORMATION_SCHEMA.TABLES ORDER BY table_name")
+    assert kinds == ["CLONE", "SNAPSHOT", "BASE TABLE"]
+    assert days.counts("s") == days.counts("t")
+    assert "not allowed" in days.refusal("DELETE d.s WHERE TRUE")
