@@ -95,7 +95,7 @@ class Aggregation:
                 self.distinct = True
                 return self.compile("COUNT", [value])
             case "COUNTIF":
-                true = f"nullif({coerce(value, BOOL, name).sql}, false)"
+                true = f"CASE WHEN {coerce(value, BOOL, name).sql} THEN true END"
                 return Value(self._sql("count", true), INT64)
             case "ANY_VALUE":
                 return Value(self._sql("any_value", value.sql), value.type)

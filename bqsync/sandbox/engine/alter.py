@@ -2,7 +2,7 @@
 
 import copy
 
-from bqsync.sandbox.engine import tables
+from bqsync.sandbox.engine import column_changes, tables
 from bqsync.sandbox.engine.create import ROUTINE_TYPES, TABLE_TYPES, dataset_name, read_kind
 from bqsync.sandbox.engine.declarations import (
     apply_options,
@@ -99,6 +99,8 @@ def _change_table(verb: str, kind: str, table: Table, cursor: Cursor, scope: Sco
             session.warehouse.drop_table(table.id)
     elif cursor.accept("RENAME", "TO"):
         _rename(table, cursor.path()[-1], scope)
+    elif column_changes.comes_next(cursor):
+        column_changes.change_columns(table, cursor, scope)
     else:
         resource = copy.deepcopy(table.resource)
         list(cursor.each(lambda action: _alter(resource, action, scope)))

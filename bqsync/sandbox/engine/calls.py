@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from sqlglot import exp
@@ -25,6 +26,7 @@ from bqsync.sandbox.warehouse.types import CASELESS_STRING, INT64, STRING
 
 _MODIFIERS = (exp.Limit, exp.Order, exp.IgnoreNulls, exp.RespectNulls, exp.Distinct)
 _DATE_FAMILIES = ("DATE", "DATETIME", "TIME", "TIMESTAMP")
+_PARTITION_FILTERS = ("DATE", "DATE_TRUNC", "TIMESTAMP_TRUNC")
 # The argument that is a bare word such as DAY.
 _DATE_PART_POSITIONS = {
     "LAST_DAY": 1,
@@ -88,6 +90,8 @@ def _scalar(name: str, nodes: list[Node], safe: bool, scope: Scope) -> Value:
     family, _, verb = name.partition("_")
     if family in _DATE_FAMILIES and verb in ("ADD", "SUB") and isinstance(nodes[1], exp.Interval):
         datetimes.check_part(name, result.kind, nodes[1].text("unit").upper())
+    if name in _PARTITION_FILTERS and all(value.is_constant for value in arguments[1:]):
+        result = replace(result, derived_from=arguments[0].partitions)
     return collation.of_call(name, arguments, result)
 
 

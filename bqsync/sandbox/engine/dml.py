@@ -86,6 +86,7 @@ class _Target:
 
     def changed_row(self, assignments: Sequence[Node], scope: Scope) -> Row:
         row = {c.name.lower(): scope.use(c) for c in self._relation.columns}
+        assigned: list[list[str]] = []
         for assignment in assignments:
             if not isinstance(assignment, exp.EQ) or not isinstance(assignment.this, exp.Column):
                 raise UnsupportedError(f"the assignment {assignment.sql('bigquery')[:80]}")
@@ -93,6 +94,10 @@ class _Target:
             name, *inside = path[1:] if path[1:] and path[0] == self.alias.lower() else path
             if name not in self.types:
                 raise invalid_query(f"Unrecognized name: {name}")
+            path = [name, *inside]
+            if any(path[: len(other)] == other[: len(path)] for other in assigned):
+                raise invalid_query(f"Update item {'.'.join(path)} overlaps with another")
+            assigned.append(path)
             value = _value_or_default(assignment.expression, scope)
             row[name] = self._stored(name, _with_member(row[name], inside, value))
         return [row[name] for name in self.types]

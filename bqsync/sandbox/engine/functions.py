@@ -12,7 +12,7 @@ from bqsync.sandbox.engine.database import Function, call, call_kernel
 from bqsync.sandbox.engine.operators import mismatch
 from bqsync.sandbox.engine.session import Session
 from bqsync.sandbox.engine.syntax import KNOWN_FUNCTIONS
-from bqsync.sandbox.engine.value import Value, constant, make_struct, untyped_null
+from bqsync.sandbox.engine.value import Value, constant, make_struct, once, untyped_null
 from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import json_text
 from bqsync.sandbox.warehouse.types import (
@@ -123,7 +123,10 @@ def _coalesce(first: Value, *others: Value) -> Value:
 
 
 def _null_if(value: Value, unwanted: Value) -> Value:
-    return choose([operators.compare("=", value, unwanted)], [untyped_null(), value], "NULLIF")
+    def unless_unwanted(kept: Value) -> Value:
+        return choose([operators.compare("=", kept, unwanted)], [untyped_null(), kept], "NULLIF")
+
+    return once(value, "kept", unless_unwanted)
 
 
 def _extreme(pick: Function, first: Value, *others: Value) -> Value:

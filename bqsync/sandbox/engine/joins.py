@@ -78,7 +78,7 @@ def _item(node: Node, scope: Scope) -> str:
             return f"({compile_from(node.this, [], scope)})"
         relation, alias = aliased(queries.compile_query(node, outer), name), node.alias
     elif isinstance(node, exp.Table):
-        allow_only(node, "this", "db", "catalog", "alias", "joins", "offset")
+        allow_only(node, "this", "db", "catalog", "alias", "joins")
         path = path_of(node)
         alias = node.alias if node.alias and "." not in node.alias else path[-1]
         if isinstance(node.this, exp.Anonymous):
@@ -94,8 +94,6 @@ def _item(node: Node, scope: Scope) -> str:
             return _unnest(node, array, name, scope)
         else:
             relation = tables.open_table(path, name, outer)
-        if node.args.get("offset"):
-            raise invalid_query("WITH OFFSET can only be used with array scans")
     else:
         raise UnsupportedError(f"{node.sql('bigquery')[:80]} in a FROM clause")
     scope.add(alias, relation)

@@ -90,7 +90,7 @@ def _remainder(dividend: Any, divisor: Any) -> Any:
 def _round(rounding: str, number: Any, digits: int = 0) -> Any:
     if isinstance(number, float) and not abs(number) < 2**63:
         return number
-    rounded = values.round_decimal(Decimal(number), digits, rounding)
+    rounded = values.round_decimal(Decimal(number), max(-100, min(digits, 100)), rounding)
     return rounded if isinstance(number, Decimal) else float(rounded)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from bqsync.sandbox.engine import collation, datetimes
 from bqsync.sandbox.engine.casts import NUMBERS, cast, coerce, unify
 from bqsync.sandbox.engine.database import Function, call
-from bqsync.sandbox.engine.scans import Prunable
+from bqsync.sandbox.engine.scans import EVERY_PARTITION, Prunable
 from bqsync.sandbox.engine.value import Value, member
 from bqsync.sandbox.errors import ApiError, invalid_query
 from bqsync.sandbox.warehouse import intervals
@@ -91,6 +91,7 @@ def compare(symbol: str, left: Value, right: Value) -> Value:
         left, right, symbol = right, left, symbol.translate(_MIRRORED)
     if right.is_constant and symbol != "!=":
         result.limits = {scan: scan.where(symbol, right.constant) for scan in left.partitions}
+        result.limits |= dict.fromkeys(left.derived_from, EVERY_PARTITION)
     return result
 
 
@@ -106,7 +107,7 @@ def is_in(needle: Value, candidates: Sequence[Value]) -> Value:
         result.limits = {
             scan: reduce(operator.or_, (scan.where("=", item.constant) for item in items))
             for scan in needle.partitions
-        }
+        } | dict.fromkeys(needle.derived_from, EVERY_PARTITION)
     return result
 
 

@@ -255,7 +255,10 @@ def _as_value(node: Node, columns: list[Column]) -> list[Column]:
 
 def _unprunable(columns: list[Column]) -> list[Column]:
     """A later filter cannot be moved before a LIMIT, a window or a subtotal."""
-    return [replace(column, value=replace(column.value, partitions=())) for column in columns]
+    return [
+        replace(column, value=replace(column.value, partitions=(), derived_from=()))
+        for column in columns
+    ]
 
 
 def _ordered(node: Node, relation: Relation, scope: Scope) -> Relation:

@@ -174,7 +174,7 @@ def aliased(query: Relation, name: str) -> Relation:
 
 
 def _seen_as(sql: str, inner: Value) -> Value:
-    return Value(sql, inner.type, partitions=inner.partitions)
+    return Value(sql, inner.type, partitions=inner.partitions, derived_from=inner.derived_from)
 
 
 def select_list(values: Iterable[Value]) -> str:

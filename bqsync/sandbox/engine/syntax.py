@@ -65,7 +65,9 @@ class _Parser(BigQueryParser):
         if isinstance(table, exp.Table) and self._match_pair(TokenType.WITH, TokenType.OFFSET):
             self._match(TokenType.ALIAS)
             name = self._parse_id_var(any_token=False, tokens=self.UNNEST_OFFSET_ALIAS_TOKENS)
-            table.set("offset", name or exp.to_identifier("offset"))
+            alias = table.args.pop("alias", None) or exp.TableAlias(this=table.parts[-1].copy())
+            offset = name or exp.to_identifier("offset")
+            return exp.Unnest(expressions=[table.to_column()], alias=alias, offset=offset)
         return table
 
 

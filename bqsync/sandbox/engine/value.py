@@ -45,6 +45,9 @@ class Value:
     digits: str | None = None
     # The scans whose bare partitioning column this is.
     partitions: tuple[Prunable, ...] = ()
+    # The scans whose partitioning column this is a date function of. A filter on it counts as a
+    # partition filter, but rules nothing out.
+    derived_from: tuple[Prunable, ...] = ()
     # For a condition: the partitions of each scan in which it can hold, as a bit mask.
     limits: Mapping[Prunable, int] = field(default_factory=dict)
 

@@ -49,6 +49,8 @@ def test_a_random_argument_is_drawn_once(bq):
     bq.run("CREATE FUNCTION d.same(x FLOAT64) AS (x = x)")
 
     assert bq.column("SELECT LOGICAL_AND(d.same(RAND())) FROM UNNEST([1, 2, 3])") == [True]
+    coin = "NULLIF(CAST(RAND() AS INT64), 0)"
+    assert bq.column(f"SELECT COUNTIF({coin} = 0) FROM UNNEST(GENERATE_ARRAY(1, 99))") == [0]
 
 
 def test_loops_fill_a_table(bq):
@@ -78,3 +80,33 @@ def test_clones_and_snapshots_by_ddl(days):
     assert kinds == ["CLONE", "SNAPSHOT", "BASE TABLE"]
     assert days.counts("s") == days.counts("t")
     assert "not allowed" in days.refusal("DELETE d.s WHERE TRUE")
+
+
+def test_a_date_function_meets_a_required_filter_but_prunes_nothing(days):
+    days.run("ALTER TABLE d.t SET OPTIONS (require_partition_filter = TRUE)")
+    sql = "SELECT COUNT(*) FROM d.t WHERE DATE_TRUNC(day, MONTH) = '2024-01-01'"
+
+    assert days.column(sql) == [3]
+    assert days.run(sql).partitions_processed == len(days.counts("t"))
+    assert "without a filter" in days.refusal(f"{sql} OR n = 1")
+
+
+def test_an_array_path_takes_an_offset(bq):
+    bq.run("CREATE TABLE d.t AS SELECT STRUCT([7] AS a) AS r")
+
+    assert bq.rows("SELECT x, o FROM d.t t, t.r.a x WITH OFFSET o") == [(7, 0)]
+
+
+def test_a_column_is_assigned_once(days):
+    assert "overlaps" in days.refusal("UPDATE d.t SET n = 1, n = 2 WHERE TRUE")
+
+
+def test_columns_are_renamed_and_widened_with_their_rows(days):
+    days.run("ALTER TABLE d.t RENAME COLUMN s TO z")
+    days.run("ALTER TABLE d.t ALTER COLUMN n SET DATA TYPE NUMERIC")
+
+    assert days.rows("SELECT z, CAST(n / 3 AS STRING) FROM d.t WHERE n = 1") == [
+        ("a", "0.333333333")
+    ]
+    assert "not assignable" in days.refusal("ALTER TABLE d.t ALTER COLUMN n SET DATA TYPE INT64")
+    assert "day" in days.refusal("ALTER TABLE d.t RENAME COLUMN day TO other")
