@@ -1,20 +1,19 @@
-"""Run a command against a sandbox. The sandbox and the kernel do the counting."""
+"""Run a command against a sandbox. The sandbox and Linux do the counting."""
 
 import os
 import platform
+import re
 import subprocess
-import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox_process import Cloud
 
 _SAMPLE_SECONDS = 0.02
-_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +29,7 @@ class Conditions:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """`usage` is the sandbox's counters. `peak_threads` is 0 where there is no /proc."""
+    """`usage` is the sandbox's counters."""
 
     exit_code: int
     log: str
@@ -61,11 +60,11 @@ def measure(cloud: Cloud, command: Sequence[str | Path], conditions: Conditions)
     cloud.control("POST", "usage:reset")
     sandbox_cpu = cloud.control("GET", "process")["cpu_seconds"]
     with tempfile.TemporaryFile("w+") as log:
-        began, threads = time.monotonic(), 0
+        began, peaks = time.monotonic(), Counter[str]()
         arguments = [*command, f"--endpoint={cloud.url}"]
         with subprocess.Popen(arguments, stdout=log, stderr=log) as process:
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-                threads = max(threads, _threads(process.pid))
+                peaks |= _status(process.pid)
                 time.sleep(_SAMPLE_SECONDS)
         seconds = time.monotonic() - began
         log.seek(0)
@@ -75,8 +74,8 @@ def measure(cloud: Cloud, command: Sequence[str | Path], conditions: Conditions)
             log=log.read(),
             seconds=seconds,
             cpu_seconds=resources.ru_utime + resources.ru_stime,
-            peak_bytes=resources.ru_maxrss * _RSS_UNIT_BYTES,
-            peak_threads=threads,
+            peak_bytes=peaks["VmHWM"] * 1024,
+            peak_threads=peaks["Threads"],
             sandbox_cpu_seconds=cloud.control("GET", "process")["cpu_seconds"] - sandbox_cpu,
             usage=cloud.control("GET", "usage"),
             writes=sum(call["mutates"] for call in cloud.control("GET", "calls")["calls"]),
@@ -98,8 +97,7 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _threads(pid: int) -> int:
-    with suppress(OSError):
-        # A folder has two links, and one more for each folder in it.
-        return Path(f"/proc/{pid}/task").stat().st_nlink - 2
-    return 0
+def _status(pid: int) -> Counter[str]:
+    """The peak memory that `wait4` reports would start from this process's own."""
+    found = re.findall(r"^(VmHWM|Threads):\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)
+    return Counter({name: int(value) for name, value in found})

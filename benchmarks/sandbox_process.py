@@ -26,10 +26,7 @@ def sandbox() -> Iterator[str]:
 
 
 class Cloud:
-    """Arranges and reads a sandbox over plain HTTP.
-
-    Google's clients are left out because a child's peak memory starts from its parent's.
-    """
+    """Arranges and reads a sandbox over plain HTTP."""
 
     def __init__(self, url: str) -> None:
         self.url = url
