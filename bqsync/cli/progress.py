@@ -41,6 +41,9 @@ class Tracker:
     def update(self, progress: Progress) -> None:
         if progress.phase != self.latest.phase:
             self._began, self._logged = self._now(), None
+        elif progress.objects_done < self.latest.objects_done:
+            # Reading goes in stages, each with a count of its own.
+            self._began = self._now()
         self.latest = progress
 
     def log(self, progress: Progress) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from bqsync.errors import UsageError
@@ -156,6 +157,8 @@ class _Moves:
         ]
 
 
+# The whole mapping is read again for each view.
+@lru_cache(maxsize=2**14)
 def _dataset(name: str | DatasetName) -> DatasetName:
     return DatasetName.parse(str(name))
 
