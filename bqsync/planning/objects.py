@@ -1,7 +1,10 @@
 """Plan every object of every pair, each after those that it depends on."""
 
+import sys
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from bqsync.model import actions
 from bqsync.model.fingerprints import Evidence
@@ -116,14 +119,21 @@ class ObjectPlanner:
     def _resolve(self, reference: Reference) -> Iterator[Subject]:
         name, kind = reference.destination, _REFERENCE_KINDS[reference.kind]
         if name.name.endswith("*"):
-            for key, match in self._matches.items():
-                shard = match.kind is Kind.TABLE and match.name.parent == name.parent
-                if shard and match.name.name.startswith(name.name[:-1]):
-                    yield key
+            yield from self._shards(replace(name, name=name.name[:-1]))
         elif (key := Subject(kind, name)) in self._matches:
             yield key
         elif (key := Subject(kind, replace(name, name=name.name.casefold()))) in self._folded:
             yield self._folded[key]
+
+    def _shards(self, prefix: ObjectName) -> Iterator[Subject]:
+        beyond = replace(prefix, name=prefix.name + chr(sys.maxunicode))
+        tables = self._sorted_tables
+        found = tables[bisect_left(tables, prefix) : bisect_left(tables, beyond)]
+        return (Subject(Kind.TABLE, name) for name in found)
+
+    @cached_property
+    def _sorted_tables(self) -> list[ObjectName]:
+        return sorted(match.name for match in self._matches.values() if match.kind is Kind.TABLE)
 
     def _plan_group(self, group: list[Subject], graph: dict[Subject, list[Subject]]) -> None:
         """A group is one object, or several that depend on each other."""

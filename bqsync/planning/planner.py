@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from bqsync.model import actions
 from bqsync.model.fingerprints import Evidence
@@ -19,6 +20,8 @@ from bqsync.planning.guards import is_removed
 from bqsync.planning.matches import Match, match_objects
 from bqsync.planning.objects import ObjectPlanner, graph_key
 from bqsync.sql.metadata import partitions_query
+
+_Part = TypeVar("_Part", Draft, Step)
 
 # One query serves a batch of stamps. If the run is killed, a table without one must be scanned.
 _STAMPS_PER_QUERY = 100
@@ -47,18 +50,17 @@ def make_plan(context: Context, evidence: Evidence | None = None) -> Plan:
     planned = [m for matches in found.values() for m in matches if _is_planned(context, m)]
     first = {name: draft.ready for name, draft in datasets.items()}
     drafts = ObjectPlanner(context, planned, evidence, first).plan()
-    members: dict[DatasetName, list[Draft]] = defaultdict(list)
-    for draft in (*resumed, *drafts.values()):
-        members[draft.subject.dataset].append(draft)
+    members = _by_dataset((*resumed, *drafts.values()))
     steps = [s for d in (*datasets.values(), *resumed, *drafts.values()) for s in d.steps]
     for sides in context.inventory.sides:
         own = members[sides.destination.name]
         steps += _removals(datasets[sides.destination.name], own)
         steps += _finishes(context, sides, datasets[sides.destination.name], own)
     steps += [step for draft in drafts.values() for step in draft.last]
+    steps_in = _by_dataset(steps)
     for sides in context.inventory.sides:
         name = sides.destination.name
-        steps += _close_dataset(context, sides, datasets[name], drafts, found[name], steps)
+        steps += _close_dataset(context, sides, datasets[name], drafts, found[name], steps_in[name])
     outcomes = [d.outcome for name in datasets for d in (datasets[name], *members[name])]
     return Plan(
         pairs=context.settings.pairs,
@@ -69,6 +71,13 @@ def make_plan(context: Context, evidence: Evidence | None = None) -> Plan:
         prices=context.prices,
         warnings=(*context.inventory.warnings, *_keyless_buckets(context, steps)),
     )
+
+
+def _by_dataset(parts: Iterable[_Part]) -> dict[DatasetName, list[_Part]]:
+    grouped: dict[DatasetName, list[_Part]] = defaultdict(list)
+    for part in parts:
+        grouped[part.subject.dataset].append(part)
+    return grouped
 
 
 def _plan_datasets(context: Context) -> tuple[Context, dict[DatasetName, Draft]]:
@@ -205,11 +214,10 @@ def _close_dataset(
     dataset: Draft,
     drafts: dict[Subject, Draft],
     matches: Sequence[Match],
-    earlier: Sequence[Step],
+    own: Sequence[Step],
 ) -> list[Step]:
     if not dataset.usable:
         return []
-    own = [step for step in earlier if step.subject.dataset == sides.destination.name]
     known = len(dataset.steps)
     plan_access(context, sides, drafts, dataset, after=_work(own))
     in_scope = [match for match in matches if graph_key(match) in drafts]

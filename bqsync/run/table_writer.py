@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bqsync.errors import BqsyncError, Failure, ServiceError
-from bqsync.gcp.clock import Rate
+from bqsync.gcp.rest import CREATE_RATE
 from bqsync.model import actions
 from bqsync.model.actions import Piece
 from bqsync.model.names import ObjectName
@@ -19,8 +19,6 @@ from bqsync.run.scheduler import Work
 from bqsync.run.session import Session
 from bqsync.sql.metadata import read_partitions
 
-# BigQuery allows 10 a second.
-_CREATE_RATE = Rate(1, 0.11)
 _STAGING_SECONDS = 7 * 24 * 3600
 # Time enough to rename a table and to clear the expiry that this gives it.
 _SWAP_SECONDS = 600
@@ -49,7 +47,8 @@ class TableWriter:
             expires = self._session.connection.clock.now() + _STAGING_SECONDS
             desired = desired | {"expirationTime": str(int(expires * 1000))}
         yield from self._jobs.pace(Piece(name))
-        yield from self._jobs.wait(self._jobs.pacer.reserve("tables.insert", _CREATE_RATE))
+        # The call is paced again as it is sent, but waiting here holds no thread.
+        yield from self._jobs.wait(self._jobs.pacer.reserve("tables.insert", CREATE_RATE))
         try:
             created = self._catalog.create_table(name, for_insert(action.kind, desired))
         except ServiceError as error:
