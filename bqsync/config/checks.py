@@ -128,13 +128,7 @@ def _pair(text: str, pattern: bool = True) -> Pair:
             f"{source or destination or text!r} has no {'destination' if source else 'source'}; "
             "sources and destinations must be lists of equal length"
         )
-    pair = Pair.parse(text, pattern=pattern)
-    if (pair.source.dataset.count("*"), pair.destination.dataset.count("*")) not in (
-        (0, 0),
-        (1, 1),
-    ):
-        raise UsageError(f"{text!r} needs exactly one * on each side, as in 'p.*=q.*_eu'")
-    return pair
+    return Pair.parse(text, pattern=pattern)
 
 
 def _kind(text: str) -> Kind:

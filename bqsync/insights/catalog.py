@@ -13,13 +13,6 @@ from bqsync.model.schema import Fields, Json, normal_fields
 Fetch = Callable[[ObjectName], Json | None]
 
 _THREADS = 16
-_KINDS = {
-    "TABLE": Kind.TABLE,
-    "VIEW": Kind.VIEW,
-    "MATERIALIZED_VIEW": Kind.MATERIALIZED_VIEW,
-    "EXTERNAL": Kind.EXTERNAL,
-    "SNAPSHOT": Kind.SNAPSHOT,
-}
 VIEWS = (Kind.VIEW, Kind.MATERIALIZED_VIEW)
 
 
@@ -39,7 +32,7 @@ class Catalog:
         self, dataset: DatasetName, types: Mapping[str, str], *, ignore_case: bool = False
     ) -> None:
         """`types` gives the API's type of each table in the dataset, by name."""
-        listing = {dataset.child(n): _KINDS.get(types[n], Kind.UNKNOWN) for n in sorted(types)}
+        listing = {dataset.child(n): Kind.of_table(types[n]) for n in sorted(types)}
         self._listings[dataset] = listing
         for name in listing:
             if naming.shard_date(name):
@@ -90,7 +83,7 @@ class Catalog:
         if self._routines.get(name):
             return Kind.ROUTINE
         if resource := self._tables.get(name):
-            return _KINDS.get(resource.get("type", "TABLE"), Kind.UNKNOWN)
+            return Kind.of_table(resource.get("type", "TABLE"))
         if naming.is_wildcard(name) or naming.family(name) in self._latest_shards:
             return Kind.TABLE
         return self.listed(name.parent).get(name, Kind.UNKNOWN)

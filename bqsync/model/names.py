@@ -1,11 +1,11 @@
 """The names of datasets, of the objects in them, and of buckets."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from bqsync.errors import UsageError
+from bqsync.errors import PreflightError, UsageError
 
 # A project may be scoped by a domain, as in example.com:analytics.
 _PROJECT = r"(?:[a-z0-9-]+(?:\.[a-z0-9-]+)+:)?[A-Za-z0-9][A-Za-z0-9_-]*"
@@ -87,10 +87,32 @@ class Pair:
             raise UsageError(
                 f"{text!r} is not a pair; write it as SOURCE=DESTINATION, each project.dataset"
             )
-        return cls(
-            source=DatasetName.parse(source, pattern=pattern),
-            destination=DatasetName.parse(destination, pattern=pattern),
-        )
+        old, new = (DatasetName.parse(end, pattern=pattern) for end in (source, destination))
+        if {old.dataset.count("*"), new.dataset.count("*")} not in ({0}, {1}):
+            raise UsageError(f"{text!r} needs exactly one * on each side, as in 'p.*=q.*_eu'")
+        return cls(source=old, destination=new)
+
+    @property
+    def is_pattern(self) -> bool:
+        return "*" in self.source.dataset
+
+    def expanded(self, listed: Iterable[Mapping[str, Any]], location: str | None) -> list["Pair"]:
+        """Give a pair for each dataset in a listing that this pattern matches, or raise."""
+        pattern, new = re.compile(self.source.dataset.replace("*", "(.*)")), self.destination
+        found = {
+            replace(self.source, dataset=match[0]): replace(
+                new, dataset=new.dataset.replace("*", match[1])
+            )
+            for entry in listed
+            if not location or same_location(entry.get("location", ""), location)
+            if (match := pattern.fullmatch(entry["datasetReference"]["datasetId"]))
+        }
+        # Within one project, last night's copies match the pattern too.
+        copies = {copy for name, copy in found.items() if copy != name}
+        if sources := sorted(found.keys() - copies):
+            return [Pair(source=name, destination=found[name]) for name in sources]
+        where = f" in {location}" if location else ""
+        raise PreflightError(f"no dataset{where} matches {self.source}; check the pattern")
 
     def __str__(self) -> str:
         return f"{self.source}={self.destination}"

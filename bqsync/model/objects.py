@@ -21,6 +21,12 @@ class Kind(StrEnum):
     DATASET = "dataset"
     UNKNOWN = "object"
 
+    @classmethod
+    def of_table(cls, api_type: str) -> "Kind":
+        """Read the `type` of a table resource."""
+        kinds = (cls.TABLE, cls.VIEW, cls.MATERIALIZED_VIEW, cls.EXTERNAL, cls.SNAPSHOT)
+        return next((kind for kind in kinds if kind.name == api_type), cls.UNKNOWN)
+
 
 @dataclass(frozen=True, slots=True)
 class Partition:

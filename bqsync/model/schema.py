@@ -55,6 +55,11 @@ def map_fields(
     return changed
 
 
+def folded(path: Path) -> Path:
+    """Column names are not case-sensitive."""
+    return tuple(name.lower() for name in path)
+
+
 def policy_tag(field: Json) -> str | None:
     return next(iter(field.get("policyTags", {}).get("names", ())), None)
 

@@ -8,8 +8,8 @@ from bqsync.model.objects import Object, Partitions
 from bqsync.model.partitioning import WHOLE, partition_order
 from bqsync.model.plan import PartitionState
 from bqsync.model.stamps import Shallow
+from bqsync.model.words import counted
 from bqsync.planning.context import Context
-from bqsync.planning.drafts import counted
 
 
 class Cause(Enum):

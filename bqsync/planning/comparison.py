@@ -9,10 +9,11 @@ from bqsync.model.objects import Object, Sides
 from bqsync.model.plan import MINIMUM_BILLED_BYTES, PartitionState
 from bqsync.model.schema import policy_tags
 from bqsync.model.stamps import Shallow
+from bqsync.model.words import counted
 from bqsync.planning import schema
 from bqsync.planning.changes import Cause, Changes
 from bqsync.planning.context import Context, destination_query, source_query
-from bqsync.planning.drafts import Draft, counted
+from bqsync.planning.drafts import Draft
 from bqsync.planning.history import Baseline, History, baselines
 from bqsync.planning.retries import retry_once
 from bqsync.planning.scans import Scan

@@ -6,7 +6,8 @@ from bqsync.config.settings import Settings
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Subject
-from bqsync.planning.drafts import UnsyncableError, counted
+from bqsync.model.words import counted
+from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.matches import Match
 
 MANY_PARTITIONS = 10

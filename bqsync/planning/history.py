@@ -13,11 +13,11 @@ from functools import cached_property
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import COUNTS_ONLY
 from bqsync.model.objects import Object, Partitions
-from bqsync.model.schema import Fields, walk
+from bqsync.model.schema import Fields, folded, walk
 from bqsync.model.stamps import DataState, Stamp, counts_digest, digest, origin
 from bqsync.planning import schema
 from bqsync.planning.resources import partition_expiry_ms
-from bqsync.sql.columns import choose_columns, folded
+from bqsync.sql.columns import choose_columns
 
 # How many columns a run that left no stamp may have added, and the old stamp still be recognised.
 _COLUMNS_ADDED = 20

@@ -6,10 +6,18 @@ from collections.abc import Iterable
 from bqsync.config.settings import Settings
 from bqsync.model.objects import Object, RowPolicy, Sides
 from bqsync.model.plan import State
-from bqsync.model.schema import Fields, Json, Path, map_fields, policy_tag, policy_tags, without
+from bqsync.model.schema import (
+    Fields,
+    Json,
+    Path,
+    folded,
+    map_fields,
+    policy_tag,
+    policy_tags,
+    without,
+)
 from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.resources import fields_of
-from bqsync.planning.schema import folded
 from bqsync.sql.transfer import unknown_properties
 
 _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)

@@ -9,8 +9,9 @@ from bqsync.model.fingerprints import Fingerprint, Fingerprints
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState
 from bqsync.model.stamps import RETRIES_REMEMBERED, digest
+from bqsync.model.words import counted
 from bqsync.planning.changes import Changes
-from bqsync.planning.drafts import Draft, counted
+from bqsync.planning.drafts import Draft
 
 
 def retry_once(

@@ -11,8 +11,9 @@ from enum import Enum, auto
 from bqsync.model.actions import FileFormat
 from bqsync.model.partitioning import WHOLE, is_special
 from bqsync.model.schema import policy_tags
+from bqsync.model.words import counted
 from bqsync.planning import schema
-from bqsync.planning.drafts import UnsyncableError, counted
+from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.moves import Move
 from bqsync.planning.protection import require_full_access
 from bqsync.sql.transfer import Transport, choose_format

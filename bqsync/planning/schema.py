@@ -2,16 +2,11 @@
 
 from collections.abc import Iterator
 
-from bqsync.model.schema import Fields, Json, Path, map_fields, walk, without
+from bqsync.model.schema import Fields, Json, Path, folded, map_fields, walk, without
 from bqsync.model.stamps import digest
 
 # What a patch cannot change on an existing column.
 _FIXED = ("name", "type", "maxLength", "precision", "scale", "collation", "rangeElementType")
-
-
-def folded(path: Path) -> Path:
-    """Column names are not case-sensitive."""
-    return tuple(name.casefold() for name in path)
 
 
 def unpatchable(*, current: Fields, desired: Fields, parent: str = "") -> Iterator[str]:
@@ -72,7 +67,7 @@ def columns_digest(fields: Fields) -> str:
 
 
 def _by_name(fields: Fields) -> dict[str, Json]:
-    return {field["name"].casefold(): field for field in fields}
+    return {field["name"].lower(): field for field in fields}
 
 
 def _changes(column: str, old: Json, new: Json) -> Iterator[str]:

@@ -18,13 +18,6 @@ from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.sql import metadata
 
-_KINDS = {
-    "TABLE": Kind.TABLE,
-    "VIEW": Kind.VIEW,
-    "MATERIALIZED_VIEW": Kind.MATERIALIZED_VIEW,
-    "EXTERNAL": Kind.EXTERNAL,
-    "SNAPSHOT": Kind.SNAPSHOT,
-}
 _LISTED_ONLY = (Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN)
 _Key = tuple[Kind, ObjectName]
 
@@ -119,7 +112,7 @@ class _Reader:
     def _list_tables(self, dataset: DatasetName) -> None:
         for entry in self._catalog.tables(dataset):
             name = dataset.child(entry["tableReference"]["tableId"])
-            self._put(Object(name, _KINDS.get(entry.get("type", ""), Kind.UNKNOWN), entry))
+            self._put(Object(name, Kind.of_table(entry.get("type", "")), entry))
 
     def _list_routines(self, dataset: DatasetName) -> None:
         for entry in self._catalog.routines(dataset):
@@ -133,7 +126,7 @@ class _Reader:
     def _read(self, listed: Object) -> None:
         is_routine = listed.kind is Kind.ROUTINE
         resource = (self._catalog.routine if is_routine else self._catalog.table)(listed.name)
-        if resource is None or not (is_routine or _KINDS.get(resource["type"]) is listed.kind):
+        if resource is None or not (is_routine or Kind.of_table(resource["type"]) is listed.kind):
             reason = "it was dropped while the run was reading it; run again"
             raise ServiceError(reason, Failure.NOT_FOUND)
         # BigLake and object tables, which have a connection, can have row policies too.

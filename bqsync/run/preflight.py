@@ -1,7 +1,6 @@
 """Find the datasets and buckets, and list at once everything that stands in the run's way."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -82,32 +81,10 @@ def preflight(
 
 
 def _expanded(pair: Pair, settings: Settings, connection: Connection) -> list[Pair]:
-    if "*" not in pair.source.dataset:
+    if not pair.is_pattern:
         return [pair]
-    location = settings.spec.src_location
-    listed = [
-        DatasetName(pair.source.project, entry["datasetReference"]["datasetId"])
-        for entry in connection.catalog.datasets(pair.source.project)
-        if not location or same_location(entry.get("location", ""), location)
-    ]
-    pattern = re.compile(pair.source.dataset.replace("*", "(.*)"))
-    pairs = [
-        Pair(
-            source=name,
-            destination=replace(
-                pair.destination, dataset=pair.destination.dataset.replace("*", match[1])
-            ),
-        )
-        for name in sorted(listed)
-        if (match := pattern.fullmatch(name.dataset))
-    ]
-    # Within one project, last night's copies match the pattern too.
-    copies = {found.destination for found in pairs if found.destination != found.source}
-    pairs = [found for found in pairs if found.source not in copies]
-    if not pairs:
-        where = f" in {location}" if location else ""
-        raise PreflightError(f"no dataset{where} matches {pair.source}; check the pattern")
-    return pairs
+    listed = connection.catalog.datasets(pair.source.project)
+    return pair.expanded(listed, settings.spec.src_location)
 
 
 def _read_pairs(session: Session, findings: _Findings, needs_destination: bool) -> list[Sides]:

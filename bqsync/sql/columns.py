@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from bqsync.model.fingerprints import COUNTS_ONLY
-from bqsync.model.schema import Fields, Json, Path, walk
+from bqsync.model.schema import Fields, Json, Path, folded, walk
 from bqsync.model.stamps import digest
 
 
@@ -65,8 +65,3 @@ def prune(fields: Fields, paths: Collection[Path]) -> list[Json]:
         for field in fields
         if field["name"] in inside
     ]
-
-
-def folded(path: Path) -> Path:
-    """Column names are not case-sensitive."""
-    return tuple(name.lower() for name in path)

@@ -9,8 +9,9 @@ from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import State
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
+from bqsync.model.words import counted
 from bqsync.planning.desired import Translator
-from bqsync.planning.drafts import UnsyncableError, counted
+from bqsync.planning.drafts import UnsyncableError
 from bqsync.planning.matches import Match
 from bqsync.run.verification import definitions
 from bqsync.run.verification.rows import RowCheck

@@ -11,8 +11,8 @@ from bqsync.model.names import DatasetName
 from bqsync.model.objects import Object, Partition, Sides
 from bqsync.model.partitioning import partition_order
 from bqsync.model.proof import PartitionProof, QueryRecord, Verdict
+from bqsync.model.words import counted
 from bqsync.planning.context import destination_query, source_query
-from bqsync.planning.drafts import counted
 from bqsync.planning.protection import sees_every_row
 from bqsync.run.verification.definitions import partitioned_alike
 from bqsync.sql.columns import Selection, choose_columns
