@@ -70,7 +70,7 @@ class Site:
         return self.buckets[-1]
 
     def table(self, name, schema, rows=(), **resource):
-        """Create a table. `resource` is API JSON, and `rows` are as newline JSON would hold them."""
+        """`resource` is API JSON, and `rows` are as newline JSON would hold them."""
         reference = bigquery.TableReference.from_string(self.name(name)).to_api_repr()
         resource |= {"tableReference": reference, "schema": {"fields": fields(schema)}}
         self.bq.create_table(bigquery.Table.from_api_repr(resource))
