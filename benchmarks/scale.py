@@ -35,7 +35,7 @@ def planning(size: float) -> Iterator[Finding]:
 
 def jobs(size: float) -> Iterator[Finding]:
     """Jobs last long enough for all that the limit allows to be started before the first ends."""
-    limit, job_seconds = round(2000 * size), max(60 * size, 10)
+    limit, job_seconds = round(2000 * size), max(40 * size, 10)
     with sandbox() as url:
         warehouse = Warehouse(Cloud(url), _DATASETS).create()
         for name in _DATASETS:

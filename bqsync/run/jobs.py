@@ -28,6 +28,8 @@ _ATTEMPTS = 8
 _TABLE_RATE = Rate(5, 11)
 _PARTITION_RATE = Rate(40, 11)
 _FIRST_POLL, _LONGEST_POLL = 0.1, 10.0
+# Shared by all jobs in flight. More would take the threads that start jobs.
+_POLLS_A_SECOND = 200
 # How long a job may go on after it was called off, and how long it may stay out of sight.
 _GRACE_SECONDS = 20
 _UNSEEN_SECONDS = 5 * 60
@@ -140,7 +142,8 @@ class JobRunner:
         give_up_at = None
         while not job.done:
             # Waiting a fraction of the job's age keeps both the lag and the number of polls low.
-            wait = max((clock.now() - began) / 2, _FIRST_POLL)
+            crowding = len(self.unsettled) / _POLLS_A_SECOND
+            wait = max((clock.now() - began) / 2, crowding, _FIRST_POLL)
             try:
                 yield min(wait, 1 if give_up_at else _LONGEST_POLL)
             except StoppedError as stop:
