@@ -27,6 +27,9 @@ class Conditions:
         cloud.control("PATCH", "settings", latency | {"quotas": self.limits})
 
 
+LIKE_BIGQUERY = Conditions(call_seconds=0.05, job_seconds=1, limits=True)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """`usage` is the sandbox's counters."""

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-from measuring import Conditions, Run, machine, measure
+from measuring import LIKE_BIGQUERY, Conditions, Run, machine, measure
 from sandbox_process import COMMAND, Cloud, sandbox
 from warehouses import BY_DAY, DESTINATION, SOURCE, Warehouse, small_tables, table, views
 
@@ -12,7 +12,9 @@ from warehouses import BY_DAY, DESTINATION, SOURCE, Warehouse, small_tables, tab
 Finding = tuple[str, bool]
 
 _DIFFERENCES_FOUND = 3
-_MOST_CPU_SECONDS, _MOST_BYTES, _MOST_THREADS = 20, 500e6, 32
+_MOST_CPU_SECONDS, _MOST_BYTES = 20, 500e6
+# One stage's 24 threads may still be ending as those of the next start.
+_MOST_THREADS = 56
 _DATASETS = [f"sales_{number}" for number in range(5)]
 
 
@@ -34,14 +36,15 @@ def planning(size: float) -> Iterator[Finding]:
 
 
 def jobs(size: float) -> Iterator[Finding]:
-    """Jobs last long enough for all that the limit allows to be started before the first ends."""
-    limit, job_seconds = round(2000 * size), max(40 * size, 10)
+    """Copies last long enough for all that the limit allows to be started before the first ends."""
+    limit, job_seconds = round(2000 * size), max(60 * size, 10)
     with sandbox() as url:
         warehouse = Warehouse(Cloud(url), _DATASETS).create()
         for name in _DATASETS:
             warehouse.cloud.create_tables(small_tables(f"{SOURCE}.{name}", round(440 * size)))
-        conditions = Conditions(call_seconds=0.05, job_seconds=job_seconds, limits=True)
-        run = _bqsync(warehouse, ["sync", f"--concurrency={limit}"], conditions)
+        slow = {"effect": "slow_job", "job_kind": "copy", "seconds": job_seconds}
+        warehouse.cloud.control("POST", "faults", slow)
+        run = _bqsync(warehouse, ["sync", f"--concurrency={limit}"], LIKE_BIGQUERY)
         faults = list(warehouse.faults())
     peak, copies = run.usage["peak_jobs_in_flight"], run.usage["jobs"]["copy"]
     yield f"{copies:,} tables copied and read back: {_cost(run)}", not faults
@@ -57,10 +60,9 @@ def partitions(size: float) -> Iterator[Finding]:
     with sandbox() as url:
         warehouse = Warehouse(Cloud(url), ["sales"], "EU").create()
         warehouse.cloud.create_tables([table(f"{SOURCE}.sales.events", count, 2, **BY_DAY)])
-        conditions = Conditions(call_seconds=0.05, job_seconds=1, limits=True)
-        run = _bqsync(warehouse, ["sync"], conditions)
+        run = _bqsync(warehouse, ["sync"], LIKE_BIGQUERY)
         arrived, faults = len(warehouse.destination_partitions()), list(warehouse.faults())
-        again = _bqsync(warehouse, ["sync"], conditions)
+        again = _bqsync(warehouse, ["sync"], LIKE_BIGQUERY)
     yield (
         f"{arrived:,} partitions arrived in the EU in one run, under the limits: {run.jobs} jobs, "
         f"{run.refusals} refusals, {run.seconds:.0f} s, {_cost(run)}",

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from measuring import Conditions, Run, machine, markdown, measure
+from measuring import LIKE_BIGQUERY, Conditions, Run, machine, markdown, measure
 from sandbox_process import COMMAND, Cloud, sandbox
 from warehouses import BY_DAY, SOURCE, Warehouse, day, small_tables, table, views
 
-CONDITIONS = Conditions(call_seconds=0.05, job_seconds=1, limits=True)
 _EVENTS = f"{SOURCE}.sales.events"
 # Within a region, the older tool compares partitions only in a table of over 5,000 rows.
 _ROWS_A_PARTITION = 60
@@ -201,15 +200,15 @@ def main(names: Sequence[str], size: float, older_python: str | None) -> bool:
     passed = []
     for scenario in (SCENARIOS[name] for name in names):
         print(f"\n### {scenario.title}\n", flush=True)
-        ours = play(scenario, [COMMAND, "sync"], size, CONDITIONS)
-        theirs = play(scenario, older, size, CONDITIONS) if older_python else None
+        ours = play(scenario, [COMMAND, "sync"], size, LIKE_BIGQUERY)
+        theirs = play(scenario, older, size, LIKE_BIGQUERY) if older_python else None
         if theirs and theirs.faults and theirs.run.refusals:
             print(
                 f"Under the limits, the older tool met {theirs.run.refusals:,} refusals, exited "
                 f"with {theirs.run.exit_code} and was {_verdict(theirs)}. Its figures below are "
                 "from a run with the limits off; bqsync's are with them on.\n"
             )
-            theirs = play(scenario, older, size, replace(CONDITIONS, limits=False))
+            theirs = play(scenario, older, size, replace(LIKE_BIGQUERY, limits=False))
         text, good = compare(scenario, ours=ours, theirs=theirs)
         print(text, flush=True)
         passed.append(good)
