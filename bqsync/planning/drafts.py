@@ -44,7 +44,8 @@ class Draft:
 
     def step(self, label: str, action: Action, reason: str, risk: Risk, **details: Any) -> Step:
         """Make a step for this object, without adding it."""
-        details = {"needs": self.ready, "conditional": self.conditional} | details
+        details.setdefault("needs", self.ready)
+        details.setdefault("conditional", self.conditional)
         name = f"{self.subject}: {label}"
         return Step(
             id=name, subject=self.subject, action=action, reason=reason, risk=risk, **details

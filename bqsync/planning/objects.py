@@ -254,7 +254,7 @@ def _blank(match: Match) -> Draft:
     return Draft(
         Outcome(
             subject=Subject(match.kind, match.name),
-            source=match.source and match.source.name,
+            source=match.source.name if match.source else None,
             state=State.UNCHANGED,
             description=described.resource.get("description", "") if described else "",
         )
