@@ -1,6 +1,7 @@
 """Scenarios arrange both sides, sync, and read both sides back."""
 
 import pytest
+import requests
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery, storage
 
@@ -19,7 +20,11 @@ def make_site(request):
             sites.append(Site(*clients, project, project, crosses))
             return sites[-1]
         sandbox = request.getfixturevalue("sandbox")
-        options = {"client_options": {"api_endpoint": sandbox.url}}
+        # Looking for proxies in the environment on each call takes a tenth of a scenario's time.
+        session = requests.Session()
+        session.trust_env = False
+        request.addfinalizer(session.close)
+        options = {"_http": session, "client_options": {"api_endpoint": sandbox.url}}
         kinds = (bigquery.Client, storage.Client)
         clients = [kind("old-p", AnonymousCredentials(), **options) for kind in kinds]
         return Site(*clients, "old-p", "new-p", crosses, sandbox)
