@@ -34,6 +34,7 @@ def compile_from(first: Node, joins: Sequence[Node], scope: Scope) -> str:
         if join.this.args.get("joins"):
             raise UnsupportedError("nested joins without parentheses")
         side, middle, width = join.text("side").upper(), len(scans), len(scope.star)
+        _require_condition(join, scope)
         right = _item(join.this, scope)
         condition = _join_condition(join, width, scope)
         # Rows that an outer join keeps are not limited by its condition.
@@ -87,7 +88,7 @@ def _item(node: Node, scope: Scope) -> str:
             )
         elif len(path) == 1 and path[0].lower() in scope.subqueries:
             relation = aliased(scope.subqueries[path[0].lower()](), name)
-        elif path[1:] and scope.knows(path[0]) and not node.meta.get("quoted_table"):
+        elif _is_array_path(node, scope):
             array = expressions.value_at(path, scope)
             if array.kind != "ARRAY":
                 raise invalid_query(f"Values referenced in FROM must be arrays, not {array.type}")
@@ -100,6 +101,11 @@ def _item(node: Node, scope: Scope) -> str:
     return relation.sql
 
 
+def _is_array_path(node: Node, scope: Scope) -> bool:
+    path = path_of(node) if isinstance(node, exp.Table) else []
+    return len(path) > 1 and scope.knows(path[0]) and not node.meta.get("quoted_table")
+
+
 def _unnest(node: Node, array: Value, name: str, scope: Scope) -> str:
     add_elements(node, array.type.element, f"{name}.c0", f"{name}.c1", scope)
     sql, source = (
@@ -107,6 +113,14 @@ def _unnest(node: Node, array: Value, name: str, scope: Scope) -> str:
     )
     offsets = f", unnest(range(len({sql}))) AS c1" if node.args.get("offset") else ""
     return f"(SELECT unnest({sql}) AS c0{offsets}{source}) AS {name}"
+
+
+def _require_condition(join: Node, scope: Scope) -> None:
+    if join.args.get("on") or join.args.get("using") or join.text("kind") == "CROSS":
+        return
+    if not isinstance(join.this, exp.Unnest) and not _is_array_path(join.this, scope):
+        kind = join.text("side") or "INNER"
+        raise invalid_query(f"{kind} JOIN must have an immediately following ON or USING clause")
 
 
 def _join_condition(join: Node, left_width: int, scope: Scope) -> Value | None:

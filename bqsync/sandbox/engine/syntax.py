@@ -70,6 +70,14 @@ class _Parser(BigQueryParser):
             return exp.Unnest(expressions=[table.to_column()], alias=alias, offset=offset)
         return table
 
+    def _parse_join(self, *args: Any, **options: Any) -> exp.Join | None:
+        """sqlglot takes a bare JOIN with no condition for a CROSS JOIN."""
+        is_bare = self._match(TokenType.JOIN, advance=False)
+        join = super()._parse_join(*args, **options)
+        if join and is_bare:
+            join.set("kind", "INNER")
+        return join
+
 
 # A job's text is read twice, for its dry run and then for its run.
 @lru_cache(maxsize=4)

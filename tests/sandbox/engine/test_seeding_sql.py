@@ -110,3 +110,17 @@ def test_columns_are_renamed_and_widened_with_their_rows(days):
     ]
     assert "not assignable" in days.refusal("ALTER TABLE d.t ALTER COLUMN n SET DATA TYPE INT64")
     assert "day" in days.refusal("ALTER TABLE d.t RENAME COLUMN day TO other")
+
+
+LEFT_SIDE = "SELECT COUNT(*) FROM (SELECT [1, 2] AS items) AS a"
+
+
+@pytest.mark.parametrize("join", ["JOIN", "INNER JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+def test_a_join_to_a_table_needs_a_condition(bq, join):
+    assert "ON or USING" in bq.refusal(f"{LEFT_SIDE} {join} (SELECT 1 AS id) AS b")
+
+
+@pytest.mark.parametrize("join", [",", "CROSS JOIN", "JOIN", "LEFT JOIN"])
+@pytest.mark.parametrize("array", ["a.items", "UNNEST(a.items)"])
+def test_a_join_to_an_array_needs_no_condition(bq, join, array):
+    assert bq.column(f"{LEFT_SIDE} {join} {array}") == [2]
