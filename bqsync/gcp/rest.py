@@ -14,8 +14,8 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
 
 # BigQuery allows 100 calls a second to each method, 1,000 to jobs.get and 10 to tables.insert.
-# The margins allow for calls that leave evenly and arrive together: at 9 tables.insert calls a
-# second, some are refused.
+# The margins allow for calls that leave evenly and arrive together: the benchmark met refusals
+# at 9 tables.insert calls a second.
 CREATE_RATE = Rate(1, 0.14)
 _RATES = {"jobs.get": Rate(80, 0.1), "tables.insert": CREATE_RATE}
 _USUAL_RATE = Rate(8, 0.1)
