@@ -2,18 +2,16 @@
 
 from collections import Counter
 from collections.abc import Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 
-from bqsync.compare.history import columns_layout
+from bqsync.compare.resources import has_expired
 from bqsync.config.settings import Settings
-from bqsync.model.names import ObjectName
+from bqsync.model.ledger import Entry
 from bqsync.model.objects import Object, Partitions
-from bqsync.model.partitioning import WHOLE, partition_order
+from bqsync.model.partitioning import WHOLE, partition_order, partitioned_alike
 from bqsync.model.plan import PartitionState, Step
-from bqsync.model.stamps import DataState, ShallowCheck, Stamp, Total, origin
 from bqsync.model.words import counted
-from bqsync.state.stamps import has_inherited_key, read_stamp, stamps_of
 
 
 class Cause(Enum):
@@ -25,6 +23,7 @@ class Cause(Enum):
     CONTENT = "its fingerprint differs", "with a different fingerprint"
     MODIFIED = "modified at the source", "modified at the source"
     RECREATED = "its source was recreated", "from a source that was recreated"
+    STALE = "not copied from the source as it is", "not copied from the source as it is"
     EDITED = "edited at the destination", "edited at the destination"
     MAY_DIFFER = "its rows may differ", "that may differ"
     GONE = "empty at the source", "gone from the source"
@@ -36,9 +35,8 @@ class Changes:
     """The result of comparing a table with its copy: a state for each partition.
 
     `cause_of` covers the partitions to copy or prune, and `scans` would decide the undecided ones.
-    `outside` names those outside the date window that either side keeps. The rest is for the next
-    stamp: `all_stamped` is true if the old stamps show every partition in the date window
-    unchanged, and `outside_stamped` if they show that for those outside it.
+    `outside` names those outside the date window that either side keeps. `equal` has the ledger's
+    entry for each that was found equal, and `recopied` those that differ with no change to show.
     """
 
     states: dict[str, PartitionState] = field(default_factory=dict)
@@ -46,12 +44,8 @@ class Changes:
     outside: list[str] = field(default_factory=list)
     scans: list[Step] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    shallow: ShallowCheck | None = None
-    retried: tuple[str, ...] = ()
-    total: Total | None = None
-    columns_in_order: bool = True
-    all_stamped: bool = False
-    outside_stamped: bool = False
+    equal: dict[str, Entry] = field(default_factory=dict)
+    recopied: set[str] = field(default_factory=set)
 
     def having(self, *states: PartitionState) -> list[str]:
         return [name for name, state in self.states.items() if state in states]
@@ -90,18 +84,21 @@ class Changes:
         return ", ".join(parts)
 
 
-def by_presence(settings: Settings, source: Object, destination: Partitions) -> Changes:
+def by_presence(
+    settings: Settings, source: Object, destination: Object | None, now: float
+) -> Changes:
     """Decide what is outside the window or on one side only. The rest is undecided."""
-    changes, window = Changes(), settings.window
-    pruned = settings.pruned(source.partitioning, destination)
-    for name in sorted({*source.partitions, *destination}, key=partition_order):
+    changes, existing = Changes(), destination.partitions if destination else {}
+    pruned = settings.pruned(source.partitioning, existing)
+    outside = left_alone(settings, source, destination, now) if destination else set()
+    for name in sorted({*source.partitions, *existing}, key=partition_order):
         if name in pruned:
             changes.states[name], changes.cause_of[name] = PartitionState.REMOVED, Cause.PRUNED
             changes.outside += [name] if name in source.partitions else []
-        elif window and not window.covers(source.partitioning, name):
+        elif name in outside or (name not in existing and not is_in_window(settings, source, name)):
             changes.states[name] = PartitionState.OUTSIDE
             changes.outside.append(name)
-        elif name not in destination:
+        elif name not in existing:
             changes.copy(name, Cause.MISSING)
         elif name not in source.partitions:
             changes.states[name] = PartitionState.REMOVED
@@ -110,44 +107,23 @@ def by_presence(settings: Settings, source: Object, destination: Partitions) -> 
     return changes
 
 
-def next_stamp(
-    settings: Settings, changes: Changes, *, source: Object, name: ObjectName, old: Object | None
-) -> Stamp | None:
-    """Return the stamp of the table `name` once it is changed, or None if its stamps still hold.
+def is_in_window(settings: Settings, table: Object, partition: str) -> bool:
+    return settings.window is None or settings.window.covers(table.partitioning, partition)
 
-    It records both sides as they were read. If rows are written, `Stamp.after_writes` completes it.
+
+def left_alone(settings: Settings, source: Object, table: Object, now: float) -> set[str]:
+    """Return the destination's partitions that a date window keeps the run from touching.
+
+    What the source's partition expiry removes is not among them, since that expiry is copied.
     """
-    partial = bool(changes.outside)
-    deferred = changes.having(PartitionState.DEFERRED)
-    # The stamp of a reading also records row counts, which are not known for what was put off.
-    if (partial and changes.all_stamped) or (deferred and source.reading):
-        return None
-    window = settings.window if partial and not changes.outside_stamped else None
-    labels = old.labels if old else {}
+    if settings.spec.prune_outside_window:
+        return set()
+    outside = {name for name in table.partitions if not is_in_window(settings, table, name)}
+    return outside - expired_at_source(source, table, now) if outside else outside
 
-    def covered(partitions: Partitions) -> Partitions:
-        return window.select(source.partitioning, partitions) if window else partitions
 
-    own = [stamp.reversals for stamp in stamps_of(old, source=source.name)] if old else []
-    opposite = [stamp.reversals + 1 for stamp in stamps_of(source, source=name)]
-    stamp = Stamp(
-        origin=origin(source=source.name, destination=name),
-        source_created_ms=source.created_ms,
-        schema=columns_layout(
-            source.fields, destination=source.fields, in_order=changes.columns_in_order
-        ),
-        source=DataState.of(covered(source.stamped_partitions)),
-        destination=DataState.of(covered(old.partitions) if old else {}),
-        shallow=changes.shallow,
-        inherited_key=has_inherited_key(labels) and not source.key,
-        retried=changes.retried,
-        total=changes.total,
-        reversals=max((*own, *opposite), default=0),
-        source_partitions=covered(source.partitions),
-    )
-    if deferred:
-        # Whatever is newer than the stamp counts as modified.
-        times = (source.partitions[n].modified_ms - 1 for n in deferred if n in source.partitions)
-        newest_ms = max(min((stamp.source.newest_ms, *times)), 0)
-        stamp = replace(stamp, source=replace(stamp.source, newest_ms=newest_ms, exact=""))
-    return replace(stamp, window=window, earlier=read_stamp(labels)) if window else stamp
+def expired_at_source(source: Object, table: Object, now: float) -> set[str]:
+    """Return the destination's partitions that are past the source's partition expiry."""
+    layout = table.partitioning
+    names = table.partitions if partitioned_alike(source.partitioning, layout) else ()
+    return {name for name in names if has_expired(source.resource, layout, name, now)}

@@ -35,7 +35,7 @@ _WORDS = {
 
 
 def table_patch(kind: Kind, *, destination: Json, desired: Json) -> Json:
-    """Return the next patch towards `desired`, or {}. Foreign keys and stamps are left out."""
+    """Return the next patch towards `desired`, or {}. Foreign keys and our labels are left out."""
     existing = normal_table(destination)
     keys = _REPLACED_WHOLE.get(kind, (*_ANY_KIND, "maxStaleness"))
     patch: Json = {key: desired.get(key) for key in keys if existing.get(key) != desired.get(key)}

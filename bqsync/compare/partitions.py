@@ -2,48 +2,79 @@
 
 1. presence: a partition on one side only is copied or removed (`changes.by_presence`);
 2. row counts;
-3. the table's stamp, against today's modified times and sizes (`history`);
-4. fingerprints (`scans`), where `policy` prefers hashing to copying. A stored total may
-   spare the destination's (`totals`).
+3. the ledger: a partition that is as recorded on both sides is the same;
+4. otherwise it is copied, or hashed (`scans`), whichever costs less.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from bqsync.compare import schema
 from bqsync.compare.changes import Cause, Changes, by_presence
 from bqsync.compare.depth import checked_columns
-from bqsync.compare.history import Baseline, History, baselines, since_backup
-from bqsync.compare.policy import ComparePolicy, Decision
 from bqsync.compare.scans import Scan
-from bqsync.compare.totals import ScanPair, may_have_total
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, Fingerprints, QueryResults
+from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, QueryResults
+from bqsync.model.ledger import Entry, ShallowCheck, columns_digest, is_same
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Prices, billed
 from bqsync.model.schema import policy_tags
-from bqsync.model.stamps import ShallowCheck, Total, digest
 from bqsync.model.words import counted
-from bqsync.sql.columns import Selection
-from bqsync.state.stamps import RETRIES_REMEMBERED
+from bqsync.sql.columns import Selection, leaves, prune
+from bqsync.state.rules import rules_of, with_rules_label
 
-_REWRITTEN = (History.MODIFIED, History.RECREATED)
-_CAUSES = {
-    History.MODIFIED: Cause.MODIFIED,
-    History.RECREATED: Cause.RECREATED,
-    History.RESIZED: Cause.SIZE,
-    History.EDITED: Cause.EDITED,
-}
+_REWRITTEN = (Cause.MODIFIED, Cause.RECREATED, Cause.STALE)
+
+
+def rules_label(source: Object | None) -> str:
+    """Return the label of the rules under which a source is read, or nothing."""
+    return rules_of(with_rules_label({}, source.reading if source else None).get("labels")) or ""
+
+
+def is_recorded_source(match: Match, source: Object) -> bool:
+    """Whether the source is the recorded table, under the same rules, but for new columns."""
+    record, fields = match.record, source.fields
+    if record is None or record.original.created_ms != source.created_ms:
+        return False
+    if record.rules != rules_label(source):
+        return False
+    if record.original.definition == columns_digest(fields):
+        return True
+    existing = match.destination.fields if match.destination else ()
+    added = {*schema.added_columns(destination=existing, desired=fields)}
+    old = prune(fields, [path for path in leaves(fields) if path not in added])
+    return record.original.definition == columns_digest(old)
+
+
+def unchanged_sources(match: Match, source: Object) -> dict[str, Entry]:
+    """Return the entries of the source's partitions that are as they were when last copied."""
+    if (source.reading and source.reading.volatile) or not is_recorded_source(match, source):
+        return {}
+    assert match.record
+    entries = match.record.partitions
+    return {
+        name: entry
+        for name, now in source.stored_partitions.items()
+        if (entry := entries.get(name)) and is_same(entry.source, now, source)
+    }
+
+
+def recorded_fingerprints(match: Match, table: Object) -> dict[str, str]:
+    """Return the recorded fingerprints of the copy, if they cover just the columns of `table`."""
+    record = match.record
+    if record is None or record.original.definition != columns_digest(table.fields):
+        return {}
+    return {name: e.fingerprint for name, e in record.partitions.items() if e.fingerprint}
 
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionComparison:
     """The comparison of a table with a copy that has the same partitioning and column types.
 
-    `will_stamp` and `interrupted` are as in `ComparePolicy`.
+    The partitions in `unproven` are being hashed already, to find out who wrote them.
     """
 
     settings: Settings
@@ -51,205 +82,187 @@ class PartitionComparison:
     source: Object
     destination: Object
     prices: Prices
-    will_stamp: bool
-    interrupted: bool
+    now: float
+    unproven: Collection[str] = ()
 
-    def changes(self, results: QueryResults | None) -> Changes:
+    def changes(self, results: QueryResults) -> Changes:
         """Partitions whose fingerprints are not in `results` stay undecided, with their scans."""
-        changes = by_presence(self.settings, self.source, self.destination.partitions)
-        changes.retried = self._baselines[0].stamp.retried if self._baselines else ()
-        changes.total = self._total
+        changes = by_presence(self.settings, self.source, self.destination, self.now)
         to_hash: dict[int, list[str]] = {}
         for name in changes.having(PartitionState.UNDECIDED):
-            if (depth := self._by_metadata(name, changes)) is not None:
+            if name not in self.unproven and (depth := self._decide(name, changes)) is not None:
+                # A scan's steps are named for its columns, so no two depths may have the same.
+                depth = ALL_COLUMNS if self._hashed(depth).complete else depth
                 to_hash.setdefault(depth, []).append(name)
         for depth, names in to_hash.items():
-            self._by_scans(self._scans(depth, names), names, changes, results or {})
-        self._note_for_stamp(changes)
+            self._by_scans(depth, names, changes, results)
         return changes
 
-    def _by_scans(
-        self, scans: ScanPair, names: Sequence[str], changes: Changes, results: QueryResults
-    ) -> None:
-        if missing := scans.missing_steps(results):
-            changes.scans += missing
-            return
-        self._by_fingerprints(
-            names,
-            changes,
-            scans.source.selection,
-            source=scans.source.fingerprints(results),
-            destination=scans.of_destination(results),
-        )
-        kept = changes.states.keys() - changes.having(PartitionState.COPIED, PartitionState.REMOVED)
-        if self._are_rewritten(names) and kept.issubset(names):
-            changes.total = scans.new_total(results, kept)
-
-    def _by_metadata(self, name: str, changes: Changes) -> int | None:
-        """Decide the partition, or return the depth at which it is to be hashed."""
-        if name not in self._histories:
-            changes.copy(name, Cause.ROW_COUNT)
-            return None
-        match self._policy.decide(self._histories[name]):
-            case Decision.SAME:
-                changes.states[name] = PartitionState.SAME
-            case Decision.SAME_BY_COUNT:
-                changes.states[name] = self._alike(name, complete=False)
-            case Decision.COPY:
-                changes.copy(name, _CAUSES.get(self._histories[name], Cause.MAY_DIFFER))
-            case Decision.HASH_CHOSEN_COLUMNS:
-                return self._hashed_depth
-            case Decision.HASH_EVERY_COLUMN:
+    def _decide(self, name: str, changes: Changes) -> int | None:
+        """Decide the partition by metadata, or return the depth at which it is to be hashed."""
+        cause, counts_only = self._causes[name], self._depth == COUNTS_ONLY
+        if cause in (Cause.ROW_COUNT, Cause.SIZE, Cause.EDITED):
+            changes.copy(name, cause)
+        elif cause is None and (counts_only or not self.settings.spec.do_day_partition_deep_check):
+            self._found_equal(name, changes, None)
+        elif cause in _REWRITTEN and (cause is not Cause.MODIFIED or self._depth == ALL_COLUMNS):
+            if not (counts_only or self._copy_is_cheaper):
                 return ALL_COLUMNS
+            changes.copy(name, cause)
+        elif counts_only:
+            self._found_equal(name, changes, self._check)
+        else:
+            return self._depth
         return None
 
-    @cached_property
-    def _hashed_depth(self) -> int:
-        """A scan's steps are named for its columns, so no two depths may have the same ones."""
-        return ALL_COLUMNS if self._hashed(self._depth).complete else self._depth
-
-    def _hashed(self, depth: int) -> Selection:
-        """The destination's schema is patched later, so there a new column is hashed as NULL."""
-        fields = self.source.fields
-        added = schema.added_columns(destination=self.destination.fields, desired=fields)
-        return checked_columns(self.settings, fields, depth, also=added)
-
-    def _scans(self, depth: int, names: Sequence[str]) -> ScanPair:
-        settings = self.settings
+    def _by_scans(
+        self, depth: int, names: Sequence[str], changes: Changes, results: QueryResults
+    ) -> None:
+        hashed = self._hashed(depth)
         what = counted(len(names), "partition") if self.source.partitioning else "its rows"
         scan = partial(
             Scan,
-            settings=settings,
+            settings=self.settings,
             match=self.match,
-            selection=self._hashed(depth),
-            partitions=names,
+            selection=hashed,
             reason=f"{what} may have changed",
         )
-        trusted = self._are_rewritten(names) and not settings.spec.do_day_partition_deep_check
-        return ScanPair(
-            source=scan(table=self.source),
-            destination=scan(table=self.destination),
-            total=self._total if trusted else None,
-        )
-
-    def _are_rewritten(self, names: Iterable[str]) -> bool:
-        """Whether only the source has been written to, as when dbt rebuilds it."""
-        return all(self._histories[name] in _REWRITTEN for name in names)
-
-    @property
-    def _total(self) -> Total | None:
-        allowed = self._baselines and may_have_total(self.source, self.destination)
-        return self._baselines[0].stamp.total if allowed else None
-
-    def _by_fingerprints(
-        self,
-        names: Sequence[str],
-        changes: Changes,
-        hashed: Selection,
-        *,
-        source: Fingerprints,
-        destination: Fingerprints,
-    ) -> None:
-        unexplained = []
+        known = self._recorded(names) if hashed.complete else {}
+        source = scan(table=self.source, partitions=names)
+        unknown = [name for name in names if name not in known]
+        copies = [scan(table=self.destination, partitions=unknown)] if unknown else []
+        if missing := [step for each in (source, *copies) for step in each.missing(results)]:
+            changes.scans += missing
+            return
+        theirs = source.digests(results)
+        ours = known | {n: found for each in copies for n, found in each.digests(results).items()}
+        may_record = all(each.may_be_recorded(results) for each in (source, *copies))
+        counts = source.fingerprints(results) if self.source.streaming else {}
         for name in names:
-            if source.get(name) == destination.get(name):
-                changes.states[name] = self._alike(name, complete=hashed.complete)
-            elif _saw_buffer(self.source, name, source) or _saw_buffer(
-                self.destination, name, destination
-            ):
-                self._without_fingerprints(name, changes)
+            is_unchanged = self._causes[name] is None
+            if theirs.get(name) == ours.get(name):
+                check = None if hashed.complete else self._check
+                self._found_equal(name, changes, check, theirs.get(name, "") if may_record else "")
+            elif name in counts and counts[name].rows > self.source.partitions[name].rows:
+                # The query read buffered rows too, so the fingerprints say nothing.
+                if is_unchanged:
+                    self._found_equal(name, changes, None)
+                else:
+                    changes.copy(name, Cause.MAY_DIFFER)
+            elif is_unchanged and name in self._own and self._own[name].recopied:
+                changes.states[name], changes.equal[name] = PartitionState.FAILED, self._own[name]
             else:
                 changes.copy(name, Cause.CONTENT)
-                if self._histories[name] is History.UNCHANGED:
-                    unexplained.append(name)
-        if unexplained:
-            retry_once(unexplained, changes, source=source, destination=destination)
+                changes.recopied.update([name] if is_unchanged else ())
+        if recurring := changes.having(PartitionState.FAILED):
+            what = "it" if WHOLE in recurring else counted(len(recurring), "partition")
+            changes.warnings.append(
+                f"copying again did not make {what} equal, so some value does not survive the "
+                "trip; `bqsync verify` names the columns"
+            )
 
-    def _without_fingerprints(self, name: str, changes: Changes) -> None:
-        """Decide by times alone. Buffered rows make fingerprints differ, whatever is stored."""
-        newer = (
-            self.source.partitions[name].modified_ms > self.destination.partitions[name].modified_ms
-        )
-        if self._histories[name] is not History.UNCHANGED and (self.will_stamp or newer):
-            changes.copy(name, Cause.MAY_DIFFER)
+    def _found_equal(
+        self, name: str, changes: Changes, check: ShallowCheck | None, fingerprint: str = ""
+    ) -> None:
+        """Note an equal partition. A `check` of some columns adds nothing to an unchanged one."""
+        source, copy = self.source.stored_partitions[name], self.destination.partitions[name]
+        if self._causes[name] is None and not fingerprint:
+            changes.states[name] = PartitionState.SAME
+            changes.equal[name] = self._own.get(name) or Entry(source, copy)
         else:
-            changes.states[name] = self._alike(name, complete=False)
-
-    def _alike(self, name: str, *, complete: bool) -> PartitionState:
-        certain = complete or self._histories[name] is History.UNCHANGED
-        return PartitionState.SAME if certain else PartitionState.SHALLOW
-
-    def _note_for_stamp(self, changes: Changes) -> None:
-        outside = changes.having(PartitionState.OUTSIDE)
-        unchanged = {name for name, found in self._histories.items() if found is History.UNCHANGED}
-        unchanged -= {*changes.having(PartitionState.REMOVED)}
-        changes.outside_stamped = unchanged.issuperset(changes.outside)
-        others = changes.states.keys() - unchanged - {*outside}
-        changes.all_stamped = not others and not changes.having(PartitionState.COPIED)
-        kept = changes.having(PartitionState.SAME, PartitionState.SHALLOW, PartitionState.FAILED)
-        stamped = [*kept, *outside] if changes.outside_stamped else kept
-        checks = filter(None, (self._check_behind(name, changes) for name in stamped))
-        changes.shallow = min(checks, key=lambda check: check.depth, default=None)
-
-    def _check_behind(self, name: str, changes: Changes) -> ShallowCheck | None:
-        """Return the check that found a partition equal, unless it hashed every column."""
-        history, this_run = self._histories[name], ShallowCheck(self._depth, self._chosen.digest)
-        unproven = history is History.PROBABLY_UNCHANGED and not self._chosen.complete
-        if unproven or changes.states[name] is PartitionState.SHALLOW:
-            return this_run
-        baseline = self._baseline(name)
-        return baseline.stamp.shallow if baseline and history is History.UNCHANGED else None
+            changes.states[name] = PartitionState.SHALLOW if check else PartitionState.SAME
+            changes.equal[name] = Entry(source, copy, fingerprint, check)
 
     @cached_property
-    def _histories(self) -> dict[str, History]:
-        """The history of each partition that both sides have, unless its row counts differ."""
-        shared = (name for name in self.source.partitions if name in self.destination.partitions)
-        return {name: found for name in shared if (found := self._history(name))}
+    def _causes(self) -> dict[str, Cause | None]:
+        """Why each partition that both sides have may differ, or None if it cannot."""
+        shared = self.source.partitions.keys() & self.destination.partitions.keys()
+        return {name: self._cause(name) for name in shared}
 
-    def _history(self, name: str) -> History | None:
-        baseline = self._baseline(name)
-        surplus = self.destination.partitions[name].rows - self.source.partitions[name].rows
+    def _cause(self, name: str) -> Cause | None:
+        source, copy = self.source.partitions[name], self.destination.partitions[name]
+        entry = self._own.get(name)
+        is_unchanged = entry is not None and name in self._unchanged_sources
         # Rows that travel by query come from the streaming buffer too.
-        ahead = surplus > 0 and self.source.streaming and baseline and baseline.untouched
-        if surplus and not ahead:
-            return None
+        is_ahead = is_unchanged and self.source.streaming and copy.rows > source.rows
+        if source.rows != copy.rows and not is_ahead:
+            return Cause.ROW_COUNT
         if self.source.backup_of:
-            return since_backup(name, backup=self.source, table=self.destination)
-        return baseline.history(name) if baseline else History.UNKNOWN
-
-    def _baseline(self, name: str) -> Baseline | None:
-        return next((baseline for baseline in self._baselines if baseline.covers(name)), None)
+            is_unchanged = _is_as_backed_up(name, self.source, self.destination)
+            return None if is_unchanged else Cause.MAY_DIFFER
+        if entry is None:
+            record = self.match.record if self.match.is_own else None
+            return Cause.EDITED if record and name in record.partitions else Cause.MAY_DIFFER
+        if is_unchanged:
+            return None if self._is_deep_enough(entry.shallow) else Cause.MAY_DIFFER
+        if entry.source is None or not self._is_recorded_source:
+            return Cause.RECREATED if self._is_recreated else Cause.STALE
+        tables = self.source, self.destination
+        has_sizes = not any(t.streaming or t.has_one_time or t.reading for t in tables)
+        agreed = entry.source.size_bytes == copy.size_bytes
+        resized = has_sizes and agreed and source.size_bytes != copy.size_bytes
+        return Cause.SIZE if resized else Cause.MODIFIED
 
     @cached_property
-    def _baselines(self) -> Sequence[Baseline]:
-        return baselines(self.settings, source=self.source, destination=self.destination)
+    def _own(self) -> dict[str, Entry]:
+        return self.match.own_partitions
+
+    @cached_property
+    def _unchanged_sources(self) -> dict[str, Entry]:
+        return unchanged_sources(self.match, self.source)
+
+    @cached_property
+    def _is_recorded_source(self) -> bool:
+        return is_recorded_source(self.match, self.source)
 
     @property
+    def _is_recreated(self) -> bool:
+        created_ms = self.match.record and self.match.record.original.created_ms
+        return bool(created_ms) and created_ms != self.source.created_ms
+
+    def _recorded(self, names: Sequence[str]) -> dict[str, str]:
+        """Return the fingerprints that spare a scan of the destination. A deep check takes none."""
+        if self.settings.spec.do_day_partition_deep_check:
+            return {}
+        known = recorded_fingerprints(self.match, self.source)
+        return {name: known[name] for name in names if name in known and name in self._own}
+
+    def _is_deep_enough(self, check: ShallowCheck | None) -> bool:
+        """Whether an earlier check hashed all the columns that this run would."""
+        if check is None or self._depth == COUNTS_ONLY:
+            return True
+        # The columns that a depth takes in change with the schema and with --time-columns.
+        chosen = checked_columns(self.settings, self.source.fields, max(self._depth, check.depth))
+        return check.depth != COUNTS_ONLY and chosen.digest == check.columns
+
+    def _hashed(self, depth: int) -> Selection:
+        """Return the columns to hash. One that the destination lacks is hashed there as NULL."""
+        if depth not in self._selections:
+            fields = self.source.fields
+            added = schema.added_columns(destination=self.destination.fields, desired=fields)
+            self._selections[depth] = checked_columns(self.settings, fields, depth, also=added)
+        return self._selections[depth]
+
+    @cached_property
+    def _selections(self) -> dict[int, Selection]:
+        return {}
+
+    @cached_property
     def _depth(self) -> int:
-        """A mask could hide the columns that a shallow check rests on."""
+        """The check depth. A table with rules, or with no column to trust, hashes every column."""
         depth = self.settings.depth
-        return ALL_COLUMNS if self.source.reading and depth != COUNTS_ONLY else depth
+        if depth in (COUNTS_ONLY, ALL_COLUMNS):
+            return depth
+        chosen = checked_columns(self.settings, self.source.fields, depth)
+        return ALL_COLUMNS if self.source.reading or chosen.complete or not chosen.fields else depth
 
     @cached_property
-    def _chosen(self) -> Selection:
-        return checked_columns(self.settings, self.source.fields, self._depth)
+    def _check(self) -> ShallowCheck:
+        chosen = checked_columns(self.settings, self.source.fields, self._depth)
+        return ShallowCheck(self._depth, chosen.digest)
 
     @cached_property
-    def _policy(self) -> ComparePolicy:
-        counts_only = self._depth == COUNTS_ONLY
-        return ComparePolicy(
-            counts_only=counts_only,
-            all_columns=self._chosen.complete,
-            no_columns=not counts_only and not self._chosen.fields,
-            deep_check=self.settings.spec.do_day_partition_deep_check,
-            will_stamp=self.will_stamp,
-            interrupted=self.interrupted,
-            copy_is_cheaper=self._copy_is_cheaper(
-                name for name, history in self._histories.items() if history in _REWRITTEN
-            ),
-        )
-
-    def _copy_is_cheaper(self, names: Iterable[str]) -> bool:
+    def _copy_is_cheaper(self) -> bool:
         """Whether copying costs less than hashing. It does not by MERGE, or as a whole table."""
         source, destination = self.source, self.destination
         by_files = self.settings.needs_files(self.match.sides)
@@ -259,38 +272,19 @@ class PartitionComparison:
             return False
         if not by_files and policy_tags(source.fields) != policy_tags(destination.fields):
             return False
+        names = [name for name, cause in self._causes.items() if cause in _REWRITTEN]
+        known = self._recorded(names)
         size = sum(source.partitions[name].size_bytes for name in names)
-        hashing = self.prices.dollars(billed=2 * billed(size))
-        return self.prices.dollars(moved=size) <= hashing
+        unknown = sum(source.partitions[name].size_bytes for name in names if name not in known)
+        hashing = billed(size) + (unknown and billed(unknown))
+        return self.prices.dollars(moved=size) <= self.prices.dollars(billed=hashing)
 
 
-def retry_once(
-    names: Sequence[str], changes: Changes, *, source: Fingerprints, destination: Fingerprints
-) -> None:
-    """Copy a difference that no metadata explains once, and report it if it comes back.
-
-    A difference that is the same after another copy would be the same after every copy.
-    """
-    sums = (
-        [found.sums if (found := side.get(n)) else None for side in (source, destination)]
-        for n in names
+def _is_as_backed_up(name: str, backup: Object, table: Object) -> bool:
+    """Whether a partition that has as many rows as in its backup has not been written since."""
+    original, then, now = backup.backup_of, backup.partitions[name], table.partitions[name]
+    assert original
+    same_table = (table.created_ms, table.fields) == (original.created_ms, original.fields)
+    return (
+        same_table and now.modified_ms <= original.modified_ms and now.size_bytes == then.size_bytes
     )
-    tokens = [digest(name, *both, length=5) for name, both in zip(names, sums, strict=True)]
-    tried = changes.retried
-    recurring = {name for name, token in zip(names, tokens, strict=True) if token in tried}
-    if len(tried) == RETRIES_REMEMBERED and tried[0] in tokens:
-        # Only the last few fit a label. Those before them were copied no later.
-        recurring.update(names[: tokens.index(tried[0])])
-    changes.retried = tuple(tokens[-RETRIES_REMEMBERED:])
-    changes.states.update(dict.fromkeys(recurring, PartitionState.FAILED))
-    if recurring:
-        what = "it" if WHOLE in recurring else counted(len(recurring), "partition")
-        changes.warnings.append(
-            f"copying again did not make {what} equal, so some value does not survive the trip; "
-            "`bqsync verify` names the columns"
-        )
-
-
-def _saw_buffer(table: Object, name: str, found: Fingerprints) -> bool:
-    """Whether the query read rows of the streaming buffer, which no copy carries."""
-    return table.streaming and name in found and found[name].rows > table.partitions[name].rows

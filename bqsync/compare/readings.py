@@ -1,15 +1,16 @@
 """A source table as its reading shows it. The rest of a run takes that for the source.
 
 Metadata describes the table as it is now. The rows of each partition that a filter keeps, or that
-it had at an instant, are counted by a query, unless a stamp shows that the copy already tells.
+it had at an instant, are counted by a query, unless the ledger has them.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bqsync.compare.history import baselines
+from bqsync.compare.partitions import unchanged_sources
 from bqsync.compare.resources import has_expired
 from bqsync.config.settings import Settings
+from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.readings import Reading
@@ -43,15 +44,12 @@ def with_past_columns(live: Object, past: Fields) -> Object:
     return replace(live, resource=live.resource | {"schema": {"fields": kept(live.fields, ())}})
 
 
-def known_counts(settings: Settings, source: Object, copy: Object | None) -> dict[str, int]:
-    """Return the filtered rows of the partitions that neither side has written since a stamp."""
-    if copy is None or settings.spec.do_day_partition_deep_check:
+def known_counts(settings: Settings, match: Match, source: Object) -> dict[str, int]:
+    """Return the filtered rows of the source's partitions that are as they were recorded."""
+    if settings.spec.do_day_partition_deep_check:
         return {}
-    counts: dict[str, int] = {}
-    for baseline in reversed(baselines(settings, source=source, destination=copy)):
-        for name in baseline.unwritten_partitions():
-            counts[name] = copy.partitions[name].rows if name in copy.partitions else 0
-    return counts
+    entries = unchanged_sources(match, source)
+    return {name: e.destination.rows if e.destination else 0 for name, e in entries.items()}
 
 
 def as_filtered(source: Object, counts: Mapping[str, int]) -> Object:
@@ -73,8 +71,8 @@ def as_it_was(source: Object, reading: Reading, counts: Mapping[str, int], now: 
         name: partition
         for name, partition in stored.items()
         if partition.modified_ms <= before_ms and not source.streaming
-        # Deleting rows need not change a partition's time.
-        if reading.condition or counts.get(name) == partition.rows
+        # Deleting rows need not change a partition's time, so only its count shows that.
+        if counts.get(name) == partition.rows
     }
     partitions = {
         name: replace(unwritten[name], rows=rows)
@@ -83,7 +81,7 @@ def as_it_was(source: Object, reading: Reading, counts: Mapping[str, int], now: 
         for name, rows in counts.items()
         if not has_expired(source.resource, source.partitioning, name, now)
     }
-    # An estimated size would make each stamp differ from the last.
+    # An estimated size would make each record differ from the last.
     unfiltered = {name: replace(p, size_bytes=0) for name, p in partitions.items()} | unwritten
     resource = without(source.resource, "streamingBuffer")
     resource["creationTime"] = str(min(source.created_ms, before_ms))

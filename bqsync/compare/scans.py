@@ -10,7 +10,8 @@ from bqsync.model.fingerprints import Fingerprints, QueryResult, QueryResults
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.plan import Risk, State, Step, UnsyncableError, billed
-from bqsync.model.schema import walk
+from bqsync.model.schema import policy_tags, walk
+from bqsync.model.stamps import digest
 from bqsync.model.words import counted
 from bqsync.sql.columns import Selection
 from bqsync.sql.fingerprints import (
@@ -107,6 +108,20 @@ class Scan:
             )
         return found
 
+    def digests(self, results: QueryResults) -> dict[str, str]:
+        """Return each fingerprint as the ledger holds it. Raises as `fingerprints` does."""
+        found = self.fingerprints(results)
+        return {name: digest(each.rows, each.sums) for name, each in found.items()}
+
+    def missing(self, results: QueryResults) -> list[Step]:
+        return [step for step in self.steps if step.id not in results]
+
+    def may_be_recorded(self, results: QueryResults) -> bool:
+        """Whether the ledger may hold these fingerprints, by which its readers can test guesses."""
+        # The queries also show row policies that the caller may not list.
+        filtered = any(result.row_filtered for result in self._results(results))
+        return self.selection.complete and not filtered and not is_protected(self.match)
+
     def column_sums(self, results: QueryResults) -> dict[str, dict[str, int]]:
         return read_columns([result.rows for result in self._results(results)])
 
@@ -134,3 +149,8 @@ class Scan:
             return everything
         key = _PARTITION_KEY_BYTES if self.table.partitioning else 0
         return min(everything, self._rows * (key + sum(_VALUE_BYTES[f["type"]] for f in fields)))
+
+
+def is_protected(match: Match) -> bool:
+    """Whether either side has a policy tag or a row policy."""
+    return any(table.row_policies or policy_tags(table.fields) for table in match.objects)

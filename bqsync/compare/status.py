@@ -1,20 +1,18 @@
 """Say which side of an object changed, and when. What differs is taken from the plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from bqsync.compare.changes import by_presence
-from bqsync.compare.history import Baseline, History, baselines
+from bqsync.compare.changes import by_presence, is_in_window
+from bqsync.compare.partitions import rules_label, unchanged_sources
 from bqsync.config.settings import Settings
 from bqsync.model.matches import Match
-from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Outcome, PartitionState, State
-from bqsync.model.stamps import DataState
+from bqsync.model.names import ObjectName
+from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, State, Subject
 from bqsync.model.status import ObjectStatus, Standing, earliest
-from bqsync.state.rules import rules_of, with_rules_label
-from bqsync.state.stamps import has_room_for_stamp, read_stamp
 
 _PENDING = (
     PartitionState.COPIED,
@@ -22,14 +20,17 @@ _PENDING = (
     PartitionState.REMOVED,
     PartitionState.FAILED,
 )
-# A run may hash such a partition, for a deeper check, although neither side has changed.
-_NO_CHANGE = (History.UNCHANGED, History.PROBABLY_UNCHANGED, History.UNKNOWN)
 
 
-def object_status(settings: Settings, outcome: Outcome, match: Match | None) -> ObjectStatus:
+def object_status(
+    settings: Settings, outcome: Outcome, match: Match | None, now: float
+) -> ObjectStatus:
     """Return the status of an object, from its outcome in a plan made without fingerprints."""
     reason = f"{outcome.state}: {outcome.reason}" if outcome.state.is_fault else outcome.reason
     status = ObjectStatus(subject=outcome.subject, state=Standing.BEHIND, reason=reason)
+    if match and match.record and match.destination:
+        record = match.record
+        status = replace(status, last_written=_time(record.written_ms), shallow=outcome.shallow)
     # The plan of a detached dataset does not look at its objects.
     if outcome.state is State.FAILED or outcome.code == "detached":
         return replace(status, state=Standing.NOT_CHECKED, reason=outcome.reason)
@@ -39,21 +40,28 @@ def object_status(settings: Settings, outcome: Outcome, match: Match | None) -> 
         states = {State.UNCHANGED: Standing.IN_SYNC, State.CREATED: Standing.NEVER_SYNCED}
         return replace(status, state=states.get(outcome.state, Standing.BEHIND))
     if match.source is None:
-        # Nothing records when the source was dropped. A table with no stamp was never a copy.
-        (extra,) = match.objects
-        if (
-            extra.kind is Kind.TABLE
-            and not match.pruned
-            and not any(read_stamp(extra.labels, windowed=w) for w in (False, True))
-        ):
-            reason = "only the destination has it"
-            return replace(
-                status, state=Standing.EDITED, reason=reason, since=_time(extra.created_ms)
-            )
+        # Nothing records when the source was dropped.
+        if outcome.code == EDITED or not match.is_own:
+            return replace(status, state=Standing.EDITED, since=_time(match.objects[0].modified_ms))
         return status
-    changes = _Changes(settings, outcome, match.source, match.destination)
-    status = changes.described(status)
+    status = _Changes(settings, outcome, match, match.source, now).described(status)
     return _with_buffers(status, match) if settings.spec.copy_data else status
+
+
+def recorded_statuses(settings: Settings, sides: Sides) -> list[ObjectStatus]:
+    """Return what the ledger alone says of each copy, for a source that cannot be reached."""
+    return [
+        ObjectStatus(
+            subject=Subject(record.kind, record.destination),
+            state=Standing.NOT_CHECKED,
+            reason="its source cannot be reached",
+            last_written=_time(record.written_ms),
+            shallow=bool(record.shallow),
+        )
+        for _, record in sorted(sides.records.items(), key=lambda item: item[0][1])
+        if isinstance(record.source, ObjectName) and record.copy and not record.is_reversed
+        if settings.in_scope(record.kind, record.source)
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,18 +70,15 @@ class _Changes:
 
     settings: Settings
     outcome: Outcome
+    match: Match
     source: Object
-    destination: Object | None
+    now: float
 
     def described(self, status: ObjectStatus) -> ObjectStatus:
-        destination = self.destination
-        status = replace(
-            status,
-            shallow=any(each.stamp.shallow for each in self._baselines) or self._cannot_be_stamped,
-            last_written=_time(destination.modified_ms) if destination else None,
-        )
+        destination = self.match.destination
         if destination and self._is_in_sync:
-            return replace(status, state=Standing.IN_SYNC, reason="", since=status.last_written)
+            since = status.last_written or _time(destination.modified_ms)
+            return replace(status, state=Standing.IN_SYNC, reason="", since=since)
         waiting = [self.source.partitions[name] for name in self._arriving]
         waiting_since = earliest(map(_time, self._source_times()))
         status = replace(
@@ -83,8 +88,7 @@ class _Changes:
             rows_waiting=sum(partition.rows for partition in waiting),
             bytes_waiting=sum(partition.size_bytes for partition in waiting),
         )
-        unstamped = self._pending and not (self._baselines or self._cannot_be_stamped)
-        if destination is None or unstamped:
+        if destination is None or self.outcome.code == NOT_OURS or not self.match.record:
             return replace(status, state=Standing.NEVER_SYNCED)
         if edits := list(self._edit_times(destination)):
             return replace(status, state=Standing.EDITED, since=earliest(map(_time, edits)))
@@ -93,114 +97,79 @@ class _Changes:
     @property
     def _is_in_sync(self) -> bool:
         if self.outcome.state is State.UNDECIDED:
+            # A run may hash a partition for a deeper check, although neither side has changed.
             return not self._pending and not self._source_is_newer
         return self.outcome.state is State.UNCHANGED
 
     @property
-    def _cannot_be_stamped(self) -> bool:
-        return self.source.kind is Kind.TABLE and not has_room_for_stamp(self.source.resource)
-
-    @property
     def _source_is_newer(self) -> bool:
-        return not self.destination or self.source.modified_ms > self.destination.modified_ms
+        copy = self.match.destination
+        return copy is None or self.source.modified_ms > copy.modified_ms
 
     @cached_property
-    def _baselines(self) -> Sequence[Baseline]:
-        if self.destination is None:
-            return ()
-        return baselines(self.settings, source=self.source, destination=self.destination)
-
-    def _baseline(self, name: str) -> Baseline | None:
-        return next((baseline for baseline in self._baselines if baseline.covers(name)), None)
+    def _unchanged(self) -> set[str]:
+        """The source's partitions that are as they were when last copied."""
+        source = self.source
+        # That a rule reads the time is no change at the source.
+        reading = source.reading and replace(source.reading, volatile=False)
+        return set(unchanged_sources(self.match, replace(source, reading=reading)))
 
     @cached_property
     def _pending(self) -> list[str]:
         """The partitions that wait to be copied, compared or removed."""
-        states = self.outcome.partitions
+        states, copy = self.outcome.partitions, self.match.destination
         if self.outcome.state.is_fault and not states and self.settings.spec.copy_data:
             # The plan gave this table up, so it lists no partitions.
-            copies = self.destination.partitions if self.destination else {}
-            states = by_presence(self.settings, self.source, copies).states
+            states = by_presence(self.settings, self.source, copy, self.now).states
+        is_volatile = self.source.reading is not None and self.source.reading.volatile
+        same = set() if is_volatile else self._unchanged & self.match.own_partitions.keys()
         return [
             name
             for name, state in states.items()
-            if state in _PENDING
-            and not (state is PartitionState.UNDECIDED and self._is_unchanged(name))
+            if state in _PENDING and not (state is PartitionState.UNDECIDED and name in same)
         ]
 
     @cached_property
     def _arriving(self) -> list[str]:
         """The pending partitions whose rows the source has to give."""
-        pruned = self.settings.pruned(self.source.partitioning, self.source.partitions)
-        return [n for n in self._pending if n in self.source.partitions and n not in pruned]
-
-    def _is_unchanged(self, name: str) -> bool:
-        assert self.destination
-        original, copy = self.source.partitions[name], self.destination.partitions[name]
-        if original.rows != copy.rows:
-            return False
-        if baseline := self._baseline(name):
-            return baseline.history(name) in _NO_CHANGE
-        return self._cannot_be_stamped and original.modified_ms <= copy.modified_ms
+        stored = (name for name in self._pending if name in self.source.partitions)
+        return [name for name in stored if is_in_window(self.settings, self.source, name)]
 
     def _source_times(self) -> Iterator[int]:
         """Yield times since which a change at the source has surely waited."""
-        if self.destination is None or self.source.created_ms > self.destination.modified_ms:
-            yield self.source.created_ms
-        if self._source_is_newer or any(map(self._was_removed, self._pending)):
-            yield self.source.modified_ms
-        for name in self._arriving:
-            baseline, modified_ms = self._baseline(name), self.source.partitions[name].modified_ms
-            if baseline is None or modified_ms > baseline.stamp.source.newest_ms:
-                yield modified_ms
+        source, record = self.source, self.match.record
+        if self.match.destination is None or source.created_ms > self.match.destination.modified_ms:
+            yield source.created_ms
+        recorded_ms = record.original.modified_ms if record else 0
+        own = self.match.own_partitions
+        was_removed = any(n in own and n not in source.stored_partitions for n in self._pending)
+        if self._source_is_newer or (was_removed and source.modified_ms > recorded_ms):
+            yield source.modified_ms
+        for name in (name for name in self._arriving if name not in self._unchanged):
+            modified_ms = source.partitions[name].modified_ms
+            before = own[name].source if name in own else None
+            # Deleting rows need not move a partition's time.
+            yield (
+                source.modified_ms if before and before.modified_ms == modified_ms else modified_ms
+            )
 
-    def _was_removed(self, name: str) -> bool:
-        """Whether a partition has gone from the source since the stamp."""
-        baseline = self._baseline(name)
-        if baseline is None or name in self.source.stamped_partitions:
-            return False
-        copy, stamp = baseline.destination.partitions.get(name), baseline.stamp
-        return (
-            copy is not None
-            and copy.modified_ms <= stamp.destination.newest_ms
-            and self.source.modified_ms > stamp.source.newest_ms
-        )
-
-    def _edit_times(self, destination: Object) -> Iterator[int]:
+    def _edit_times(self, table: Object) -> Iterator[int]:
         """Yield the time of each edit at the destination."""
-        recounted = [each.stamp for each in self._baselines if _copy_counts_changed(each)]
-        for name in self._pending:
-            if not (baseline := self._baseline(name)):
-                continue
-            copy = destination.partitions.get(name)
-            if copy and copy.modified_ms > baseline.stamp.destination.newest_ms:
-                yield copy.modified_ms
-            elif baseline.stamp in recounted and self._lacks_rows(baseline, name):
-                yield destination.modified_ms
+        record = self.match.record
+        assert record
+        for name in (name for name in self._pending if name not in self.match.own_partitions):
+            entry, found = record.partitions.get(name), table.partitions.get(name)
+            before = entry.destination if entry else None
+            if found and not (before and before.modified_ms == found.modified_ms):
+                yield found.modified_ms
+            elif before and (found or name in self._unchanged):
+                yield table.modified_ms
         # A materialized view is also replaced for the sake of its tables.
         redefined = self.outcome.state.is_change and self.source.kind is not Kind.MATERIALIZED_VIEW
-        rules = rules_of(with_rules_label({}, self.source.reading).get("labels"))
-        redefined = redefined and rules == rules_of(destination.labels)
-        rebuilt = self.outcome.state is State.REPLACED
-        if redefined and (rebuilt or not self._pending) and not any(self._source_times()):
-            yield destination.modified_ms
-
-    def _lacks_rows(self, baseline: Baseline, name: str) -> bool:
-        """Whether the copy of a partition lacks rows that the source had when it was stamped."""
-        original, copy = self.source.partitions.get(name), baseline.destination.partitions.get(name)
-        return (
-            original is not None
-            and baseline.stamp.source_created_ms == self.source.created_ms
-            and original.modified_ms <= baseline.stamp.source.newest_ms
-            and original.rows > (copy.rows if copy else 0)
-        )
-
-
-def _copy_counts_changed(baseline: Baseline) -> bool:
-    """Tell a copy that has lost rows from one that a filter gave fewer than its source has."""
-    stored = baseline.destination.stamped_partitions
-    covered = {name: partition for name, partition in stored.items() if baseline.covers(name)}
-    return DataState.of(covered).counts != baseline.stamp.destination.counts
+        redefined = redefined and record.rules == rules_label(self.source) and not self._pending
+        is_later = table.modified_ms > record.copy.modified_ms > 0
+        if self.outcome.code == EDITED or (redefined and is_later and not self._source_is_newer):
+            yield table.modified_ms
 
 
 def _with_buffers(status: ObjectStatus, match: Match) -> ObjectStatus:

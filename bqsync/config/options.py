@@ -56,8 +56,8 @@ class Option:
     # False if an empty value, as left by an unset shell variable, would be dangerous.
     allow_empty: bool = True
     # False if the option changes only how a run goes, and not what counts as in sync.
-    # Changing such an option keeps the destination dataset's mark valid.
-    affects_mark: bool = True
+    # Changing such an option makes a run read no object that it would have skipped.
+    defines_copy: bool = True
     # The commands that have the flag, if not every command that takes a `Spec`.
     commands: tuple[str, ...] = ()
     # The option and value that this one goes with. Choosing another value in a higher layer, such

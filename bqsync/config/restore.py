@@ -30,6 +30,8 @@ class RestoreSpec:
         "RUN", positional=True)
     backup_dataset: str | None = run_option(
         "backup_dataset", help="The dataset that holds the backups.")
+    state_dataset: str | None = run_option(
+        "state_dataset", help="The dataset that holds the ledger, if the syncs name one.")
     keep_backups: str = run_option(
         "keep_backups", help="How long to keep the backups of what is replaced. Default: 7d.")
     only: Sequence[str] | None = option(
@@ -64,6 +66,7 @@ def restore_settings(spec: RestoreSpec, today: date) -> Settings:
         access="mirror",
         # The user has asked for the old state, and what it replaces is backed up in turn.
         allow_mass_delete=True,
+        allow_overwrite=True,
         allow_reverse=True,
     )
     settings, problems = check(as_sync, today)

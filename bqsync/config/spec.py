@@ -22,8 +22,8 @@ class Spec:
 
     `pairs` and `refs` are `SOURCE=DESTINATION` texts. `only`, if given, limits the run to these
     source objects, each `project.dataset.name` or a prefix of that ending in `*`. `check_depth`
-    defaults to -1 for a sync and to "all" for a verification. Nothing is checked until the spec
-    is used, and then everything that is wrong is reported at once.
+    defaults to "all". Nothing is checked until the spec is used, and then everything that is wrong
+    is reported at once.
     """
 
     # field() shows type checkers that this one has no default.
@@ -38,40 +38,43 @@ class Spec:
         "SRC=DST", values.pairs, parse=parsers.pair, alias="ref")
     exclude_datasets: Sequence[str] = option(
         (), Topic.DATASETS, "Let a * skip the source datasets whose name contains a match.",
-        "REGEX", values.texts, parse=parsers.regex, affects_mark=False)
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
     src_location: str | None = option(
         None, Topic.DATASETS, "Let a * match only datasets in this location.",
-        "LOCATION", affects_mark=False)
+        "LOCATION", defines_copy=False)
     dst_location: str | None = option(
         None, Topic.DATASETS, "Create missing destination datasets in this location.",
-        "LOCATION", affects_mark=False)
+        "LOCATION", defines_copy=False)
+    state_dataset: str | None = option(
+        None, Topic.DATASETS, "Keep the ledger in this dataset. Default: in each destination.",
+        "PROJECT.DATASET", parse=DatasetName.parse, allow_empty=False, defines_copy=False)
 
     src_bucket: str | None = option(
         None, Topic.TRANSFER,
         "A bucket in the source's location: name, gs://name or gs://name/prefix/.",
-        "BUCKET", parse=Folder.parse, affects_mark=False)
+        "BUCKET", parse=Folder.parse, defines_copy=False)
     dst_bucket: str | None = option(
         None, Topic.TRANSFER, "A bucket in the destination's location.",
-        "BUCKET", parse=Folder.parse, affects_mark=False)
+        "BUCKET", parse=Folder.parse, defines_copy=False)
     clone: bool = option(
         False, Topic.TRANSFER,
         "Within one location, make and refresh tables as zero-copy clones where possible.",
-        affects_mark=False)
+        defines_copy=False)
 
     copy_types: Collection[str] = option(
         ("TABLE", "VIEW", "ROUTINE", "MATERIALIZEDVIEW"), Topic.SELECTION,
         "Any of TABLE, VIEW, ROUTINE, MATERIALIZEDVIEW and MODEL; other kinds are left alone. "
         "Default: all but MODEL.",
-        "TYPES", values.texts, parse=parsers.kind)
+        "TYPES", values.texts, parse=parsers.kind, defines_copy=False)
     table_or_views_to_copy: Sequence[str] = option(
         (), Topic.SELECTION, "Only objects whose name contains a match.",
-        "REGEX", values.texts, parse=parsers.regex)
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
     table_or_views_to_exclude: Sequence[str] = option(
         (), Topic.SELECTION, "No objects whose name contains a match.",
-        "REGEX", values.texts, parse=parsers.regex)
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
     only: Collection[str] | None = option(
         None, Topic.SELECTION, "Only these source objects, each project.dataset.name.",
-        "OBJECT", values.texts, parse=ObjectName.parse, allow_empty=False)
+        "OBJECT", values.texts, parse=ObjectName.parse, allow_empty=False, defines_copy=False)
 
     rules: Sequence[Mapping[str, Any]] = option(
         (), Topic.READING, "The rows to copy and the columns to mask, for some tables.",
@@ -88,31 +91,32 @@ class Spec:
     check_depth: int | str | None = option(
         None, Topic.COMPARISON,
         "What a fingerprint covers. -2: row counts. -1: also time columns. 0: top-level "
-        "columns. N: fields nested N deep. all: everything. Default: -1, and all for verify.",
-        "DEPTH", parse=parsers.depth)
+        "columns. N: fields nested N deep. all: everything. Default: all.",
+        "DEPTH", parse=parsers.depth, defines_copy=False)
     time_columns: str | None = option(
         None, Topic.COMPARISON,
-        "The columns trusted to show a change at depth -1. Default: updated_at and the like; "
-        "a table with none is copied or hashed in full.",
-        "REGEX", parse=parsers.regex)
+        "Trust these columns to show a change; implies depth -1, which otherwise trusts "
+        "updated_at and the like.",
+        "REGEX", parse=parsers.regex, defines_copy=False)
     days_before_latest_day: int | None = option(
         None, Topic.COMPARISON,
         "Compare only this many days back from --latest-date; 0 is that day alone.",
-        "N", values.integer, minimum=0, affects_mark=False)
+        "N", values.integer, minimum=0, defines_copy=False)
     latest_date: date | str | None = option(
         None, Topic.COMPARISON,
         "The last day compared. Without this or the days, every partition is compared.",
-        "YYYY-MM-DD", parse=parsers.day, affects_mark=False)
+        "YYYY-MM-DD", parse=parsers.day, defines_copy=False)
     window_shards: bool = option(
         False, Topic.COMPARISON,
-        "Apply those days to tables whose name ends in a date too, such as events_20250101.")
+        "Apply those days to tables whose name ends in a date too, such as events_20250101.",
+        defines_copy=False)
     do_day_partition_deep_check: bool = option(
         False, Topic.COMPARISON, "Fingerprint even when metadata shows no change.",
-        affects_mark=False)
+        defines_copy=False)
     max_lag: timedelta | str | None = option(
         None, Topic.COMPARISON,
         "Exit 3 if a change at the source has waited longer than this, such as 6h.",
-        "DURATION", parse=parsers.duration, allow_empty=False, affects_mark=False,
+        "DURATION", parse=parsers.duration, allow_empty=False, defines_copy=False,
         commands=("status",))
 
     kms_keys: Mapping[str, str] = option(
@@ -134,7 +138,8 @@ class Spec:
     copy_data: bool = option(
         True, Topic.WRITING, "Copy rows, or structure only. Default: rows too.")
     remove_deleted_tables: bool = option(
-        True, Topic.WRITING, "Drop selected objects that the source lacks. Default: drop them.")
+        True, Topic.WRITING, "Drop copies whose source has gone. Default: drop them.",
+        defines_copy=False)
     prune_outside_window: bool = option(
         False, Topic.WRITING,
         "Remove the partitions, and with --window-shards the shards, outside the date window.")
@@ -154,88 +159,96 @@ class Spec:
         False, Topic.WRITING, "Copy grants to allUsers and allAuthenticatedUsers.")
     allow_unsafe_routines: bool = option(
         False, Topic.WRITING, "Create procedures that could still write to the source.")
+    allow_overwrite: bool = option(
+        False, Topic.WRITING,
+        "Allow replacing and dropping what bqsync did not write, or was edited at the destination.",
+        defines_copy=False)
+    allow_shrink: Sequence[str] = option(
+        (), Topic.WRITING, "Let tables whose name contains a match lose any share of their rows.",
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
     allow_mass_delete: bool = option(
         False, Topic.WRITING,
         "Allow dropping or emptying most of a dataset's objects, or most of a table's "
-        "partitions.",
-        affects_mark=False)
+        "partitions or rows.",
+        defines_copy=False)
     max_delete: int | None = option(
         None, Topic.WRITING, "Refuse the deletions if there are more than this many.",
-        "N", values.integer, minimum=0, affects_mark=False)
+        "N", values.integer, minimum=0, defines_copy=False)
     max_shrink: float | None = option(
         None, Topic.WRITING,
-        "Hold back any table that would lose more than this share of its rows.",
-        "PERCENT", values.percent, minimum=0, maximum=100, affects_mark=False)
+        "Hold any table that would lose more than this share of its rows. Default: 90, for tables "
+        "of 100 rows or more.",
+        "PERCENT", values.percent, minimum=0, maximum=100, defines_copy=False)
     allow_reverse: bool = option(
         False, Topic.WRITING,
         "Allow syncing a copy back onto its source, although that has changed since.",
-        affects_mark=False)
+        defines_copy=False)
 
     impersonate_service_account: str | None = option(
         None, Topic.IDENTITY, "Act as this service account.",
-        "EMAIL", parse=parsers.service_account, allow_empty=False, affects_mark=False)
+        "EMAIL", parse=parsers.service_account, allow_empty=False, defines_copy=False)
     src_impersonate_service_account: str | None = option(
         None, Topic.IDENTITY, "Read the sources as this service account.",
-        "EMAIL", parse=parsers.service_account, allow_empty=False, affects_mark=False)
+        "EMAIL", parse=parsers.service_account, allow_empty=False, defines_copy=False)
     dst_impersonate_service_account: str | None = option(
         None, Topic.IDENTITY, "Write the destinations as this service account.",
-        "EMAIL", parse=parsers.service_account, allow_empty=False, affects_mark=False)
+        "EMAIL", parse=parsers.service_account, allow_empty=False, defines_copy=False)
     src_credentials: Path | str | None = option(
         None, Topic.IDENTITY, "Sign in to the sources with this key or federation file.",
-        "FILE", values.path, allow_empty=False, affects_mark=False)
+        "FILE", values.path, allow_empty=False, defines_copy=False)
     dst_credentials: Path | str | None = option(
         None, Topic.IDENTITY, "Sign in to the destinations with this key or federation file.",
-        "FILE", values.path, allow_empty=False, affects_mark=False)
+        "FILE", values.path, allow_empty=False, defines_copy=False)
 
     test_key: str | None = option(
         None, Topic.PROTECTION,
         "With --self-test: a key that BigQuery may use, in the source's location.",
-        "KEY", parse=parsers.kms_key, affects_mark=False, commands=("doctor",))
+        "KEY", parse=parsers.kms_key, defines_copy=False, commands=("doctor",))
     test_tag: str | None = option(
         None, Topic.PROTECTION,
         "With --self-test: a policy tag that you may read, in the source's location.",
-        "TAG", parse=parsers.policy_tag, affects_mark=False, commands=("doctor",))
+        "TAG", parse=parsers.policy_tag, defines_copy=False, commands=("doctor",))
 
     backup_dataset: str | None = option(
         None, Topic.BACKUPS,
         "Back up each object here before it is changed or dropped; see bqsync restore.",
-        "PROJECT.DATASET", parse=DatasetName.parse, allow_empty=False, affects_mark=False)
+        "PROJECT.DATASET", parse=DatasetName.parse, allow_empty=False, defines_copy=False)
     keep_backups: str = option(
         "7d", Topic.BACKUPS, "How long backups last, such as 12h or 4w. Default: 7d.",
-        "DURATION", parse=parsers.retention, affects_mark=False)
+        "DURATION", parse=parsers.retention, defines_copy=False)
 
     analysis_project: str | None = option(
         None, Topic.JOBS, "The project that runs and pays for jobs. Default: the destination's.",
-        "PROJECT", affects_mark=False)
+        "PROJECT", defines_copy=False)
     src_analysis_project: str | None = option(
         None, Topic.JOBS,
         "The project for jobs that only read a source. Default: as for other jobs; with two "
         "identities, the source's.",
-        "PROJECT", affects_mark=False)
+        "PROJECT", defines_copy=False)
     max_bytes_billed: int | None = option(
         None, Topic.JOBS, "Stop before the query that would take the run past this, such as 10GB.",
-        "SIZE", values.size, minimum=0, affects_mark=False)
+        "SIZE", values.size, minimum=0, defines_copy=False)
     price_per_tib: float = option(
         6.25, Topic.JOBS, "The price of queries, for estimates. Default: 6.25.",
-        "DOLLARS", values.number, minimum=0, affects_mark=False)
+        "DOLLARS", values.number, minimum=0, defines_copy=False)
     transfer_price_per_gib: float = option(
         0.05, Topic.JOBS,
         "The price of moving data between locations, for estimates. Default: 0.05.",
-        "DOLLARS", values.number, minimum=0, affects_mark=False)
+        "DOLLARS", values.number, minimum=0, defines_copy=False)
     max_load_bytes: int = option(
         2**40, Topic.JOBS,
         "Across locations, split a table into loads of at most this size. Default: 1TiB.",
-        "SIZE", values.size, minimum=1, affects_mark=False)
+        "SIZE", values.size, minimum=1, defines_copy=False)
     extract_bytes_per_day: int = option(
         50 * 2**40, Topic.JOBS, "The daily extract quota, for plans. Default: 50TiB.",
-        "SIZE", values.size, minimum=1, affects_mark=False)
+        "SIZE", values.size, minimum=1, defines_copy=False)
     concurrency: int = option(
         500, Topic.JOBS, "The most jobs to run at once. Default: 500.",
-        "N", values.integer, minimum=1, affects_mark=False)
+        "N", values.integer, minimum=1, defines_copy=False)
     endpoint: str | None = option(
         None, Topic.JOBS,
         "Send every call to this server, with no credentials; see bqsync sandbox.",
-        "URL", allow_empty=False, affects_mark=False)
+        "URL", allow_empty=False, defines_copy=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,8 +303,6 @@ class _OlderOptions:
 
 
 SPEC_OPTIONS = options_of(Spec)
-# The fields that a dataset's mark leaves out of its digest of the settings.
-IGNORED_BY_MARK = frozenset(name for name, each in SPEC_OPTIONS.items() if not each.affects_mark)
 OPTIONS = {
     name: replace(each, is_saved=True)
     for group in (Spec, DbtOptions, LogOptions, _OlderOptions)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import quote
 
 from bqsync.errors import Failure, ServiceError
+from bqsync.gcp.replies import BadReplyError
 from bqsync.gcp.rest import Rest, dataset_path, object_path, project_path
 from bqsync.model.actions import Piece
 from bqsync.model.names import DatasetName, ObjectName
@@ -12,6 +13,7 @@ from bqsync.model.schema import Json
 
 # Without this, conditional grants are read without their conditions, and cannot be written.
 _WITH_CONDITIONS = {"accessPolicyVersion": 3}
+_ROWS_PER_PAGE = 100_000
 
 
 class Catalog:
@@ -67,6 +69,24 @@ class Catalog:
 
     def table(self, name: ObjectName) -> Json | None:
         return self._rest.find("tables.get", object_path("tables", name))
+
+    def table_rows(self, name: ObjectName) -> list[list[str | None]] | None:
+        """Return the cells of a flat table, as texts. This is free, and takes no job."""
+        rows: list[Json] = []
+        params: Json = {"maxResults": _ROWS_PER_PAGE, "formatOptions.useInt64Timestamp": "true"}
+
+        def check_length(page: Json) -> None:
+            seen = len(rows) + len(page.get("rows", ()))
+            if not page.get("pageToken") and seen != int(page["totalRows"]):
+                raise BadReplyError("tabledata.list", f"has {seen:,} of {page['totalRows']} rows")
+
+        path = f"{object_path('tables', name)}/data"
+        while page := self._rest.find("tabledata.list", path, params, check_length):
+            rows += page.get("rows", ())
+            if not page.get("pageToken"):
+                return [[cell["v"] for cell in row["f"]] for row in rows]
+            params = params | {"pageToken": page["pageToken"]}
+        return None
 
     def create_table(self, name: ObjectName, resource: Json) -> Json:
         body = resource | {"tableReference": name.reference()}

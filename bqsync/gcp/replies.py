@@ -18,6 +18,7 @@ _REQUIRED = {
     "tables.insert": _TABLE,
     "tables.patch": _TABLE,
     "tables.list": ("kind", *(f"tables?.{path}" for path in _TABLE)),
+    "tabledata.list": ("totalRows", "rows?.f"),
     "routines.get": ("routineReference.routineId", "routineType"),
     "routines.list": ("routines?.routineReference.routineId",),
     "models.get": ("modelReference.modelId",),

@@ -95,9 +95,15 @@ class Rest:
         advice = f"grant roles/cloudkms.cryptoKeyEncrypterDecrypter on the key to {account}"
         return ServiceError(f"{error}; {advice}", error.failure, error.reason)
 
-    def find(self, method: str, path: str, params: Json | None = None) -> Json | None:
+    def find(
+        self,
+        method: str,
+        path: str,
+        params: Json | None = None,
+        check: Callable[[Json], object] = lambda _: None,
+    ) -> Json | None:
         try:
-            return self.call(method, "GET", path, params=params)
+            return self.call(method, "GET", path, params=params, check=check)
         except ServiceError as error:
             if error.failure is Failure.NOT_FOUND:
                 return None

@@ -1,14 +1,13 @@
 """Everything that a step can do. An action holds final SQL or the settings of a call or job."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bqsync.model.names import DatasetName, Folder, ObjectName
-from bqsync.model.objects import Grant, Kind, Partitions, RowPolicy
-from bqsync.model.partitioning import WHOLE, Window
+from bqsync.model.ledger import Record
+from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
+from bqsync.model.objects import Grant, Kind, RowPolicy
+from bqsync.model.partitioning import WHOLE
 from bqsync.model.schema import Fields, Json
-from bqsync.model.stamps import Stamp
 
 FileFormat = Literal["AVRO", "NEWLINE_DELIMITED_JSON"]
 
@@ -73,15 +72,6 @@ class TakeFingerprints:
 
 
 @dataclass(frozen=True, slots=True)
-class ReadPartitions:
-    """Read the destination's partitions once they are written, for the stamps."""
-
-    dataset: DatasetName
-    query: Query
-    tables: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Checkpoint:
     """A step that does nothing, so that others can wait for a group of steps, or for a check."""
 
@@ -110,9 +100,7 @@ class UpdateTable:
     """Re-read a table or view and patch whatever differs from `resource`.
 
     `changes` is the patch as planned, and `before` the resource that it was planned against;
-    both are empty when the step only restores what a job may have reset. If the run writes rows,
-    `old_partitions` holds the table's partitions before that, and the stamp is completed with
-    those that it has now. `modified_ms` is the table's modified time when it was planned.
+    both are empty when the step only restores what a job may have reset.
     """
 
     table: ObjectName
@@ -120,9 +108,6 @@ class UpdateTable:
     resource: Json
     changes: Json = field(default_factory=dict)
     before: Json = field(default_factory=dict)
-    stamp: Stamp | None = None
-    old_partitions: Partitions | None = None
-    modified_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -359,22 +344,35 @@ class UpdateModel:
     resource: Json
 
 
-@dataclass(frozen=True, slots=True)
-class WriteMark:
-    """Write the mark, which records the tables and views of a dataset that are in sync.
+@dataclass(frozen=True, kw_only=True, slots=True)
+class WriteRecords:
+    """Append records to the ledger, which `like` says how to query.
 
-    `times` holds the modified times, source first, of the tables and views that are in sync
-    once the run ends. The mark does not cover those in `ignored`. The queries read both
-    sides' times again.
+    With `as_results`, each intent is first settled by what the run did, and an object whose steps
+    did not all succeed is left out. With `ends`, the record of that pair's run is added too, which
+    counts the `refused` objects.
     """
 
-    dataset: DatasetName
-    settings: str
-    times: Mapping[str, tuple[int, int]]
-    ignored: frozenset[str]
-    source_query: Query
+    ledger: ObjectName
+    like: Query
+    records: tuple[Record, ...]
+    as_results: bool = False
+    ends: Pair | None = None
+    refused: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CreateLedger:
+    table: ObjectName
+    resource: Json
+
+
+@dataclass(frozen=True, slots=True)
+class CompactLedger:
+    """A statement that deletes the ledger's superseded rows."""
+
+    ledger: ObjectName
     query: Query
-    window: Window | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -387,7 +385,10 @@ class RecordRun:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class BackUp:
-    """Keep an object as it is now in `record`. If it is a table, `query` makes its `clone`."""
+    """Keep an object as it is now in `record`. If it is a table, `query` makes its `clone`.
+
+    `copy_of` is its source, if all of it is as a sync left it.
+    """
 
     name: ObjectName
     is_routine: bool
@@ -396,14 +397,7 @@ class BackUp:
     query: Query
     expires_ms: int
     authorized_in: tuple[DatasetName, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class RestoreStamp:
-    """Give a restored table the stamp that it had. With no `labels`, it had none."""
-
-    table: ObjectName
-    labels: Mapping[str, str]
+    copy_of: ObjectName | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -414,15 +408,14 @@ class SetIam:
 
 @dataclass(frozen=True, slots=True)
 class SetLabels:
-    """A patch of bqsync's own labels on a dataset or table. None removes a label."""
+    """A patch of bqsync's own labels on a dataset. None removes a label."""
 
-    target: DatasetName | ObjectName
+    dataset: DatasetName
     labels: Json
 
 
 Action = (
     TakeFingerprints
-    | ReadPartitions
     | Checkpoint
     | CreateDataset
     | CreateTable
@@ -450,16 +443,19 @@ Action = (
     | ChangeGrants
     | CopyModel
     | UpdateModel
-    | WriteMark
+    | WriteRecords
+    | CreateLedger
+    | CompactLedger
     | SetLabels
     | RecordRun
     | BackUp
-    | RestoreStamp
     | SetIam
 )
+LEDGER_ACTIONS = (CreateLedger, WriteRecords, CompactLedger)
 JOB_ACTIONS = (
     TakeFingerprints,
-    ReadPartitions,
+    WriteRecords,
+    CompactLedger,
     Copy,
     Clone,
     CopyToStaging,
@@ -481,7 +477,7 @@ def partitions_written(action: Action, table: ObjectName | DatasetName) -> tuple
             return (piece.partition,) if piece.table == table else ()
         case ChangeRows(table=changed, partitions=partitions):
             return partitions if changed == table else ()
-        case Rename(table=renamed):
+        case Rename(table=renamed) | CopyIntoPlace(table=renamed):
             return (WHOLE,) if renamed == table else ()
         case _:
             return ()

@@ -17,7 +17,7 @@ class Backup:
 
     A table's rows are in `clone`, which had `rows` of them when it was made. `iam` holds the
     bindings of the object's own IAM policy. `authorized_in` names the datasets whose access lists
-    authorized it.
+    authorized it. `copy_of` is its source, if all of it was as a sync had left it.
     """
 
     original: Object
@@ -25,6 +25,7 @@ class Backup:
     rows: int = 0
     iam: tuple[Json, ...] = ()
     authorized_in: tuple[DatasetName, ...] = ()
+    copy_of: ObjectName | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,12 +23,10 @@ class Assumed:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Intention:
-    """What may be done to one object or dataset. An unchanged one may only get a new stamp.
+    """What may be done to one object or dataset. An unchanged one may only lose an old stamp.
 
     `definition` is the object as it is to be, and `assumed` is None if the destination lacked it.
     With `whole_table`, one job may rewrite every partition. `rows_lost` is by partition.
-    `source_modified_ms` is the time of the source's newest partition. `unfinished_since_ms` is when
-    a run began that had left the dataset unfinished, or 0 if none had.
     """
 
     subject: Subject
@@ -37,8 +35,6 @@ class Intention:
     copy: frozenset[str] = frozenset()
     remove: frozenset[str] = frozenset()
     whole_table: bool = False
-    source_modified_ms: int = 0
-    unfinished_since_ms: int = 0
     definition: Json | None = None
     sql: tuple[str, str] | None = None
     loss: Loss = field(default_factory=Loss)

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+from bqsync.model.ledger import Entry, Record, record_key
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import Subject
@@ -15,7 +17,8 @@ class Match:
 
     `kind` is the source's, where there is a source. A match is `ambiguous` if two source objects
     differ only in letter case, and the destination ignores case. A `pruned` match is given no
-    source although it has one: a shard outside the date window, whose copy is to go.
+    source although it has one: a shard outside the date window, whose copy is to go. `record` is
+    what the ledger says of it.
     """
 
     sides: Sides
@@ -24,6 +27,7 @@ class Match:
     destination_name: ObjectName
     source: Object | None
     destination: Object | None
+    record: Record | None = None
     ambiguous: bool = False
     pruned: bool = False
 
@@ -36,6 +40,17 @@ class Match:
         """What SQL refers to it by. Tables and views share names; routines and models do not."""
         separate = self.kind in (Kind.ROUTINE, Kind.MODEL)
         return Subject(self.kind if separate else Kind.TABLE, self.destination_name)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether bqsync made the destination's object for this pair, edited since or not."""
+        return bool(self.record and self.destination and self.record.is_of(self.destination))
+
+    @cached_property
+    def own_partitions(self) -> dict[str, Entry]:
+        """The entries of the destination's partitions that are as this pair left them."""
+        record, table = self.record, self.destination
+        return record.own_partitions(table) if record and table else {}
 
     @property
     def objects(self) -> list[Object]:
@@ -58,11 +73,13 @@ def match_objects(sides: Sides) -> Iterator[Match]:
         ambiguous = sources[identity] > 1
         copy = None if ambiguous else copies.get(identity)
         pruned = copy is not None and copy.kind is Kind.TABLE and source.name in sides.source.pruned
+        name = copy.name if copy else dataset.name.child(source.known_as.name)
         yield Match(
             sides=sides,
             kind=source.kind,
             source_name=source.name,
-            destination_name=copy.name if copy else dataset.name.child(source.known_as.name),
+            destination_name=name,
+            record=sides.records.get(record_key(source.kind, name)),
             source=None if pruned else source,
             destination=copy,
             ambiguous=ambiguous,
@@ -75,6 +92,7 @@ def match_objects(sides: Sides) -> Iterator[Match]:
                 kind=copy.kind,
                 source_name=sides.source.name.child(copy.name.name),
                 destination_name=copy.name,
+                record=sides.records.get(record_key(copy.kind, copy.name)),
                 source=None,
                 destination=copy,
             )

@@ -119,6 +119,12 @@ class Pair:
             return None
         return replace(self.destination, dataset=self.destination.dataset.replace("*", match[1]))
 
+    def pairs_into(self, destinations: Iterable[DatasetName]) -> list["Pair"]:
+        """Return the pair that this pattern has for each of these destinations that it matches."""
+        back = Pair(source=self.destination, destination=self.source)
+        sources = ((back.destination_of(name), name) for name in sorted(destinations))
+        return [Pair(source=source, destination=name) for source, name in sources if source]
+
     def expanded(
         self,
         listed: Iterable[Mapping[str, Any]],

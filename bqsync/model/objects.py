@@ -1,15 +1,20 @@
 """What was read from BigQuery: datasets and the objects in them."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bqsync.model.names import DatasetName, Folder, ObjectName, Pair, same_location
 from bqsync.model.partitioning import Partitioning
 from bqsync.model.readings import Reading
 from bqsync.model.schema import Json, normal_fields
+from bqsync.model.scratch import LEDGER, RunId
+
+if TYPE_CHECKING:
+    from bqsync.model.ledger import Ledger, Record, RecordKey
 
 _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
 
@@ -70,12 +75,13 @@ class Object:
 
     `partitions` holds the stored, non-empty partitions of a table. `row_policies` is None when
     they could not be read. `problem` says why the object could not be read. An `unchanged` object
-    is in sync by its dataset's mark and was not read, so `resource` holds only its listing.
-    `grants` are read only under `--table-access`.
+    is in sync by the ledger and was not read, so `resource` holds only its listing. `grants` are
+    read only under `--table-access`. With `has_one_time`, BigQuery lists no partitions for it, so
+    each has the table's modified time and a share of its size.
 
     A source with a `reading` is described as that shows it. `live` is then the table as it is now,
-    and `unfiltered` its partitions before any filter. `refusal` is the code and the reason why it
-    cannot be read as asked.
+    and `unfiltered` its partitions before any filter. If it `is_uncounted`, its partitions may have
+    fewer rows than they say. `refusal` is the code and the reason why it cannot be read as asked.
     The source objects of a restore are each the `backup_of` an object of the destination.
     """
 
@@ -87,9 +93,11 @@ class Object:
     problem: str | None = None
     unchanged: bool = False
     grants: frozenset[Grant] = frozenset()
+    has_one_time: bool = False
     reading: Reading | None = None
     live: "Object | None" = None
     unfiltered: Partitions | None = None
+    is_uncounted: bool = False
     refusal: tuple[str, str] | None = None
     backup_of: "Object | None" = None
 
@@ -113,8 +121,8 @@ class Object:
         return Partitioning.of(self.resource)
 
     @property
-    def stamped_partitions(self) -> Partitions:
-        """The partitions that a stamp records, which metadata can show again with no query."""
+    def stored_partitions(self) -> Partitions:
+        """The partitions that the ledger records, which metadata can show again with no query."""
         return self.partitions if self.unfiltered is None else self.unfiltered
 
     @property
@@ -157,7 +165,7 @@ class Dataset:
     `objects` holds the user's objects, in scope or not; only those in scope were read in full.
     `pruned` names the source's shards whose copies are to go, as they are outside the date window.
     `staging` holds bqsync's own tables, and `gone` what was listed but dropped before it was read.
-    `problem` says why the dataset could not be listed.
+    `problem` says why the dataset could not be listed, or its `ledger` not read.
     """
 
     name: DatasetName
@@ -167,7 +175,19 @@ class Dataset:
     staging: tuple[Object, ...] = ()
     gone: tuple[Object, ...] = ()
     pruned: frozenset[ObjectName] = frozenset()
+    lists_ledger: bool = False
+    ledger: "Ledger | None" = None
     problem: str | None = None
+
+    def holding(self, found: Sequence[Object]) -> "Dataset":
+        """Return this dataset with these objects, and bqsync's own set apart."""
+        own = {o.name for o in found if o.name.name == LEDGER or RunId.of_staging(o.name.name)}
+        return replace(
+            self,
+            objects=tuple(o for o in found if o.name not in own),
+            staging=tuple(o for o in found if RunId.of_staging(o.name.name)),
+            lists_ledger=self.name.child(LEDGER) in own,
+        )
 
     def get(self, key: str) -> object:
         return (self.resource or {}).get(key)
@@ -193,14 +213,20 @@ class Dataset:
 
 @dataclass(frozen=True, kw_only=True)
 class Sides:
-    """The two datasets of a pair, as they were read."""
+    """The two datasets of a pair, as they were read, and the `records` that hold for the pair."""
 
     source: Dataset
     destination: Dataset
+    records: "Mapping[RecordKey, Record]" = field(default_factory=dict)
 
     @property
     def pair(self) -> Pair:
         return Pair(source=self.source.name, destination=self.destination.name)
+
+    @cached_property
+    def last_reversed_ms(self) -> int:
+        """When the opposite pair last wrote an object that this pair has not written since."""
+        return max((r.recorded_ms for r in self.records.values() if r.is_reversed), default=0)
 
     @property
     def crosses(self) -> bool:
@@ -218,11 +244,13 @@ class Inventory:
 
     `locations` covers datasets that definitions name but that are not synced. `folders` are
     those that earlier runs left in the buckets, by the destination that they were meant for.
+    `state` is the dataset that holds the ledger, if that is not each destination.
     """
 
     sides: tuple[Sides, ...]
     locations: Mapping[DatasetName, str] = field(default_factory=dict)
     folders: Mapping[DatasetName, tuple[Folder, ...]] = field(default_factory=dict)
+    state: Dataset | None = None
     keyless_buckets: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 

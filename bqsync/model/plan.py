@@ -13,7 +13,7 @@ from bqsync.model.words import counted
 
 # BigQuery bills at least this much for a query, and for each table that it reads.
 MINIMUM_BILLED_BYTES = 10 * 2**20
-GONE = "gone"
+GONE, NOT_OURS, EDITED = "gone", "not-ours", "edited"
 
 
 def billed(size_bytes: int) -> int:
@@ -60,6 +60,10 @@ class UnsyncableError(Exception):
         super().__init__(reason)
         self.code = code
         self.state = state
+
+
+class HeldError(UnsyncableError):
+    """The reason why an object stays as it is. Others can still depend on it."""
 
 
 class PartitionState(StrEnum):

@@ -1,4 +1,4 @@
-"""The names of what a run makes for itself: staging tables, folders and jobs."""
+"""The names of what a run makes for itself: the ledger, staging tables, folders and jobs."""
 
 import re
 import secrets
@@ -8,6 +8,7 @@ from typing import Self
 from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.stamps import digest
 
+LEDGER = "_bqsync_ledger"
 _RUN = r"[0-9]{10}r[0-9a-f]{8}"
 _STAGING = re.compile(rf"_bqsync_({_RUN})_[0-9a-f]{{16}}")
 _FOLDER = re.compile(rf"([0-9a-f]{{12}})/({_RUN})/")
@@ -22,6 +23,10 @@ class RunId:
     @classmethod
     def new(cls, now: float) -> Self:
         return cls(f"{int(now):010}r{secrets.token_hex(4)}")
+
+    @staticmethod
+    def is_valid(text: str) -> bool:
+        return re.fullmatch(_RUN, text) is not None
 
     @classmethod
     def of_staging(cls, table: str) -> Self | None:
@@ -45,7 +50,10 @@ class RunId:
         return files_root(bucket).child(dataset_token(destination), self.text)
 
     def job(self, dataset: DatasetName, step: str, attempt: int) -> str:
-        return f"{job_prefix(dataset)}{self.text}_{digest(step)}_{attempt}"
+        return self.job_of(dataset, digest(step), attempt)
+
+    def job_of(self, dataset: DatasetName, step_digest: str, attempt: int) -> str:
+        return f"{job_prefix(dataset)}{self.text}_{step_digest}_{attempt}"
 
     def __str__(self) -> str:
         return self.text

@@ -34,7 +34,7 @@ class ObjectStatus:
     """The status of one table, view or routine, or of a dataset's own access entries.
 
     `since` is when its state began, and `waiting_since` the time of the oldest change at the source
-    that is yet to be copied. `last_written` is the copy's modified time. Each is None where
+    that is yet to be copied. `last_written` is when bqsync last wrote the copy. Each is None where
     metadata has no such time. The rows and bytes waiting are those of the changed partitions and
     of the source's streaming buffer.
     """

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from bqsync.model import actions
 from bqsync.model.backups import RunCommand
+from bqsync.model.matches import match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.plan import Plan, Risk, Step, Subject
@@ -21,7 +22,7 @@ def is_change(step: Step) -> bool:
     if step.risk is Risk.READ or step.tidy or step.subject.kind is Kind.DATASET:
         return False
     match step.action:
-        case actions.Extract() | actions.Export() | actions.MoveFiles() | actions.RestoreStamp():
+        case actions.Extract() | actions.Export() | actions.MoveFiles():
             return False
         case actions.UpdateTable(changes=changes):
             return bool(changes)
@@ -111,6 +112,7 @@ class BackupPlanner:
             query=actions.Query(sql, self.context.inventory.sides[0].destination.location),
             expires_ms=self.expires_ms,
             authorized_in=tuple(self._authorized.get(key, ())),
+            copy_of=self._copies.get(key),
         )
         # It waits as the change does, so that it is made as late as possible.
         yield Step(
@@ -141,6 +143,18 @@ class BackupPlanner:
     def _existing(self) -> set[Subject]:
         all_sides = self.context.inventory.sides
         return {_key(o.kind, o.name) for sides in all_sides for o in sides.destination.objects}
+
+    @cached_property
+    def _copies(self) -> dict[Subject, ObjectName]:
+        """The source of each object that is wholly as a sync left it."""
+        return {
+            match.key: record.source
+            for sides in self.context.inventory.sides
+            for match in match_objects(sides)
+            if (record := match.record) and (found := match.destination)
+            if record.describes(found) and isinstance(record.source, ObjectName)
+            if len(match.own_partitions) == len(found.partitions)
+        }
 
     @cached_property
     def _recorded(self) -> set[ObjectName]:

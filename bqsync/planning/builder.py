@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bqsync.compare.changes import Changes
 from bqsync.model.actions import Action
-from bqsync.model.plan import Outcome, Risk, State, Step, Subject, UnsyncableError
+from bqsync.model.ledger import Record
+from bqsync.model.matches import Match
+from bqsync.model.plan import HeldError, Outcome, Risk, State, Step, Subject, UnsyncableError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +18,10 @@ class ObjectPlan:
     Other objects can use it once the steps `ready` have run. `removals`, `finish` and
     `foreign_keys` wait for other objects' steps, so the planner places them. An object is `usable`
     if others can depend on it, and `in_sync` if nothing about it is left for a later run.
+
+    The rest is for the ledger. `definition` is the digest that the object is to have, and `given`
+    the digests of the protection that bqsync gives it. One that `is_held` keeps its rows and SQL.
+    `record` is set where no `match` would give the record.
     """
 
     outcome: Outcome
@@ -25,6 +32,17 @@ class ObjectPlan:
     foreign_keys: Step | None = None
     usable: bool = True
     in_sync: bool = True
+    match: Match | None = None
+    changes: Changes | None = None
+    definition: str = ""
+    given: frozenset[str] = frozenset()
+    is_held: bool = False
+    record: Record | None = None
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        last = filter(None, (self.finish, self.foreign_keys))
+        return (*self.steps, *self.removals, *last)
 
     @property
     def subject(self) -> Subject:
@@ -36,7 +54,10 @@ class ObjectPlan:
     def given_up(self, error: UnsyncableError) -> "ObjectPlan":
         """Return this plan with no steps, and the error as its outcome."""
         ended = self.concluded(error.state, str(error), code=error.code, partitions={}, route="")
-        return ObjectPlan(outcome=ended.outcome, usable=False, in_sync=False)
+        is_held = isinstance(error, HeldError)
+        return ObjectPlan(
+            outcome=ended.outcome, usable=is_held, in_sync=False, match=self.match, is_held=is_held
+        )
 
 
 class PlanBuilder:
@@ -112,6 +133,10 @@ class PlanBuilder:
     def describe(self, **details: Any) -> None:
         """Set fields of the outcome."""
         self._plan = replace(self._plan, outcome=replace(self._plan.outcome, **details))
+
+    def note(self, **details: Any) -> None:
+        """Set fields of the plan."""
+        self._plan = replace(self._plan, **details)
 
     def explain_route(self, note: str) -> None:
         """Add a note to the route, whichever is chosen later."""

@@ -16,11 +16,11 @@ from bqsync.planning.desired import Translator
 class Context:
     """The planner's input: the settings, both sides as they were read, and the run's history.
 
-    `taken_over` names destinations that an earlier run left unfinished, and
-    `unfinished_since_ms` says when that run, or this one's first round, began. `uncopyable` names
+    `taken_over` names destinations that an earlier run left unfinished. `uncopyable` names
     destination tables for which BigQuery has just refused a copy job, and `unclonable` says why
     others' clones have just failed. `earlier` holds the outcomes of this run's earlier rounds.
-    If a `saved` plan is being applied, nothing may go beyond it.
+    If a `saved` plan is being applied, nothing may go beyond it. For a restore, `copy_of` has the
+    source of each object that was a copy when it was backed up, by `Match.key`.
     """
 
     settings: Settings
@@ -29,11 +29,11 @@ class Context:
     run: RunId
     now: float
     taken_over: frozenset[DatasetName] = frozenset()
-    unfinished_since_ms: Mapping[DatasetName, int] = field(default_factory=dict)
     uncopyable: frozenset[ObjectName] = frozenset()
     unclonable: Mapping[ObjectName, str] = field(default_factory=dict)
     earlier: Mapping[Subject, Outcome] = field(default_factory=dict)
     saved: Intentions | None = None
+    copy_of: Mapping[Subject, ObjectName] = field(default_factory=dict)
 
     @property
     def crosses(self) -> bool:

@@ -5,27 +5,35 @@ reads the plans of all objects, and the planner then plans again without those t
 `objects.py` calls the guards that hold for any one object, and `tables.py` those about one table.
 """
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
+from bqsync.compare.partitions import rules_label
 from bqsync.config.settings import Settings
+from bqsync.model.actions import TakeFingerprints
+from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName, same_location
-from bqsync.model.objects import Kind, Object
+from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import partitioned_alike
-from bqsync.model.plan import Outcome, PartitionState, State, Subject, UnsyncableError
+from bqsync.model.plan import HeldError, State, Subject, UnsyncableError
 from bqsync.model.words import counted
 from bqsync.planning import pruning
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.losses import Losses
+from bqsync.planning.ownership import held, is_unknown, may_overwrite
+from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
 _WAY_OUT = "check that source and destination are not swapped, or give --allow-mass-delete"
 _WAY_OUT_OF_PRUNE = "check the date window, or give --allow-mass-delete once"
-# A partition that a guard keeps from being removed is planned as failed.
-_REPLACED = (PartitionState.COPIED, PartitionState.REMOVED, PartitionState.FAILED)
+# With no --max-shrink, a table of this many rows must keep this share of them.
+_MANY_ROWS, _LEAST_PERCENT_KEPT = 100, 10
 
 
 def deletions(
@@ -33,16 +41,14 @@ def deletions(
 ) -> dict[Subject, str]:
     """Return the objects that would be dropped or emptied, each with the start of a refusal."""
     settings, lost = context.settings, {}
-    for match in filter(_is_counted, matches):
-        outcome = plans[match.key].outcome
-        if outcome.state is State.SKIPPED or not match.destination:
+    for match in (match for match in matches if _is_counted(context, match)):
+        plan, table = plans[match.key], match.destination
+        if plan.outcome.state is State.SKIPPED or plan.is_held or not table:
             continue
-        if is_removed(settings, match) or _is_emptied(settings, match):
-            rows = match.destination.rows
-            lost[match.key] = f"it would lose its {counted(rows, 'row')}, and " if rows else ""
-        elif rows := _unrelated_rows_replaced(context, match, outcome):
-            what = f"{counted(rows, 'row')} that this pair never wrote"
-            lost[match.key] = f"it would have {what} replaced, and "
+        if is_removed(settings, match) or _is_emptied(context, match):
+            lost[match.key] = (
+                f"it would lose its {counted(table.rows, 'row')}, and " if table.rows else ""
+            )
     return lost
 
 
@@ -50,20 +56,31 @@ def loss_refusals(
     context: Context, matches: Sequence[Match], plans: Mapping[Subject, ObjectPlan]
 ) -> dict[Subject, UnsyncableError]:
     """Return the objects whose plans lose too much, by `Match.key`."""
-    refusals = {
-        key: UnsyncableError("shrink", reason)
-        for key, plan in plans.items()
-        if (reason := _shrink_refusal(context, plan.outcome))
-    }
+    refusals: dict[Subject, UnsyncableError] = {}
     for key, reason in _mass_deletions(context, matches, deletions(context, matches, plans)):
-        refusals[key] = UnsyncableError("mass-delete", reason)
-    for key, reason in _mass_prunes(context.settings, matches):
-        refusals[key] = UnsyncableError("mass-delete", reason)
-    for match in (m for m in matches if plans[m.key].outcome.state is State.REPLACED):
-        assert match.source and match.destination
-        if refusal := partition_refusal(context, match.source, match.destination):
-            refusals[match.key] = UnsyncableError("mass-delete", refusal)
+        refusals[key] = HeldError("mass-delete", reason)
+    for key, reason in _mass_prunes(context.settings, matches, plans):
+        refusals[key] = HeldError("mass-delete", reason)
+    for match in (match for match in matches if match.key not in refusals):
+        plan = plans[match.key]
+        is_replaced = plan.outcome.state is State.REPLACED
+        if is_replaced and (refusal := partition_refusal(context, match)):
+            refusals[match.key] = HeldError("mass-delete", refusal)
+        elif refusal := _shrink_refusal(context, match, plan):
+            refusals[match.key] = HeldError("shrink", refusal)
+        elif _changes_unknown_table(context, plan):
+            refusals[match.key] = held(match, "its rows")
     return refusals
+
+
+def refused_since_ms(sides: Sides) -> int:
+    """Return the time after which a dataset's new objects do not count towards its halves.
+
+    It is fixed at the first refusal, so that what a refused run adds gets no retry through.
+    """
+    record = sides.records.get(record_key(Kind.DATASET, sides.destination.name))
+    newest_ms = max((found.created_ms for found in sides.destination.objects), default=0)
+    return (record and record.refused_ms) or newest_ms
 
 
 def is_removed(settings: Settings, match: Match) -> bool:
@@ -73,23 +90,30 @@ def is_removed(settings: Settings, match: Match) -> bool:
     return deleted or pruning.is_pruned_shard(settings, match)
 
 
-def partition_refusal(context: Context, source: Object, destination: Object) -> str | None:
+def partition_refusal(context: Context, match: Match) -> str | None:
     """Say why this table must not lose the partitions that are to go, if it must not."""
+    source, destination, settings = match.source, match.destination, context.settings
+    assert source and destination
     if destination.partitioning is None:
         return None
-    settings, existing = context.settings, len(destination.partitions)
-    routine = 0
+    routine, removed = 0, set[str]()
     if partitioned_alike(source.partitioning, destination.partitioning):
-        gone = len(_gone(settings, source, destination))
-        routine = len(pruning.routine_partitions(settings, source, destination))
+        removed = _gone(context, source, destination)
+        gone, routine = len(removed), len(pruning.routine_partitions(settings, source, destination))
     else:
-        gone = Losses.of(context, source, destination).of_everything.partitions
+        gone = Losses.of(context, match).of_everything.partitions
+    # What a refused run added must not get its retry through.
+    since_ms = match.record.refused_ms if match.record else 0
+    existing = sum(
+        name in removed or not 0 < since_ms < partition.modified_ms
+        for name, partition in destination.partitions.items()
+    )
     if gone and (earlier := context.earlier.get(Subject(Kind.TABLE, destination.name))):
         gone, existing = gone + earlier.loss.partitions, existing + earlier.loss.partitions
     limit = settings.spec.max_delete
     if limit is not None and gone > limit:
         return f"it would lose {counted(gone, 'partition')}; {_over(limit)}"
-    if _is_most(settings, gone - routine, existing - routine):
+    if _is_most(settings, gone - routine, existing - routine) and not _may_shrink(settings, match):
         by_window = settings.pruned(destination.partitioning, destination.partitions)
         way_out = _WAY_OUT_OF_PRUNE if by_window else _WAY_OUT
         return f"it would lose {gone:,} of its {existing:,} partitions; {way_out}"
@@ -154,16 +178,58 @@ def check_references(context: Context, match: Match, desired: Desired) -> None:
         )
 
 
-def _shrink_refusal(context: Context, outcome: Outcome) -> str | None:
+def _shrink_refusal(context: Context, match: Match, plan: ObjectPlan) -> str | None:
+    settings, outcome = context.settings, plan.outcome
     if outcome.loss.rows and (earlier := context.earlier.get(outcome.subject)):
         outcome = outcome.after(earlier)
-    limit, lost, before = context.settings.spec.max_shrink, outcome.loss.rows, outcome.rows_before
-    if limit is None or 100 * lost <= limit * before:
+    if not outcome.loss.rows or _may_shrink(settings, match):
+        return None
+    limit, lost, before = settings.spec.max_shrink, outcome.loss.rows, outcome.rows_before
+    if limit is None:
+        return None if settings.spec.allow_mass_delete else _accident_refusal(context, match)
+    if 100 * lost <= limit * before:
         return None
     return (
         f"it would lose {lost:,} of its {counted(before, 'row')} ({100 * lost / before:.4g}%); "
         f"--max-shrink allows {limit:g}%, so raise it if that is meant"
     )
+
+
+def _accident_refusal(context: Context, match: Match) -> str | None:
+    """Refuse a table that would keep few of its rows, unless an expiry or a rule explains that."""
+    source, table, settings = match.source, match.destination, context.settings
+    if not (source and table and source.kind is Kind.TABLE):
+        return None
+    if rules_of(table.labels) != (rules_label(source) or None):
+        return None
+    explained = expired_at_source(source, table, context.now)
+    if partitioned_alike(source.partitioning, table.partitioning):
+        explained |= pruning.routine_partitions(settings, source, table)
+    untouched = left_alone(settings, source, table, context.now)
+    before = sum(p.rows for name, p in table.partitions.items() if name not in explained)
+    after = sum(table.partitions[name].rows for name in untouched)
+    after += sum(p.rows for n, p in source.partitions.items() if is_in_window(settings, source, n))
+    if before < _MANY_ROWS or 100 * after >= _LEAST_PERCENT_KEPT * before:
+        return None
+    only = shlex.quote(f"^{re.escape(match.source_name.name)}$")
+    return (
+        f"it would fall from {before:,} to {counted(after, 'row')}; if that is meant, "
+        f"give --allow-shrink {only}"
+    )
+
+
+def _may_shrink(settings: Settings, match: Match) -> bool:
+    name = match.source_name.name
+    return any(pattern.search(name) for pattern in settings.parsed["allow_shrink"])
+
+
+def _changes_unknown_table(context: Context, plan: ObjectPlan) -> bool:
+    """Whether the plan changes someone else's table, of which it compares no row."""
+    match = plan.match
+    if match is None or not plan.outcome.state.is_change or not is_unknown(match):
+        return False
+    is_hashed = any(isinstance(step.action, TakeFingerprints) for step in plan.steps)
+    return not (is_hashed or may_overwrite(context, match))
 
 
 def _mass_deletions(
@@ -173,8 +239,15 @@ def _mass_deletions(
     spec = context.settings.spec
     earlier = {subject for subject, outcome in context.earlier.items() if outcome.deletion}
     deleted = earlier | {match.subject for match in matches if match.key in lost}
-    existing = earlier | {match.subject for match in matches if _is_counted(match)}
-    routine = _routine_shards(context.settings, matches, earlier)
+    since_ms = {s.destination.name: refused_since_ms(s) for s in context.inventory.sides}
+    existing = deleted | {
+        match.subject
+        for match in matches
+        if match.destination and _is_counted(context, match)
+        if match.destination.created_ms <= since_ms[match.subject.dataset]
+    }
+    may_go = {m.subject for m in matches if m.source and _may_shrink(context.settings, m)}
+    routine = _routine_shards(context.settings, matches, earlier) | (may_go & deleted)
     deleted_in, existing_in = (
         Counter(subject.dataset for subject in each - routine) for each in (deleted, existing)
     )
@@ -204,15 +277,21 @@ def _routine_shards(
     }
 
 
-def _mass_prunes(settings: Settings, matches: Sequence[Match]) -> Iterator[tuple[Subject, str]]:
+def _mass_prunes(
+    settings: Settings, matches: Sequence[Match], plans: Mapping[Subject, ObjectPlan]
+) -> Iterator[tuple[Subject, str]]:
     """Yield the shards of each series that would lose most of them, however large its dataset."""
+    all_sides = {match.sides.destination.name: match.sides for match in matches}
     for series in pruning.pruned_series(settings, matches):
         assert settings.window
-        pruned, routine = len(series.pruned), len(series.routine(settings.window))
-        if _is_most(settings, pruned - routine, series.copies - routine):
-            share = f"{pruned:,} of the {series.copies:,} shards {series.prefix.name}*"
+        since_ms = refused_since_ms(all_sides[series.prefix.parent])
+        copies = sum(copy.created_ms <= since_ms for copy in series.copies)
+        pruned = [key for key in series.pruned.values() if not plans[key].is_held]
+        routine = len(series.routine(settings.window).intersection(pruned))
+        if _is_most(settings, len(pruned) - routine, copies - routine):
+            share = f"{len(pruned):,} of the {copies:,} shards {series.prefix.name}*"
             reason = f"the run would drop {share}; {_WAY_OUT_OF_PRUNE}"
-            yield from ((key, reason) for key in series.pruned.values())
+            yield from ((key, reason) for key in pruned)
 
 
 def _is_most(settings: Settings, lost: int, existing: int) -> bool:
@@ -221,21 +300,11 @@ def _is_most(settings: Settings, lost: int, existing: int) -> bool:
     return is_most and not settings.spec.allow_mass_delete
 
 
-def _is_counted(match: Match) -> bool:
-    return bool(match.destination and match.destination.kind is not Kind.SNAPSHOT)
-
-
-def _unrelated_rows_replaced(context: Context, match: Match, outcome: Outcome) -> int:
-    """Count the rows replaced in a table that this pair never wrote, if they are most of it."""
-    source, table = match.source, match.destination
-    if not (source and table and table.partitions):
-        return 0
-    if outcome.state is State.REPLACED:
-        rows = table.rows
-    else:
-        states = outcome.partitions
-        rows = sum(p.rows for name, p in table.partitions.items() if states.get(name) in _REPLACED)
-    return rows if 2 * rows > table.rows and Losses.of(context, source, table).unrelated else 0
+def _is_counted(context: Context, match: Match) -> bool:
+    """Whether an object counts towards its dataset's halves. Other people's extra ones do not."""
+    if match.destination is None or match.destination.kind is Kind.SNAPSHOT:
+        return False
+    return match.source is not None or match.is_own or may_overwrite(context, match)
 
 
 def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool:
@@ -248,21 +317,24 @@ def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool
     )
 
 
-def _is_emptied(settings: Settings, match: Match) -> bool:
-    source, destination = match.source, match.destination
+def _is_emptied(context: Context, match: Match) -> bool:
+    """Whether a table would lose all its rows, which it also does by becoming a view."""
+    source, destination, settings = match.source, match.destination, context.settings
     if not (source and destination and settings.spec.copy_data) or match.problem:
         return False
-    if source.kind is not Kind.TABLE or pruning.within_window(settings, source).partitions:
+    if source.kind is not Kind.TABLE:
+        return destination.kind is Kind.TABLE
+    if pruning.within_window(settings, source).partitions:
         return False
     routine = pruning.routine_partitions(settings, source, destination)
-    return len(routine) < len(destination.partitions) == len(_gone(settings, source, destination))
+    return len(routine) < len(destination.partitions) == len(_gone(context, source, destination))
 
 
-def _gone(settings: Settings, source: Object, destination: Object) -> list[str]:
-    window = settings.window
-    gone = (name for name in destination.partitions if name not in source.partitions)
-    inside = (name for name in gone if not window or window.covers(destination.partitioning, name))
-    return [*inside, *settings.pruned(destination.partitioning, destination.partitions)]
+def _gone(context: Context, source: Object, destination: Object) -> set[str]:
+    settings, existing = context.settings, destination.partitions
+    gone = existing.keys() - source.partitions.keys()
+    gone -= left_alone(settings, source, destination, context.now)
+    return gone | settings.pruned(destination.partitioning, existing)
 
 
 def _over(limit: int) -> str:

@@ -34,7 +34,7 @@ def intentions_of(context: Context, plan: Plan) -> Iterator[Intention]:
     """Yield an intention for each object that the plan writes to, or cannot sync."""
     all_sides = context.inventory.sides
     matches = {m.subject: m for sides in all_sides for m in match_objects(sides)}
-    resumed = {swap.subject for sides in all_sides for swap in unfinished_swaps(sides)}
+    resumed = {swap.subject for sides in all_sides for swap in unfinished_swaps(context, sides)}
     steps: dict[Subject, list[Step]] = defaultdict(list)
     for step in (step for step in plan.steps if step.risk is not Risk.READ):
         steps[step.subject].append(step)
@@ -115,13 +115,15 @@ def _of_object(
     table, states = match.destination, outcome.partitions
     copy = frozenset(name for name, state in states.items() if state in _COPIED)
     written = {n for s in steps for n in actions.partitions_written(s.action, outcome.subject.name)}
-    lost = {n: rows_in(table, n) - kept for n, kept in rows_kept(match, outcome).items() if table}
+    # A filter that was not counted may keep no row at all.
+    is_counted = not (match.source and match.source.is_uncounted)
+    kept = {name: rows if is_counted else 0 for name, rows in rows_kept(match, outcome).items()}
+    lost = {name: rows_in(table, name) - rows for name, rows in kept.items() if table}
     # An undecided table is replaced if it differs, where it is to be cloned.
     swaps = outcome.state is State.UNDECIDED and any(
         isinstance(step.action, actions.Rename) for step in steps
     )
     is_new = outcome.state in (State.CREATED, State.REPLACED)
-    stored = match.source.partitions.values() if match.source else ()
     return Intention(
         subject=outcome.subject,
         state=State.REPLACED if swaps else outcome.state,
@@ -129,8 +131,6 @@ def _of_object(
         copy=copy,
         remove=frozenset(n for n, state in states.items() if state is PartitionState.REMOVED),
         whole_table=bool(copy) and (is_new or WHOLE in written | copy),
-        source_modified_ms=max((partition.modified_ms for partition in stored), default=0),
-        unfinished_since_ms=context.unfinished_since_ms.get(outcome.subject.dataset, 0),
         definition=definition_of(context, match),
         sql=outcome.sql,
         loss=outcome.loss,

@@ -16,7 +16,6 @@ from bqsync.model.schema import Json, without
 from bqsync.model.scratch import RunId
 from bqsync.planning.builder import PlanBuilder
 from bqsync.state.labels import users_labels
-from bqsync.state.stamps import stamps_of
 
 
 def kept(settings: Settings, labels: Mapping[str, str] | None) -> dict[str, str]:
@@ -62,14 +61,11 @@ def left_holders(match: Match) -> list[Object]:
 
 def _own_labels(match: Match) -> Mapping[str, str]:
     table = match.destination
-    if table and stamps_of(table, source=match.source_name):
-        # What removes labels removes the stamp too.
-        return table.labels
     # A view's labels are on its trial from when it is dropped until it is created again.
     staging = match.sides.destination.staging
     trials = [s for s in staging if not table and _is_for(s, match.destination_name, "trial")]
-    found = [*left_holders(match), *trials] or ([table] if table else [])
-    return found[-1].labels if found else {}
+    found = [*left_holders(match), *trials]
+    return (found[-1].labels if found else {}) | (table.labels if table else {})
 
 
 def _is_for(staging: Object, table: ObjectName, purpose: str = "labels") -> bool:

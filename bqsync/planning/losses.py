@@ -6,34 +6,31 @@ from functools import cached_property
 from typing import Self
 
 from bqsync.model import actions
+from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE, partitioned_alike
 from bqsync.model.plan import Loss, Risk, Step
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.pruning import within_window
-from bqsync.state.detached import last_copied_before_detach
-from bqsync.state.labels import users_labels
-from bqsync.state.stamps import has_room_for_stamp, read_stamp, stamps_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Losses:
     """What `destination` loses where it is made to match `source`.
 
-    It is `unrelated` if this pair never wrote it.
+    `own` names its partitions that are as bqsync left them.
     """
 
     source: Object | None
     destination: Object
-    unrelated: bool = False
+    own: Collection[str] = ()
 
     @classmethod
-    def of(cls, context: Context, source: Object | None, destination: Object) -> Self:
-        has_rows = bool(destination.partitions)
-        unrelated = has_rows and source is not None and not _is_copy(context, source, destination)
-        source = source and within_window(context.settings, source)
-        return cls(source=source, destination=destination, unrelated=unrelated)
+    def of(cls, context: Context, match: Match) -> Self:
+        assert match.destination
+        source = match.source and within_window(context.settings, match.source)
+        return cls(source=source, destination=match.destination, own=match.own_partitions)
 
     def added_to(self, plan: ObjectPlan) -> ObjectPlan:
         """Give each step its loss, and the outcome their sum. A step with a loss is destructive."""
@@ -51,7 +48,7 @@ class Losses:
 
     def _of_action(self, action: actions.Action) -> Loss:
         written = actions.partitions_written(action, self.destination.name)
-        if not written or isinstance(action, actions.Rename):
+        if not written or isinstance(action, actions.Rename | actions.CopyIntoPlace):
             return Loss()
         if WHOLE not in written:
             return self._of_partitions(written)
@@ -81,39 +78,4 @@ class Losses:
 
     @cached_property
     def _edited(self) -> frozenset[str]:
-        """The partitions that were written at the destination after their stamp, or with none."""
-        table = self.destination
-        if self.unrelated:
-            return frozenset(table.partitions)
-        stamps = stamps_of(table, source=self.source.name) if self.source else []
-        if self.source and self.source.backup_of:
-            # What any sync wrote is no edit, and a restore does not know that sync's source.
-            stamps = [s for w in (True, False) if (s := read_stamp(table.labels, windowed=w))]
-        edited = set()
-        for name, partition in table.partitions.items():
-            covering = (
-                s for s in stamps if not s.window or s.window.covers(table.partitioning, name)
-            )
-            stamp = next(covering, None)
-            if stamp and partition.modified_ms > stamp.destination.newest_ms:
-                edited.add(name)
-        return frozenset(edited)
-
-
-def _is_copy(context: Context, source: Object, table: Object) -> bool:
-    """Whether a stamp links the two in either direction, or its absence has another cause."""
-    if source.backup_of:
-        return True
-    if stamps_of(table, source=source.name) or stamps_of(source, source=table.name):
-        return True
-    if not has_room_for_stamp(source.resource) and users_labels(table.labels) == users_labels(
-        source.labels
-    ):
-        return True
-    sides = next(s for s in context.inventory.sides if s.destination.name == table.name.parent)
-    if 0 < table.created_ms <= last_copied_before_detach(sides):
-        return True
-    # A run that was interrupted leaves rows with no stamp, or with the source's own.
-    since_ms = context.unfinished_since_ms.get(table.name.parent, 0)
-    written = all(0 < since_ms <= p.modified_ms for p in table.partitions.values())
-    return written and read_stamp(table.labels) in (None, read_stamp(source.labels))
+        return frozenset(name for name in self.destination.partitions if name not in self.own)

@@ -4,17 +4,28 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 
 from bqsync.compare import diff
 from bqsync.model import actions
 from bqsync.model.fingerprints import QueryResults
 from bqsync.model.graph import components, cycle_through
+from bqsync.model.ledger import definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Outcome, PartitionState, Risk, State, Subject, UnsyncableError
+from bqsync.model.plan import (
+    HeldError,
+    Outcome,
+    PartitionState,
+    Risk,
+    State,
+    Subject,
+    UnsyncableError,
+)
 from bqsync.model.preconditions import SourceAbsent
+from bqsync.model.scratch import LEDGER
 from bqsync.planning import guards, rebuild
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
@@ -22,13 +33,14 @@ from bqsync.planning.desired import Desired
 from bqsync.planning.grants import plan_grants
 from bqsync.planning.losses import Losses
 from bqsync.planning.models import plan_model
+from bqsync.planning.ownership import check_ownership
 from bqsync.planning.pruning import is_pruned_shard
+from bqsync.planning.records import with_proven
 from bqsync.planning.rules import check_masks_kept
 from bqsync.planning.tables import TablePlanner
 from bqsync.planning.views_and_routines import DefinitionPlanner, drop
 from bqsync.sql.rewrite import Reference
 from bqsync.state.labels import replaced_by
-from bqsync.state.stamps import stamps_of
 
 _REFERENCE_KINDS = {"table": Kind.TABLE, "routine": Kind.ROUTINE, "model": Kind.MODEL}
 _Graph = Mapping[Subject, list[Subject]]
@@ -45,7 +57,7 @@ class ObjectPlanner:
         self,
         context: Context,
         matches: Sequence[Match],
-        results: QueryResults | None,
+        results: QueryResults,
         first: Mapping[DatasetName, tuple[str, ...]],
         refusals: Mapping[Subject, UnsyncableError],
     ) -> None:
@@ -53,6 +65,7 @@ class ObjectPlanner:
         self._matches = {match.key: match for match in matches}
         self._refusals = refusals
         self._desired: dict[Subject, Desired] = {}
+        self._unproven: dict[Subject, Sequence[str]] = {}
         self._plans: dict[Subject, ObjectPlan] = {}
         self._folded = {
             Subject(key.kind, _folded(match.destination_name)): key
@@ -62,7 +75,7 @@ class ObjectPlanner:
 
     def plan(self) -> dict[Subject, ObjectPlan]:
         """Return the objects' plans, in an order in which their steps could run."""
-        self._plans = {key: self._start(match) for key, match in self._matches.items()}
+        self._plans = {key: self._start(match) for key, match in [*self._matches.items()]}
         graph = {key: list(self._dependencies(key)) for key in self._matches}
         groups = components(graph)
         for group in groups:
@@ -74,7 +87,7 @@ class ObjectPlanner:
 
     def _with_losses(self, key: Subject) -> ObjectPlan:
         match = self._matches[key]
-        losses = match.destination and Losses.of(self._context, match.source, match.destination)
+        losses = match.destination and Losses.of(self._context, match)
         plan = self._plans[key]
         plan = replace(plan, outcome=replace(plan.outcome, size_bytes=_size(match, plan.outcome)))
         return losses.added_to(plan) if losses else plan
@@ -83,48 +96,64 @@ class ObjectPlanner:
         """Plan a removal, or work out what the object should be and whether it may be."""
         builder = PlanBuilder(_unchanged(match))
         try:
+            if match.problem and (match.source or match.is_own):
+                raise UnsyncableError("unreadable", match.problem, State.FAILED)
             if match.key in self._refusals:
                 raise self._refusals[match.key]
             if match.source is None:
                 self._plan_removal(builder, match)
-            elif match.problem:
-                raise UnsyncableError("unreadable", match.problem, State.FAILED)
             elif match.source.unchanged:
-                assert match.destination
-                stamps = stamps_of(match.destination, source=match.source_name)
-                builder.describe(shallow=any(stamp.shallow for stamp in stamps))
+                builder.describe(shallow=bool(match.record and match.record.shallow))
             else:
                 desired = self._context.translator.desired(match, match.source)
-                builder.warn(*desired.warnings)
+                builder.warn(*desired.warnings, *self._wildcard_warnings(desired))
                 check_masks_kept(self._context.settings, match)
                 guards.check_references(self._context, match, desired)
                 guards.check_name(self._context.settings, match)
+                wanted = Object(match.destination_name, match.kind, desired.resource)
+                definition = definition_digest(match.source if match.kind is Kind.MODEL else wanted)
+                self._check_ownership(builder, match, definition)
                 self._desired[match.key] = desired
         except UnsyncableError as error:
+            plan = builder.build().given_up(error)
             # What a guard holds back stays as it is, so others can still depend on it.
-            stays = error.state is State.SKIPPED or match.key in self._refusals
-            usable = stays and match.destination is not None
-            return replace(builder.build().given_up(error), usable=usable)
+            stays = plan.is_held or error.state is State.SKIPPED or match.key in self._refusals
+            return replace(plan, usable=stays and match.destination is not None)
         return builder.build()
+
+    def _check_ownership(self, builder: PlanBuilder, match: Match, definition: str) -> None:
+        ownership = check_ownership(self._context, match, definition, self._results)
+        match = self._matches[match.key] = with_proven(match, ownership.proven)
+        builder.note(match=match, definition=definition)
+        if ownership.scans:
+            self._unproven[match.key] = ownership.unproven
+            builder.extend(ownership.scans)
+            builder.make_conditional()
+
+    def _wildcard_warnings(self, desired: Desired) -> Iterator[str]:
+        settings = self._context.settings
+        for name in (reference.destination for reference in desired.references):
+            matches = name.name.endswith("*") and LEDGER.startswith(name.name[:-1])
+            is_synced = any(pair.destination == name.parent for pair in settings.pairs)
+            if matches and is_synced and not settings.spec.state_dataset:
+                yield f"{name} takes in {LEDGER} too; keep that elsewhere, with --state-dataset"
 
     def _plan_removal(self, builder: PlanBuilder, match: Match) -> None:
         assert match.destination
-        if is_pruned_shard(self._context.settings, match):
-            reason = "outside the date window"
-            builder.remove("drop", drop(match.destination), reason)
-            builder.conclude(State.REMOVED, reason)
-            return
         if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
             reason = "another sync is replacing it at the source, so its copy is kept"
             raise UnsyncableError("being-replaced", reason, State.SKIPPED)
-        was_copied = stamps_of(match.destination, source=match.source_name)
-        reason = "gone from the source" if was_copied else "only at the destination"
-        builder.remove(
-            "drop",
-            drop(match.destination),
-            reason,
-            precondition=SourceAbsent(match.source_name, match.kind),
-        )
+        is_pruned = is_pruned_shard(self._context.settings, match)
+        is_saved = self._context.saved is not None and match.key in self._context.saved
+        if isinstance(self._context.settings.as_of, datetime) and not (is_pruned or is_saved):
+            reason = "it is gone from the source, but may have existed at --as-of, so it is kept"
+            raise HeldError("as-of", reason, State.SKIPPED)
+        self._check_ownership(builder, match, "")
+        reason = "gone from the source" if match.is_own else "only at the destination"
+        assumed: SourceAbsent | None = SourceAbsent(match.source_name, match.kind)
+        if is_pruned:
+            reason, assumed = "outside the date window", None
+        builder.remove("drop", drop(match.destination), reason, precondition=assumed)
         builder.conclude(State.REMOVED, reason)
 
     def _dependencies(self, key: Subject) -> Iterator[Subject]:
@@ -170,6 +199,8 @@ class ObjectPlanner:
             declared = dict.fromkeys(step for b in builders.values() for step in b.ready)
             for key, builder in builders.items():
                 builder.wait_for(declared)
+                if key in self._unproven:
+                    builder.make_conditional()
                 self._plan_one(builder, key, outside)
                 plan_grants(builder, self._context.settings, self._matches[key])
         except UnsyncableError as error:
@@ -207,6 +238,7 @@ class ObjectPlanner:
                 source=match.source,
                 desired=self._desired[key],
                 results=self._results,
+                unproven=self._unproven.get(key, ()),
             ).plan()
         else:
             self._definition(builder, key).plan_view(self._replaced_base(match.destination, needs))
@@ -236,7 +268,7 @@ class ObjectPlanner:
     def _with_foreign_keys(self, key: Subject) -> ObjectPlan:
         """Foreign keys are set last, since each needs the primary key of another table."""
         match, plan = self._matches[key], self._plans[key]
-        if match.kind is not Kind.TABLE or not plan.usable:
+        if match.kind is not Kind.TABLE or not plan.usable or plan.is_held:
             return plan
         builder, wanted, needs = PlanBuilder(plan), [], [*_last_steps(plan)]
         for foreign in diff.foreign_keys(self._desired[key].resource):
@@ -296,5 +328,6 @@ def _unchanged(match: Match) -> ObjectPlan:
             source=match.source.name if match.source else None,
             state=State.UNCHANGED,
             description=match.objects[0].resource.get("description", ""),
-        )
+        ),
+        match=match,
     )

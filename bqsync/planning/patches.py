@@ -1,6 +1,6 @@
 """The patches before and after a table's rows are written."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bqsync.compare import diff
 from bqsync.compare.resources import fields_of
@@ -10,9 +10,8 @@ from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Risk
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json, policy_tags
-from bqsync.model.stamps import Stamp
 from bqsync.planning.builder import PlanBuilder
-from bqsync.state.stamps import stamp_patch
+from bqsync.state.labels import leftover_labels
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,20 @@ class Patches:
             reason = "the dataset's default expiry must not apply" if expires else "it keeps labels"
             self.builder.then("restore", self._update(resource, {}, {}), reason, Risk.ADD)
 
-    def without_rows(self, resource: Json, before: Json, stamp: Stamp | None) -> None:
-        """Patch what differs and renew the stamp, for a table whose rows stay as they are."""
+    def without_rows(self, resource: Json, before: Json) -> None:
+        """Patch what differs, for a table whose rows stay as they are."""
         assert self.match.destination
         patch = diff.table_patch(Kind.TABLE, destination=before, desired=resource)
-        destination = self.match.destination.resource
-        if patch or stamp_patch(destination=destination, desired=resource, stamp=stamp):
-            update = self._update(resource, patch, before, stamp)
+        if patch or leftover_labels(self.match.destination.resource):
+            update = self._update(resource, patch, before)
             self.builder.then(
                 "finish", update, *_reason_and_risk(patch), precondition=self._assumed(update)
             )
 
-    def after_rows(self, resource: Json, before: Json | None, stamp: Stamp | None) -> None:
-        """Restore what the jobs reset, and write the stamp. A new table has no `before`."""
-        old = self.match.destination
+    def after_rows(self, resource: Json, before: Json | None) -> None:
+        """Restore what the jobs reset. A new table has no `before`."""
         patch = diff.table_patch(Kind.TABLE, destination=before, desired=resource) if before else {}
-        update = self._update(resource, patch, before or {}, stamp)
-        update = replace(update, old_partitions=old.partitions if old and before else {})
+        update = self._update(resource, patch, before or {})
         self.builder.finish(update, *_reason_and_risk(patch), precondition=self._assumed(update))
 
     def _assumed(self, update: actions.UpdateTable) -> SourceAsPlanned | None:
@@ -64,22 +60,12 @@ class Patches:
         source = self.match.source
         return SourceAsPlanned(planned=source) if source and old.items() - new.items() else None
 
-    def _update(
-        self, resource: Json, patch: Json, before: Json, stamp: Stamp | None = None
-    ) -> actions.UpdateTable:
-        destination = self.match.destination
-        return actions.UpdateTable(
-            self.match.destination_name,
-            Kind.TABLE,
-            resource,
-            changes=patch,
-            before=before if patch else {},
-            stamp=stamp,
-            modified_ms=destination.modified_ms if destination else 0,
-        )
+    def _update(self, resource: Json, patch: Json, before: Json) -> actions.UpdateTable:
+        name = self.match.destination_name
+        return actions.UpdateTable(name, Kind.TABLE, resource, patch, before if patch else {})
 
 
 def _reason_and_risk(patch: Json) -> tuple[str, Risk]:
     if patch:
         return f"{diff.describe(patch)} changed", Risk.OVERWRITE
-    return "record what is in sync", Risk.ADD
+    return "its settings must be as planned", Risk.ADD

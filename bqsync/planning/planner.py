@@ -1,4 +1,4 @@
-"""Make the whole plan: datasets, objects, then deletions, stamps, access and marks."""
+"""Make the whole plan: datasets, objects, then deletions, access and the ledger."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from bqsync.model import actions
 from bqsync.model.fingerprints import QueryResults
+from bqsync.model.ledger import Record, record_key
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
@@ -21,14 +22,15 @@ from bqsync.model.plan import (
     gone_outcome,
 )
 from bqsync.model.schema import Json
-from bqsync.planning import bookkeeping, kept_labels, rebuild
+from bqsync.planning import kept_labels, rebuild
 from bqsync.planning.access import plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.grants import grants_left_out
-from bqsync.planning.guards import deletions, is_removed, loss_refusals
+from bqsync.planning.guards import deletions, is_removed, loss_refusals, refused_since_ms
+from bqsync.planning.ledger import LedgerPlanner
 from bqsync.planning.objects import ObjectPlanner
-from bqsync.planning.reversal import Reversal
+from bqsync.planning.reversal import reversal_refusal
 from bqsync.planning.review import beyond_saved_plan, within_saved_plan
 from bqsync.planning.transfer.sizes import extract_quota_warnings
 from bqsync.state.detached import is_detached
@@ -57,31 +59,46 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
     context = _with_new_datasets(context)
     all_sides = context.inventory.sides
     usable = [sides for sides in all_sides if datasets[sides.destination.name].usable]
-    resumed = [within_saved_plan(context, p) for s in usable for p in rebuild.unfinished_swaps(s)]
+    resumed = [
+        within_saved_plan(context, p) for s in usable for p in rebuild.unfinished_swaps(context, s)
+    ]
     matches = {s.destination.name: _matches(s, datasets, resumed) for s in all_sides}
     for sides in all_sides:
         name = sides.destination.name
-        if refusal := _reversal_refusal(context, sides, matches[name]):
+        selected = [match for match in matches[name] if context.settings.selects(match)]
+        if refusal := reversal_refusal(context, sides, selected):
             datasets[name], matches[name] = datasets[name].given_up(refusal), []
     planned = [m for found in matches.values() for m in found if _is_planned(context, m)]
     first = {name: plan.ready for name, plan in datasets.items()}
-    plans = _without_blocked_removals(_plan_objects(context, planned, results, first))
+    plans = _without_blocked_removals(_plan_objects(context, planned, results or {}, first))
     members = _by_dataset((*resumed, *plans.values()))
 
-    steps = [s for plan in (*datasets.values(), *resumed, *plans.values()) for s in plan.steps]
-    for sides in all_sides:
-        name = sides.destination.name
-        steps += _removals(datasets[name], members[name])
-        steps += bookkeeping.finishing_steps(context, sides, datasets[name], members[name])
+    opening = [step for plan in datasets.values() for step in plan.steps]
+    steps = [step for plan in (*resumed, *plans.values()) for step in plan.steps]
+    for name, dataset in datasets.items():
+        steps += _removals(dataset, members[name])
+        steps += [plan.finish for plan in members[name] if plan.finish]
     steps += [plan.foreign_keys for plan in plans.values() if plan.foreign_keys]
     steps_in = _by_dataset(steps)
+    ledgers: dict[DatasetName, LedgerPlanner] = {}
     for sides in (sides for sides in all_sides if datasets[sides.destination.name].usable):
         name = sides.destination.name
         builder = PlanBuilder(replace(datasets[name], steps=()))
         plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
-        bookkeeping.add_mark(builder, context, sides, matches[name], plans, steps_in[name])
+        builder.note(record=_dataset_record(sides, builder.build(), members[name]))
         datasets[name] = builder.build()
-        steps += datasets[name].steps
+        ledgers[name] = LedgerPlanner(
+            context, sides, replace(datasets[name], ready=first[name]), members[name]
+        )
+        opening += ledgers[name].first_steps()
+        steps += [*builder.steps, *ledgers[name].last_steps([*steps_in[name], *builder.steps])]
+    steps = [
+        *opening,
+        *(
+            ledgers[s.subject.dataset].guarded(s) if s.subject.dataset in ledgers else s
+            for s in steps
+        ),
+    ]
 
     outcomes = [plan.outcome for name in datasets for plan in (datasets[name], *members[name])]
     outcomes += [outcome for sides in all_sides for outcome in _gone(sides)]
@@ -104,7 +121,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
 def _plan_objects(
     context: Context,
     matches: Sequence[Match],
-    results: QueryResults | None,
+    results: QueryResults,
     first: Mapping[DatasetName, tuple[str, ...]],
 ) -> dict[Subject, ObjectPlan]:
     """Plan the objects, and then again without those that would lose too much."""
@@ -134,16 +151,17 @@ def _plan_objects(
     return plans
 
 
-def _reversal_refusal(
-    context: Context, sides: Sides, matches: Sequence[Match]
-) -> UnsyncableError | None:
-    """Judge a reversed pair by metadata alone, so that a refused one costs no scan."""
-    planned = [match for match in matches if _is_planned(context, match)]
-    reversal = Reversal(context, sides, planned)
-    if not planned or not reversal.applies:
-        return None
-    first = {sides.destination.name: ()}
-    return reversal.refusal(ObjectPlanner(context, planned, None, first, {}).plan())
+def _dataset_record(sides: Sides, dataset: ObjectPlan, members: Sequence[ObjectPlan]) -> Record:
+    old = sides.records.get(record_key(Kind.DATASET, sides.destination.name))
+    refused = any(plan.outcome.code == "mass-delete" and plan.is_held for plan in members)
+    adds = any(plan.outcome.state is State.CREATED for plan in members)
+    return Record(
+        kind=Kind.DATASET,
+        source=sides.source.name,
+        destination=sides.destination.name,
+        given=dataset.given,
+        refused_ms=refused_since_ms(sides) if refused and (adds or (old and old.refused_ms)) else 0,
+    )
 
 
 def _gone(sides: Sides) -> Iterator[Outcome]:
@@ -239,11 +257,26 @@ def _without_blocked_removals(plans: Mapping[Subject, ObjectPlan]) -> dict[Subje
             return plan
         reason = f"deletions wait for a run in which {failed[plan.subject.dataset]} does not fail"
         blocked = plan.concluded(State.BLOCKED, reason, code="earlier-failure")
-        finish = bookkeeping.finish_without_stamp(plan)
+        finish = _finish_without_removals(plan)
         outcome = blocked.outcome.with_losses(plan.steps)
         return replace(blocked, outcome=outcome, removals=(), in_sync=False, finish=finish)
 
     return {key: checked(plan) for key, plan in plans.items()}
+
+
+def _finish_without_removals(plan: ObjectPlan) -> Step | None:
+    """Return the last step of a table whose deletions are blocked, if it still needs one."""
+    if not plan.finish or not plan.outcome.route:
+        return None
+    assert isinstance(plan.finish.action, actions.UpdateTable)
+    # The source's resource may shorten the partition expiry, which deletes too.
+    resource = plan.finish.action.resource
+    for step in plan.steps:
+        if isinstance(step.action, actions.UpdateTable):
+            resource = step.action.resource
+    return replace(
+        plan.finish, action=replace(plan.finish.action, resource=resource), needs=plan.ready
+    )
 
 
 def _removals(dataset: ObjectPlan, plans: Sequence[ObjectPlan]) -> list[Step]:

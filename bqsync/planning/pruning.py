@@ -29,7 +29,9 @@ def is_pruned_shard(settings: Settings, match: Match) -> bool:
     """Whether to drop a shard. One that neither is nor was a copy counts as any extra table."""
     if match.source or not (match.destination and settings.spec.prune_outside_window):
         return False
-    is_copy = match.pruned or bool(stamps_of(match.destination, source=match.source_name))
+    is_copy = (
+        match.pruned or match.is_own or bool(stamps_of(match.destination, source=match.source_name))
+    )
     return is_copy and settings.is_outside_shard(match.kind, match.source_name)
 
 
@@ -48,7 +50,7 @@ class Series:
 
     prefix: ObjectName
     at_source: list[str]
-    copies: int
+    copies: list[Object]
     pruned: dict[str, Subject]
 
     def routine(self, window: Window) -> set[Subject]:
@@ -71,7 +73,7 @@ def pruned_series(settings: Settings, matches: Sequence[Match]) -> Iterator[Seri
         )
         if pruned := {day: days[day].key for day in outside}:
             at_source = [day for day, match in days.items() if match.source]
-            copies = sum(match.destination is not None for match in days.values())
+            copies = [match.destination for match in days.values() if match.destination]
             yield Series(prefix, at_source, copies, pruned)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from bqsync.model import actions
 from bqsync.model.actions import Piece, Query
+from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.plan import Outcome, Risk, State, Step, Subject
+from bqsync.model.plan import HeldError, Outcome, Risk, State, Step, Subject
 from bqsync.model.preconditions import NoNewRowPolicy
 from bqsync.model.schema import Json, without
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
@@ -15,6 +16,8 @@ from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.kept_labels import is_holder
 from bqsync.planning.losses import Losses
+from bqsync.planning.ownership import check_swap
+from bqsync.planning.records import resumed_record
 from bqsync.planning.security import resource_tags
 from bqsync.sql.metadata import rename_statement
 from bqsync.state.labels import is_ready, replaced_by
@@ -58,7 +61,7 @@ def swap(builder: PlanBuilder, match: Match, staging: Object, reason: str) -> No
     builder.tidy("drop replacement", drop, "if unfinished", builder.ready)
 
 
-def unfinished_swaps(sides: Sides) -> Iterator[ObjectPlan]:
+def unfinished_swaps(context: Context, sides: Sides) -> Iterator[ObjectPlan]:
     """A ready table may be the only copy left, so it goes into place whatever the filters say."""
     destination = sides.destination
     tables = {o.name: o for o in destination.objects if o.kind not in (Kind.ROUTINE, Kind.MODEL)}
@@ -75,12 +78,27 @@ def unfinished_swaps(sides: Sides) -> Iterator[ObjectPlan]:
             reason=_RESUMED,
         )
         builder = PlanBuilder(ObjectPlan(outcome=outcome, in_sync=False))
+        match = Match(
+            sides=sides,
+            kind=Kind.TABLE,
+            source_name=sides.source.name.child(name.name),
+            destination_name=name,
+            source=newest,
+            destination=tables.get(name),
+            record=sides.records.get(record_key(Kind.TABLE, name)),
+        )
+        try:
+            check_swap(context, match)
+        except HeldError as error:
+            yield builder.build().given_up(error)
+            continue
         for staging in older:
             drop = actions.Drop(Piece(staging.name), Kind.TABLE, successor=newest.name)
             builder.then(f"drop {staging.name.name}", drop, "a newer copy is ready", Risk.DESTROY)
         _exchange(builder, sides, newest, name, tables.get(name), _RESUMED)
-        plan, old = builder.build(), tables.get(name)
-        yield Losses(source=newest, destination=old).added_to(plan) if old else plan
+        builder.note(record=resumed_record(context, match, newest, builder.steps))
+        plan = builder.build()
+        yield Losses.of(context, match).added_to(plan) if match.destination else plan
 
 
 def restore_iam(builder: PlanBuilder, trial: ObjectName, kind: Kind, name: ObjectName) -> None:

@@ -1,4 +1,4 @@
-"""What a restore adds to the planner: objects as they were, with their stamps and IAM policies."""
+"""What a restore adds to the planner: objects as they were, with their IAM policies."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,6 @@ from bqsync.planning import security
 from bqsync.planning.builder import work_ids
 from bqsync.planning.desired import Desired, Translator, staleness_warnings
 from bqsync.sql.rewrite import Reference, rewrite_sql
-from bqsync.state.stamps import stamp_labels_in
 
 
 class BackupTranslator(Translator):
@@ -107,27 +106,16 @@ class RestoreFinisher:
         return replace(outcome, warnings=(*outcome.warnings, *changes))
 
     def _last_steps(self, match: Match, needs: tuple[str, ...]) -> Iterator[Step]:
-        subject, name = match.subject, match.destination_name
-        backup = self.backups[subject]
-        last: dict[str, actions.Action] = {}
+        subject = match.subject
         if self._lost_iam(match):
-            last["set IAM"] = actions.SetIam(name, backup.iam)
-        # The old stamp is older than each partition that is restored, so a sync sees those as
-        # edited. A table that had none must not go on claiming to be a copy.
-        stamp = stamp_labels_in(backup.original.resource)
-        restamped = match.destination and stamp_labels_in(match.destination.resource) != stamp
-        if match.kind is Kind.TABLE and (needs or restamped):
-            last["restore stamp"] = actions.RestoreStamp(name, stamp)
-        for label, action in last.items():
             yield Step(
-                id=f"{subject}: {label}",
+                id=f"{subject}: set IAM",
                 subject=subject,
-                action=action,
+                action=actions.SetIam(match.destination_name, self.backups[subject].iam),
                 reason="as in its backup",
                 risk=Risk.ADD,
                 needs=needs,
             )
-            needs = (f"{subject}: {label}",)
 
 
 def authorization(original: Object) -> Json:

@@ -37,7 +37,10 @@ def beyond_saved_plan(
     """Return the objects that must be left as they are, by `Match.key`."""
     if context.saved is None:
         return {}
-    found = {m.key: _objection(context, m, plans[m.key], context.saved.get(m.key)) for m in matches}
+    found = {
+        m.key: _objection(context, plans[m.key].match or m, plans[m.key], context.saved.get(m.key))
+        for m in matches
+    }
     return {key: error for key, error in found.items() if error}
 
 
@@ -88,7 +91,7 @@ def _objection(
             return None
         return _Review(context, match, outcome, saved).refusal()
     if outcome.state is State.UNCHANGED:
-        # Even its stamp is renewed only if the saved plan says so.
+        # Even an earlier release's stamp is removed only if the saved plan says so.
         return UnsyncableError("", "", State.UNCHANGED) if writes and not saved else None
     if saved and saved.state.is_fault and (writes or outcome.state.is_change):
         return _refusal(NOT_IN_PLAN, f"it was {saved.state} in the saved plan: {saved.reason}")
@@ -138,13 +141,12 @@ class _Review:
         assumed, found = self.saved.assumed, self.match.destination
         if found is None:
             # A view is dropped before it is replaced.
-            if assumed and not (self._since_ms and self.saved.state is State.REPLACED):
+            if assumed and not (self._was_begun and self.saved.state is State.REPLACED):
                 yield "it was dropped"
             return
         if assumed is None or assumed.created_ms != found.created_ms:
-            # Only a table has rows to show whose work it is.
-            can_tell = found.kind is Kind.TABLE or not self._was_unfinished
-            if not (self._is_own(found.created_ms) and self._makes_it_anew and can_tell):
+            record = self.match.record
+            if not (self._makes_it_anew and record and record.describes(found)):
                 yield "it was created again" if assumed else "it was created"
                 return
         elif properties := self._changed_properties(assumed, found):
@@ -161,9 +163,9 @@ class _Review:
     def _changed_properties(self, assumed: Assumed, found: Object) -> list[str]:
         current = assumed_of(found).properties
         changed = _differing(assumed.properties, current)
-        if not self._is_own(found.modified_ms):
+        if not self._was_begun:
             return changed
-        if self.saved.copy and not self._was_unfinished:
+        if self.saved.copy and found.partitions != assumed.partitions:
             # Jobs reset a table's properties, which are put right only at the end.
             return []
         intended = property_digests(self.saved.definition or {})
@@ -172,52 +174,29 @@ class _Review:
         return [k for k in changed if current.get(k) != intended.get(k) and k not in derived]
 
     def _changed_partitions(self, assumed: Assumed | None, found: Object) -> list[str]:
+        """Return the partitions that changed since the plan, other than by the plan's own work."""
         before, now = assumed.partitions if assumed else {}, found.partitions
 
         def is_explained(name: str) -> bool:
             if name not in now:
-                removed = self._since_ms and (name in self.saved.remove or self._makes_it_anew)
+                removed = self._was_begun and (name in self.saved.remove or self._makes_it_anew)
                 expired = has_expired(found.resource, found.partitioning, name, self.context.now)
-                return bool(removed) or expired
+                return removed or expired
             old, new = before.get(name), now[name]
             if old and (old.rows, old.modified_ms) == (new.rows, new.modified_ms):
                 return True
-            return self._is_own(new.modified_ms) and self._may_have_written(name)
+            is_planned = name in self.saved.copy or self.saved.whole_table
+            is_kept = self.outcome.partitions.get(name) not in _WRITTEN
+            return is_kept or (is_planned and name in self.match.own_partitions)
 
         return [name for name in {*before, *now} if not is_explained(name)]
 
-    def _may_have_written(self, name: str) -> bool:
-        """Whether a write by an unfinished apply explains how a partition compares now."""
-        if name not in self.saved.copy and not self.saved.whole_table:
-            return False
-        if self.outcome.partitions.get(name) not in _WRITTEN:
-            return True
-        if self._was_unfinished:
-            return False
-        source = self.match.source.partitions.get(name) if self.match.source else None
-        earliest_ms = max(self._since_ms, self.saved.source_modified_ms + 1)
-        moved_on = source is not None and source.modified_ms >= earliest_ms
-        return moved_on or self.outcome.subject in self.context.earlier
-
-    def _is_own(self, time_ms: int) -> bool:
-        return 0 < self._since_ms <= time_ms
-
     @property
-    def _was_unfinished(self) -> bool:
-        """Whether the unfinished work is older than the plan, so that times show nothing.
-
-        A change then counts as an apply's own only if nothing of it would be overwritten.
-        """
-        is_older = self._since_ms <= self.saved.unfinished_since_ms
-        return is_older and self.outcome.subject not in self.context.earlier
-
-    @property
-    def _since_ms(self) -> int:
-        """When this run, or one that was cut short, began to write. It is 0 if none has."""
-        earlier = self.context.earlier.get(self.outcome.subject)
-        if earlier and earlier.state in (State.REFUSED, State.SKIPPED, State.UNCHANGED):
-            return 0
-        return self.context.unfinished_since_ms.get(self.outcome.subject.dataset, 0)
+    def _was_begun(self) -> bool:
+        """Whether the ledger shows that a run began to change the object, and did not finish."""
+        ledger, record = self.match.sides.destination.ledger, self.match.record
+        stored = ledger.records.get(record.key) if ledger and record else None
+        return stored is not None and stored.intent is not None
 
     def _greater_loss(self) -> UnsyncableError | None:
         tables = [table for table in (self.match.destination, self.saved.assumed) if table]

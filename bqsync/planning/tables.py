@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bqsync.compare import diff, schema
-from bqsync.compare.changes import Cause, Changes, by_presence, next_stamp
+from bqsync.compare.changes import Cause, Changes, by_presence
 from bqsync.compare.partitions import PartitionComparison
 from bqsync.compare.resources import a_job_can_create
 from bqsync.model import actions
@@ -13,10 +13,9 @@ from bqsync.model.intentions import Intention
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
-from bqsync.model.plan import PartitionState, Risk, State, UnsyncableError
+from bqsync.model.plan import HeldError, PartitionState, Risk, State, UnsyncableError
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json
-from bqsync.model.stamps import Stamp
 from bqsync.planning import guards, kept_labels, rebuild, scripts, security
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.context import Context
@@ -27,7 +26,6 @@ from bqsync.planning.transfer import removals
 from bqsync.planning.transfer.clones import why_no_clone
 from bqsync.planning.transfer.routes import CloneRoute, Move, Route, choose_routes, truncates
 from bqsync.planning.transfer.steps import RouteSteps
-from bqsync.state.stamps import has_room_for_stamp
 
 _REORDERED = "its columns are in another order"
 _MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
@@ -36,14 +34,15 @@ _CAUSES_SHOWN = 3
 
 @dataclass(frozen=True, kw_only=True)
 class TablePlanner:
-    """Adds the steps of one table."""
+    """Adds the steps of one table. It is not known yet who wrote its `unproven` partitions."""
 
     builder: PlanBuilder
     context: Context
     match: Match
     source: Object
     desired: Desired
-    results: QueryResults | None
+    results: QueryResults
+    unproven: Sequence[str] = ()
 
     def plan(self) -> None:
         destination = self.match.destination
@@ -92,7 +91,7 @@ class TablePlanner:
         if truncates(routes):
             self._patches.after_replacement(resource)
         builder.conclude(State.CREATED, reason, partitions=changes.states)
-        self._patches.after_rows(self.desired.resource, None, self._stamp(changes))
+        self._patches.after_rows(self.desired.resource, None)
 
     def _rebuild(self, destination: Object, reason: str) -> None:
         builder, changes = self.builder, self._everything()
@@ -150,7 +149,7 @@ class TablePlanner:
             self._require_no_row_policy(old, "check row policies again")
         rebuild.swap(self.builder, self.match, replacement, reason)
         self._patches.after_replacement(self.desired.resource)
-        self._patches.after_rows(self.desired.resource, None, self._stamp(self._everything()))
+        self._patches.after_rows(self.desired.resource, None)
 
     def _update_or_rebuild(self, destination: Object) -> None:
         causes = diff.replacement_reasons(
@@ -173,21 +172,30 @@ class TablePlanner:
             return
         fields = self.source.fields
         patched = schema.in_order_of(destination=destination.fields, desired=fields)
-        changes.columns_in_order = schema.same_order(destination=patched, desired=fields)
-        if not changes.columns_in_order:
+        if not schema.same_order(destination=patched, desired=fields):
             self.builder.warn(f"{_REORDERED} than the source's, until it is next copied in full")
         self._update(destination, changes)
 
     def _update(self, destination: Object, changes: Changes) -> None:
         builder, gone = self.builder, changes.having(PartitionState.REMOVED)
-        refusal = guards.partition_refusal(self.context, self.source, destination) if gone else None
+        refusal = guards.partition_refusal(self.context, self.match) if gone else None
         if refusal:
             changes.keep(destination.partitions)
         state = State.UNDECIDED if _is_undecided(changes) else State.REPLACED
         if not refusal and self._clone(changes, state, changes.reason()):
             return
         cautious = removals.keeping_expiry(self.desired.resource, destination, self.context.now)
-        final = cautious if refusal or self._is_partial(changes) else self.desired.resource
+        final = (
+            cautious
+            if refusal or changes.having(PartitionState.DEFERRED)
+            else self.desired.resource
+        )
+        if final != cautious and not self.context.settings.spec.copy_data:
+            raise HeldError(
+                "would-lose-rows",
+                "its source's partition expiry would remove rows, which --no-copy-data must leave "
+                "alone; run once without it",
+            )
         policies = self._row_policies(destination)
         old_policies = destination.row_policies or ()
         new_policies = {*policies} != {*old_policies}
@@ -211,9 +219,12 @@ class TablePlanner:
         elif patch or new_policies:
             parts = filter(None, (diff.describe(patch), "row policies" if new_policies else ""))
             builder.conclude(State.UPDATED, f"{', '.join(parts)} changed")
-        builder.describe(partitions=changes.states, shallow=changes.shallow is not None)
+        shallow = any(entry.shallow for entry in changes.equal.values())
+        builder.describe(partitions=changes.states, shallow=shallow)
+        if refusal:
+            builder.leave_unfinished()
         finish = self._patches.after_rows if writes else self._patches.without_rows
-        finish(final, before, self._stamp(changes, refused=bool(refusal)))
+        finish(final, before)
 
     def _write(
         self,
@@ -279,26 +290,31 @@ class TablePlanner:
             source=self.source,
             destination=destination,
             prices=self.context.prices,
-            will_stamp=self._may_stamp,
-            interrupted=destination.name.parent in self.context.taken_over,
+            now=self.context.now,
+            unproven=self.unproven,
         ).changes(self.results)
         if self.context.settings.by_script:
             # A script cannot act on fingerprints, so it moves whatever may differ.
             for name in changes.having(PartitionState.UNDECIDED):
                 changes.copy(name, Cause.MAY_DIFFER)
         else:
-            self.builder.extend(changes.scans)
+            # Which partitions are to be hashed depends on who wrote the unproven ones.
+            conditional = bool(self.unproven)
+            self.builder.extend(replace(step, conditional=conditional) for step in changes.scans)
         self.builder.warn(*changes.warnings)
         return self._as_saved(changes)
 
     def _everything(self) -> Changes:
         settings = self.context.settings
-        changes = by_presence(settings, self.source, {}) if settings.spec.copy_data else Changes()
-        return self._as_saved(changes)
+        changes = by_presence(settings, self.source, None, self.context.now)
+        return self._as_saved(changes if settings.spec.copy_data else Changes())
 
     def _as_saved(self, changes: Changes) -> Changes:
         if self._saved:
             changes.defer(self._saved.copy, self._saved.remove)
+        if changes.having(PartitionState.DEFERRED) or not self.context.settings.spec.copy_data:
+            self.builder.leave_unfinished()
+        self.builder.note(changes=changes)
         return changes
 
     @property
@@ -342,20 +358,6 @@ class TablePlanner:
     def _check_creation(self) -> None:
         if self.context.settings.by_script:
             scripts.check_defaults(self.match.sides, self.desired.resource)
-
-    def _stamp(self, changes: Changes, *, refused: bool = False) -> Stamp | None:
-        stamps = self._may_stamp and not refused
-        if not stamps or changes.having(PartitionState.DEFERRED):
-            self.builder.leave_unfinished()
-        if not stamps:
-            return None
-        name, old = self.match.destination_name, self.match.destination
-        return next_stamp(self.context.settings, changes, source=self.source, name=name, old=old)
-
-    @property
-    def _may_stamp(self) -> bool:
-        is_copy = self.context.settings.spec.copy_data and not self.source.backup_of
-        return is_copy and has_room_for_stamp(self.desired.resource)
 
     def _is_partial(self, changes: Changes) -> bool:
         """Whether some rows are left alone: outside the date window or a saved plan, or all."""

@@ -55,14 +55,7 @@ class DefinitionPlanner:
             reason = f"{diff.describe(patch)} changed"
             if stale and "view" not in patch:
                 patch, reason = without(patch, "schema") | {"view": resource["view"]}, _SAVED_AGAIN
-            update = actions.UpdateTable(
-                destination.name,
-                kind,
-                resource,
-                patch,
-                existing,
-                modified_ms=destination.modified_ms,
-            )
+            update = actions.UpdateTable(destination.name, kind, resource, patch, existing)
             builder.then("patch", update, reason, Risk.OVERWRITE)
             builder.conclude(State.UPDATED, reason, sql=self._changed_sql(destination))
 

@@ -30,19 +30,19 @@ def read_listing(connection: Connection, dataset: DatasetName) -> BackupListing:
 
 
 def allow_writes(session: Session) -> None:
-    """Let the run write to its destinations, each under its lease, and to its backup dataset."""
+    """Let the run write to its destinations, each under its lease, and to its own datasets."""
     settings, leases = session.settings, session.leases
     destinations = {pair.destination for pair in settings.pairs}
 
     def before_write(dataset: DatasetName) -> None:
-        # Runs may share a backup dataset, since each writes under names of its own.
+        # Runs may share a backup or state dataset, since each only adds to it.
         if dataset in destinations:
             leases.check(dataset)
         else:
             leases.before_write()
 
-    backups = [settings.backup_dataset] if settings.backup_dataset else []
-    session.connection.guard.allow({*destinations, *backups}, before_write)
+    shared = filter(None, (settings.backup_dataset, settings.parsed["state_dataset"]))
+    session.connection.guard.allow({*destinations, *shared}, before_write)
 
 
 def check_backup_dataset(session: Session, all_sides: Sequence[Sides]) -> None:
@@ -132,6 +132,7 @@ def _restore_command(session: Session, run: str) -> str:
     spec = session.settings.spec
     flags = {
         "--backup-dataset": session.settings.backup_dataset,
+        "--state-dataset": spec.state_dataset,
         "--impersonate-service-account": spec.impersonate_service_account,
         "--dst-impersonate-service-account": spec.dst_impersonate_service_account,
         "--dst-credentials": spec.dst_credentials,

@@ -9,16 +9,17 @@ from bqsync.model.batches import batches
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
-from bqsync.model.scratch import RunId
 from bqsync.planning.desired import Translator
 from bqsync.planning.guards import is_removed
+from bqsync.run.ledger import with_ledgers, with_settled_records
 from bqsync.run.partitions import hidden_dataset_warning, list_partitions
 from bqsync.run.row_policies import tables_without_policies
 from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.run.unchanged import unchanged_objects, views_between
 from bqsync.sql import metadata
-from bqsync.state.labels import is_ready
+from bqsync.state.labels import is_ready, replaced_by
+from bqsync.state.stamps import stamps_of
 
 _LISTED_ONLY = {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN}
 _Key = tuple[Kind, ObjectName]
@@ -28,7 +29,8 @@ def read_inventory(
     session: Session,
     datasets: Inventory,
     *,
-    trust_marks: bool,
+    skip_unchanged: bool = False,
+    with_ledger: bool = True,
     sources_only: bool = False,
     finds_streams: bool = False,
     backups: Sequence[Object] | None = None,
@@ -39,15 +41,18 @@ def read_inventory(
     """
     reader = _Reader(session, datasets.sides, destinations=not sources_only)
     reader.list_objects(backups)
-    if trust_marks:
+    if with_ledger and not sources_only:
+        reader.read_ledgers()
+    if skip_unchanged:
         reader.skip_unchanged_objects(finds_streams)
     reader.read_objects()
-    if trust_marks:
+    if skip_unchanged:
         reader.read_views_between()
     if not sources_only:
         reader.read_partitions()
+    all_sides = tuple(with_settled_records(session, s, reader.read) for s in reader.current_sides())
     warnings = (*datasets.warnings, *sorted(reader.warnings))
-    return replace(datasets, sides=tuple(reader.current_sides()), warnings=warnings)
+    return replace(datasets, sides=all_sides, warnings=warnings)
 
 
 class _Reader:
@@ -64,13 +69,13 @@ class _Reader:
         self._problems: dict[DatasetName, str] = {}
         self._gone: list[Object] = []
         self._without_policies: set[ObjectName] = set()
+        self.read: set[ObjectName] = set()
         self.warnings: list[str] = []
 
     def current_sides(self) -> Iterator[Sides]:
         for sides in self._sides:
-            yield Sides(
-                source=self._filled(sides.source), destination=self._filled(sides.destination)
-            )
+            source, destination = self._filled(sides.source), self._filled(sides.destination)
+            yield replace(sides, source=source, destination=destination)
 
     def list_objects(self, backups: Sequence[Object] | None) -> None:
         for backup in backups or ():
@@ -97,6 +102,9 @@ class _Reader:
                 self.warnings.append(f"{what} could not be listed, so none is named: {error}")
             elif error:
                 self._problems[listings[what][0]] = f"{what} could not be listed: {error}"
+
+    def read_ledgers(self) -> None:
+        self._sides = with_ledgers(self._session, [*self.current_sides()])
 
     def skip_unchanged_objects(self, finds_streams: bool) -> None:
         listed = [(sides, self._matches(sides)) for sides in self._readable_sides()]
@@ -183,6 +191,7 @@ class _Reader:
             found = replace(found, grants=self._catalog.grants(found.name, kind)[0])
         self._forget(listed)
         self._put(replace(found, row_policies=policies))
+        self.read.add(found.name)
 
     def _row_policies(self, table: ObjectName) -> tuple[RowPolicy, ...] | None:
         try:
@@ -209,12 +218,26 @@ class _Reader:
 
     def _objects_to_read(self) -> Iterator[Object]:
         for sides in self._readable_sides():
-            for match in self._matches(sides):
-                if match.source and not match.source.unchanged:
+            swapped = set(filter(None, map(replaced_by, sides.destination.staging)))
+            for match in match_objects(sides):
+                if match.destination_name in swapped or self._must_be_read(match):
                     yield from match.objects
-                elif match.kind is Kind.TABLE and is_removed(self._settings, match):
-                    # The plan says how many rows go with it.
-                    yield from match.objects
+
+    def _must_be_read(self, match: Match) -> bool:
+        if not self._settings.selects(match):
+            return False
+        if match.source:
+            return not match.source.unchanged
+        spec, ledger = self._settings.spec, match.sides.destination.ledger
+        # Someone else's object is only named, unless an option or an old stamp may let it go.
+        is_foreign = (
+            ledger
+            and ledger.exists
+            and not match.record
+            and not stamps_of(match.destination, source=None)
+        )
+        is_kept = is_foreign and not (spec.allow_overwrite or spec.allow_reverse)
+        return is_removed(self._settings, match) and not is_kept
 
     def _readable_sides(self) -> list[Sides]:
         return [s for s in self.current_sides() if not s.problem]
@@ -231,12 +254,10 @@ class _Reader:
     def _filled(self, dataset: Dataset) -> Dataset:
         found = sorted(self._objects[dataset.name].values(), key=lambda o: (o.name.name, o.kind))
         return replace(
-            dataset,
-            objects=tuple(o for o in found if not RunId.of_staging(o.name.name)),
-            staging=tuple(o for o in found if RunId.of_staging(o.name.name)),
+            dataset.holding(found),
             gone=tuple(o for o in self._gone if o.name.parent == dataset.name),
             pruned=frozenset(o.name for o in found if self._is_pruned(o)),
-            problem=self._problems.get(dataset.name),
+            problem=self._problems.get(dataset.name) or dataset.problem,
         )
 
     def _is_pruned(self, found: Object) -> bool:

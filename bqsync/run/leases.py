@@ -34,7 +34,6 @@ class Leases:
         self._catalog, self._run = connection.catalog, run.text
         # Runs on different machines must agree on when a lease expires.
         self._clock = connection.server_clock
-        self._server_clock = connection.server_clock
         self._stop = connection.stop
         self._renewed: dict[DatasetName, float] = {}
         self._lock = Lock()
@@ -42,7 +41,6 @@ class Leases:
         # Those of them that the caller may not update.
         self.denied: set[DatasetName] = set()
         self.taken_over: set[DatasetName] = set()
-        self._since: dict[DatasetName, int] = {}
         self.lost: str | None = None
 
     @property
@@ -72,20 +70,10 @@ class Leases:
                 if now <= first_seen.setdefault(lease, now) + LEASE_SECONDS:
                     self._wait(dataset, began, keep_waiting)
                     continue
-            self._since[dataset] = lease.started if lease else 0
             if not self._take(dataset, resource):
                 self._wait(dataset, began, keep_waiting)
             elif lease:
                 self.taken_over.add(dataset)
-
-    def unfinished_since_ms(self, dataset: DatasetName, resource: Json | None) -> int:
-        """Return when the work that is unfinished in a dataset began, or 0 if there is none."""
-        lease = _lease_of(resource or {})
-        if lease is None or not lease.started:
-            return 0
-        # It is compared with BigQuery's times, and this machine's clock may be ahead of those.
-        ahead = max(int(self._clock.now() - self._server_clock.now()), 0)
-        return 1000 * (lease.started - ahead)
 
     def keep(self) -> None:
         """Renew what is due, unless another thread is doing so."""
@@ -113,7 +101,7 @@ class Leases:
         """Remove a lease. If work is `unfinished`, leave an expired one to tell the next run."""
         with self._lock:
             self._renewed = {name: at for name, at in self._renewed.items() if name != dataset}
-        self._write_if_ours(dataset, self._lease(dataset, expires=0) if unfinished else None)
+        self._write_if_ours(dataset, Lease(self._run, 0) if unfinished else None)
 
     def _may_write(self, dataset: DatasetName) -> bool:
         return dataset in self._renewed or dataset in self.unavailable
@@ -138,7 +126,7 @@ class Leases:
             self.unavailable[dataset] = "it has no room for another label"
             return True
         try:
-            self._write(dataset, self._lease(dataset, int(now) + LEASE_SECONDS), resource)
+            self._write(dataset, Lease(self._run, int(now) + LEASE_SECONDS), resource)
         except ServiceError as error:
             if error.failure is Failure.DENIED:
                 self.unavailable[dataset] = f"{error}; grant BigQuery Data Owner on it"
@@ -147,7 +135,7 @@ class Leases:
             if error.failure is not Failure.STALE:
                 raise
             # The first attempt may have taken effect, and only its reply been lost.
-            if _lease_of(self._read(dataset)) != self._lease(dataset, int(now) + LEASE_SECONDS):
+            if _lease_of(self._read(dataset)) != Lease(self._run, int(now) + LEASE_SECONDS):
                 return False
         with self._lock:
             self._renewed = self._renewed | {dataset: now}
@@ -164,7 +152,7 @@ class Leases:
         """Return when the lease was last renewed. An expired one is ours until it is taken."""
         now, last = self._clock.now(), self._renewed[dataset]
         try:
-            if self._write_if_ours(dataset, self._lease(dataset, int(now) + LEASE_SECONDS)):
+            if self._write_if_ours(dataset, Lease(self._run, int(now) + LEASE_SECONDS)):
                 return now
             self.lost = f"another run has taken the lease on {dataset}"
         except ServiceError as error:
@@ -192,9 +180,6 @@ class Leases:
         if resource is None:
             raise ServiceError(f"{dataset} has been deleted", Failure.NOT_FOUND)
         return resource
-
-    def _lease(self, dataset: DatasetName, expires: int) -> Lease:
-        return Lease(self._run, expires, self._since.get(dataset, 0))
 
 
 def _lease_of(resource: Json) -> Lease | None:

@@ -12,7 +12,7 @@ from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, Identity, identities
-from bqsync.model.fingerprints import TIME_COLUMNS
+from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
 from bqsync.run.preflight import expand_patterns, preflight
 from bqsync.run.session import BaseSession, OnProgress, Session
 
@@ -23,9 +23,15 @@ def open_session(
     credentials: AnyCredentials | None,
     on_progress: OnProgress | None = None,
     stop: Event | None = None,
-    depth: int = TIME_COLUMNS,
+    depth: int | None = None,
+    *,
+    needs_sources: bool = True,
 ) -> Iterator[Session]:
-    """Check the spec and connect. A bad spec still gets a preflight, to list all problems."""
+    """Check the spec and connect. A bad spec still gets a preflight, to list all problems.
+
+    Without `needs_sources`, a `*` that cannot be expanded is left among the session's problems.
+    """
+    depth = depth or (TIME_COLUMNS if spec.time_columns else ALL_COLUMNS)
     settings, misuses = check(spec, today(), depth)
     if not settings.pairs:
         raise UsageError(*misuses)
@@ -51,12 +57,13 @@ def open_session(
             if misuses := [*misuses, *clashes(settings.pairs, settings.refs)]:
                 raise UsageError(*misuses, str(error)) from error
             raise
-        settings, problems = expand_patterns(settings, connection)
+        session = Session(settings, connection, on_progress)
+        settings, session.problems = expand_patterns(session)
+        session.settings = settings
         misuses += clashes(settings.pairs, settings.refs)
         connection.set_sources(pair.source for pair in settings.pairs)
-        session = Session(settings, connection, on_progress)
-        if misuses or problems:
-            preflight(session, moves_rows=spec.copy_data, misuses=misuses, problems=problems)
+        if misuses or (session.problems and needs_sources):
+            preflight(session, moves_rows=spec.copy_data, misuses=misuses)
         yield session
 
 

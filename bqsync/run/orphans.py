@@ -1,18 +1,15 @@
 """Find the datasets that a `*` matches at the destination, and that have no source."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
-from bqsync.errors import ServiceError
-from bqsync.gcp.catalog import Catalog
+from bqsync.errors import PreflightError, ServiceError
 from bqsync.model.names import DatasetName, Pair
-from bqsync.model.objects import Kind, Object
 from bqsync.model.words import listed
+from bqsync.run.destinations import read_pairs
 from bqsync.run.session import Session
-from bqsync.state.stamps import stamps_of
+from bqsync.state.records import was_synced
 
 _DATASETS_NAMED = 20
 
@@ -39,8 +36,9 @@ def find_orphans(session: Session) -> Orphans:
         try:
             pairs = [
                 pair
-                for pair in _pairs_into(pattern, datasets(pattern.destination.project) - in_use)
-                if pair.destination != settings.backup_dataset
+                for pair in pattern.pairs_into(datasets(pattern.destination.project) - in_use)
+                if pair.destination
+                not in (settings.backup_dataset, settings.parsed["state_dataset"])
                 if not settings.excludes_dataset(pair.source)
                 if pair.source not in datasets(pair.source.project)
             ]
@@ -56,25 +54,13 @@ def find_orphans(session: Session) -> Orphans:
     return found
 
 
-def is_orphan(catalog: Catalog, pattern: Pair, source: DatasetName) -> bool:
+def is_orphan(session: Session, pattern: Pair, source: DatasetName) -> bool:
     """Whether what seems a source is a copy. Within one project, `*` matches those too."""
-    return any(was_synced(catalog, pair) for pair in _pairs_into(pattern, {source}))
+    return any(is_copy(session, pair) for pair in pattern.pairs_into([source]))
 
 
-def was_synced(catalog: Catalog, pair: Pair) -> bool:
-    """Whether a table of the destination can be seen to have a stamp of this pair."""
-    with suppress(ServiceError):
-        for entry in catalog.tables(pair.destination):
-            name = entry["tableReference"]["tableId"]
-            table = Object(pair.destination.child(name), Kind.TABLE, entry)
-            if stamps_of(table, source=pair.source.child(name)):
-                return True
+def is_copy(session: Session, pair: Pair) -> bool:
+    """Whether the destination can be seen to have been synced by this pair."""
+    with suppress(PreflightError):
+        return any(map(was_synced, read_pairs(session, [pair])))
     return False
-
-
-def _pairs_into(pattern: Pair, destinations: set[DatasetName]) -> Iterator[Pair]:
-    expression = re.compile(pattern.destination.dataset.replace("*", "(.*)"))
-    for name in sorted(n for n in destinations if n.project == pattern.destination.project):
-        if match := expression.fullmatch(name.dataset):
-            source = replace(pattern.source, dataset=pattern.source.dataset.replace("*", match[1]))
-            yield Pair(source=source, destination=name)

@@ -21,7 +21,7 @@ from bqsync.sql import metadata
 
 _COST = "a partitioned table is counted by a query, which is billed for its partitioning column"
 _AT_SOURCE = "after any change, all of a table's partitions are compared or copied"
-_AT_DESTINATION = "an edit there that keeps row counts is found only by a deep check or `verify`"
+_AT_DESTINATION = "after any change there, even of a label, all of a table's partitions are hashed"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Listing:
     partitions: Partitions = field(default_factory=dict)
     error: BqsyncError | None = None
     warning: str | None = None
+    has_one_time: bool = False
 
     def added_to(self, table: Object, now: float) -> Object:
         """Return the table with its stored partitions, or with a problem."""
@@ -43,7 +44,8 @@ class Listing:
             # Taking this for an empty table would empty its copy.
             reason = "INFORMATION_SCHEMA.PARTITIONS shows none of its rows; run again"
             return replace(table, problem=reason)
-        return replace(table, partitions=stored_partitions(table.resource, self.partitions, now))
+        partitions = stored_partitions(table.resource, self.partitions, now)
+        return replace(table, partitions=partitions, has_one_time=self.has_one_time)
 
 
 def list_partitions(
@@ -84,7 +86,7 @@ class _Lister:
 
     def without_view(self, table: ObjectName) -> Work[Listing]:
         try:
-            return Listing((yield from self._describe(table)))
+            return Listing((yield from self._describe(table)), has_one_time=True)
         except StoppedError:
             raise
         except BqsyncError as error:
@@ -117,11 +119,10 @@ class _Lister:
         counts = {WHOLE: stored}
         if table.partitioning:
             counts = yield from self._count(table, stored)
-        # Our own labels change a destination's time, so it cannot show an edit.
-        modified_ms = table.created_ms if name.parent == self.destination else table.modified_ms
         total = max(sum(counts.values()), 1)
         return {
-            id_: Partition(n, size_bytes * n // total, modified_ms) for id_, n in counts.items()
+            id_: Partition(n, size_bytes * n // total, table.modified_ms)
+            for id_, n in counts.items()
         }
 
     def _count(self, table: Object, stored: int) -> Work[dict[str, int]]:

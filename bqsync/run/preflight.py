@@ -8,7 +8,6 @@ from functools import partial
 
 from bqsync.config.settings import Settings
 from bqsync.errors import Failure, PreflightError, Problem, ServiceError, UsageError
-from bqsync.gcp.connection import Connection
 from bqsync.gcp.storage import Bucket
 from bqsync.model import commands
 from bqsync.model.names import DatasetName, Folder, Pair, same_location
@@ -39,13 +38,12 @@ class _Report:
     warnings: list[str] = field(default_factory=list)
 
 
-def expand_patterns(settings: Settings, connection: Connection) -> tuple[Settings, list[str]]:
+def expand_patterns(session: Session) -> tuple[Settings, list[str]]:
     """Replace each pair that has a `*` by the pairs that it stands for, or by a problem."""
-    pairs: list[Pair] = []
-    problems: list[str] = []
+    settings, pairs, problems = session.settings, list[Pair](), list[str]()
     for given in settings.pairs:
         try:
-            pairs += _expanded(given, settings, connection)
+            pairs += _expanded(given, session)
         except PreflightError as error:
             problems += error.problems
         except ServiceError as error:
@@ -59,14 +57,13 @@ def preflight(
     moves_rows: bool,
     needs_destination: bool = True,
     misuses: Sequence[str] = (),
-    problems: Sequence[str] = (),
 ) -> Inventory:
     """Return an inventory of the datasets alone.
 
-    Raises with all that is found wrong, after the `misuses` and `problems` already known.
+    Raises with all that is found wrong, after the `misuses` and the session's `problems`.
     """
     inventory, found = _survey(session, moves_rows, needs_destination)
-    misuses, found = [*misuses, *_aliases(inventory.sides)], [*problems, *found]
+    misuses, found = [*misuses, *_aliases(inventory.sides)], [*session.problems, *found]
     if moves_rows and (misuses or found):
         found += permission_problems(session, inventory.sides)
     if misuses:
@@ -99,16 +96,22 @@ def _survey(
         report.problems += _shared_bucket_problems(session)
     if moves_rows:
         report.warnings += _egress_warnings(all_sides)
-    found = Inventory(tuple(all_sides), keyless_buckets=keyless, warnings=tuple(report.warnings))
+    found = Inventory(
+        tuple(all_sides),
+        state=_read_state_dataset(session, report, all_sides),
+        keyless_buckets=keyless,
+        warnings=tuple(report.warnings),
+    )
     return found, report.problems
 
 
-def _expanded(pair: Pair, settings: Settings, connection: Connection) -> list[Pair]:
+def _expanded(pair: Pair, session: Session) -> list[Pair]:
     if not pair.is_pattern:
         return [pair]
-    listed = connection.catalog.datasets(pair.source.project)
+    settings, state = session.settings, session.settings.parsed["state_dataset"]
+    listed = session.connection.catalog.datasets(pair.source.project)
     pairs = pair.expanded(listed, settings.spec.src_location, settings.excludes_dataset)
-    if kept := [each for each in pairs if not is_orphan(connection.catalog, pair, each.source)]:
+    if kept := [p for p in pairs if p.source != state and not is_orphan(session, pair, p.source)]:
         return kept
     raise PreflightError(f"{pair.source} matches only copies, whose sources have gone")
 
@@ -135,6 +138,27 @@ def _read_pairs(session: Session, report: _Report, needs_destination: bool) -> l
         if source and destination:
             all_sides.append(Sides(source=source, destination=destination))
     return all_sides
+
+
+def _read_state_dataset(
+    session: Session, report: _Report, all_sides: Sequence[Sides]
+) -> Dataset | None:
+    if (name := session.settings.parsed["state_dataset"]) is None:
+        return None
+    try:
+        resource = session.connection.catalog.dataset(name)
+    except ServiceError as error:
+        report.problems.append(f"the state dataset {name} could not be read: {error}")
+        return None
+    if resource is None:
+        location = all_sides[0].destination.location if all_sides else None
+        text = f"the state dataset {name} does not exist; create it"
+        report.problems.append(Problem(text, commands.create_dataset(name, location)))
+        return None
+    is_source = any(sides.source.get("id") == resource["id"] for sides in all_sides)
+    if is_source and not session.settings.is_restore:
+        report.problems.append(f"the state dataset {name} is a source, which is never written to")
+    return Dataset(name, resource["location"], resource)
 
 
 def _read_datasets(session: Session, report: _Report) -> dict[DatasetName, Dataset]:

@@ -35,7 +35,7 @@ class RoundPlanner:
     ) -> Context:
         check_backup_dataset(self.session, datasets.sides)
         fix_instant(self.session, datasets.sides[0])
-        inventory = read_inventory(self.session, datasets, trust_marks=True)
+        inventory = read_inventory(self.session, datasets, skip_unchanged=True)
         inventory = with_readings(self.session, inventory, self._purpose)
         filters = filter_warnings(self.session.settings, inventory.sides)
         warnings = (*inventory.warnings, *filters, *find_orphans(self.session).warnings)
@@ -61,10 +61,6 @@ def make_context(
         run=run,
         now=session.bigquery_time(),
         taken_over=frozenset(session.leases.taken_over),
-        unfinished_since_ms={
-            found.name: session.leases.unfinished_since_ms(found.name, found.resource)
-            for found in (sides.destination for sides in inventory.sides)
-        },
         uncopyable=uncopyable,
     )
 
@@ -79,7 +75,7 @@ def plan_with_fingerprints(session: Session, context: Context) -> tuple[Plan, Qu
     """Take every fingerprint that the plan needs, and return the plan that follows from them."""
     plan = make_plan(context)
     results: dict[str, QueryResult] = {}
-    # A table whose total does not agree needs a second round of queries.
+    # What is to be hashed can depend on who wrote a table, which is found out first.
     while new := take_fingerprints(session, _next_steps(plan, results)):
         results |= new
         plan = make_plan(context, results)

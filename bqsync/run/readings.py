@@ -18,7 +18,6 @@ from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.sql.fingerprints import count_queries, read_fingerprints
 from bqsync.sql.readings import current_time_query, reading_query
-from bqsync.state.rules import with_rules_label
 
 
 class Purpose(Enum):
@@ -123,9 +122,12 @@ class _Reader:
         if past:
             stored = {name: partition.rows for name, partition in live.partitions.items()}
             counts = (yield from self._count(reading, None)) if self._may_count else stored
-            return readings.as_it_was(source, reading, counts, self.session.bigquery_time())
+            source = readings.as_it_was(source, reading, counts, self.session.bigquery_time())
+            return replace(source, is_uncounted=not self._may_count)
         if reading.condition:
-            return readings.as_filtered(source, (yield from self._filtered_counts(source, reading)))
+            counts = yield from self._filtered_counts(source, reading)
+            is_uncounted = not self._may_count and bool(source.partitions.keys() - counts.keys())
+            return replace(readings.as_filtered(source, counts), is_uncounted=is_uncounted)
         return source
 
     def _in_the_past(self, live: Object) -> Object | None:
@@ -164,15 +166,13 @@ class _Reader:
         return normal_fields(fields)
 
     def _filtered_counts(self, source: Object, reading: Reading) -> Work[dict[str, int]]:
-        settings, copy = self.session.settings, self.match.destination
+        settings = self.session.settings
         if self.purpose is Purpose.VERIFY:
             # Its scan needs the counts only to tell the filter's effect from a row policy's.
             if source.row_policies == () or not self._may_count:
                 return {}
             return dict.fromkeys(source.partitions, 0) | (yield from self._count(reading, None))
-        desired = with_rules_label({}, reading)
-        same_rules = copy and not rules.rules_changed(destination=copy.resource, desired=desired)
-        known = readings.known_counts(settings, source, copy if same_rules else None)
+        known = readings.known_counts(settings, self.match, source)
         window = settings.window
         covered = window.select(source.partitioning, source.partitions) if window else None
         unknown = (source.partitions if covered is None else covered).keys() - known.keys()

@@ -11,6 +11,7 @@ from bqsync.model import actions
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Inventory, Kind, Object
 from bqsync.model.plan import Outcome, Plan, State, Step, Subject
+from bqsync.run.execute.destinations import DestinationChangedError
 from bqsync.run.execute.executor import LASTING
 from bqsync.run.execute.outcomes import SOURCE_CHANGED, is_own_failure
 from bqsync.run.execute.preconditions import SourceChangedError, SourceChecker, UnlikeSourceError
@@ -18,7 +19,7 @@ from bqsync.run.execute.rows import ShortfallError
 from bqsync.run.scheduler import Ending, Task
 from bqsync.run.session import Session
 
-# How often a run plans again because a source changed under it.
+# How often a run plans again because either side changed under it.
 _REPLANS = 3
 
 
@@ -86,6 +87,7 @@ class Replanner:
         self.unclonable |= failed_clones
         self.warnings += [f"{name} is not a clone: {why}" for name, why in failed_clones.items()]
         changed = any(outcome.code == SOURCE_CHANGED for outcome in outcomes)
+        changed |= any(isinstance(ending, DestinationChangedError) for ending in endings.values())
         self._replans += changed
         return (
             bool(refused or failed_clones)

@@ -20,6 +20,7 @@ from bqsync.run.prepare import RoundPlanner, decide, make_context
 from bqsync.run.restore_point import RestorePoint, RestorePointReader
 from bqsync.run.scheduler import Task
 from bqsync.run.session import Session
+from bqsync.state.stamps import stamps_of
 
 
 class RestorePlanner(RoundPlanner):
@@ -59,7 +60,8 @@ class RestorePlanner(RoundPlanner):
             if clone.key and clone.backup_of and not clone.backup_of.key
         )
         translator = BackupTranslator(session.settings, session.bigquery_time())
-        return make_context(session, inventory, translator, run, uncopyable)
+        context = make_context(session, inventory, translator, run, uncopyable)
+        return replace(context, copy_of=dict(_copies(point, all_sides)))
 
     def plan(self, context: Context, *, scan: bool = True) -> Plan:
         session, point, inventory = self.session, self._point, context.inventory
@@ -91,6 +93,20 @@ class RestorePlanner(RoundPlanner):
                 )
 
 
+def _copies(
+    point: RestorePoint, all_sides: Sequence[Sides]
+) -> Iterator[tuple[Subject, ObjectName]]:
+    """Yield the source of each object that was a copy. An earlier release's backup has a stamp."""
+    backups = {(b.original.kind, b.original.name): b for b in point.backups.values()}
+    for match in (match for sides in all_sides for match in match_objects(sides)):
+        if backup := backups.get((match.kind, match.destination_name)):
+            recorded = match.record.source if match.record else None
+            if backup.copy_of:
+                yield match.key, backup.copy_of
+            elif isinstance(recorded, ObjectName) and stamps_of(backup.original, source=recorded):
+                yield match.key, recorded
+
+
 def _destinations(session: Session, point: RestorePoint) -> list[DatasetName]:
     """Return the datasets that the run changed, and those that authorized something in them."""
     authorizing = (name for backup in point.backups.values() for name in backup.authorized_in)
@@ -111,7 +127,7 @@ def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     access = [*(sides.destination.resource or {}).get("access", ()), *map(authorization, regained)]
     source = replace(sides.source, resource=(sides.source.resource or {}) | {"access": access})
     alone = Inventory((replace(sides, source=source),))
-    (read,) = read_inventory(session, alone, trust_marks=False, backups=sources).sides
+    (read,) = read_inventory(session, alone, backups=sources).sides
     rows = {backup.clone: backup.rows for backup in backups.values() if backup.clone}
     objects = tuple(_checked(found, rows.get(found.name)) for found in read.source.objects)
     return replace(read, source=replace(read.source, objects=objects))

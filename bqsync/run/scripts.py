@@ -5,7 +5,7 @@ from functools import partial
 
 from bqsync.errors import UsageError
 from bqsync.model import actions
-from bqsync.model.names import ObjectName
+from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Grant, Kind
 from bqsync.model.plan import Plan
 from bqsync.model.scratch import NO_RUN
@@ -30,7 +30,7 @@ def plan_in_full(session: Session) -> Plan:
     """Plan every definition. The session's spec must not copy data."""
     datasets = preflight(session, moves_rows=False)
     fix_instant(session, datasets.sides[0])
-    found = read_inventory(session, datasets, trust_marks=False, sources_only=True)
+    found = read_inventory(session, datasets, sources_only=True)
     found = replace(found, sides=tuple(map(as_if_empty, found.sides)))
     found = with_readings(session, found, Purpose.PREVIEW)
     translator = Translator(session.settings, found.sides)
@@ -38,15 +38,18 @@ def plan_in_full(session: Session) -> Plan:
 
 
 def plan_for_script(session: Session) -> tuple[Plan, Context]:
-    """Plan with the routes that SQL has. Only the rows of a reading are counted by a query."""
+    """Plan with the routes that SQL has. Queries only count a reading, or find who wrote rows."""
     if session.settings.backup_dataset:
         raise UsageError("a script keeps no backups; to do without, add --backup-dataset None")
     datasets = preflight(session, moves_rows=session.settings.spec.copy_data)
     # A script runs later, so it reads at the instant even what has not changed yet, as verify does.
     planner = RoundPlanner(session, Purpose.VERIFY if session.settings.as_of else Purpose.SYNC)
     context = planner.read(datasets, NO_RUN)
+    state, location = datasets.state, datasets.sides[0].destination.location
+    if state and not same_location(state.location, location):
+        raise UsageError(f"a script runs in {location}, so its --state-dataset must lie there")
     context = replace(context, settings=replace(context.settings, by_script=True))
-    return planner.plan(context, scan=False), context
+    return planner.plan(context), context
 
 
 def read_replaced_iam(session: Session, plan: Plan) -> dict[ObjectName, list[Grant] | str]:

@@ -1,7 +1,7 @@
 """What the parts of one run share: settings, connection, budget, leases and a scheduler."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from bqsync.config.settings import Settings
 from bqsync.gcp.connection import THREADS, Connection
@@ -28,16 +28,21 @@ class BaseSession:
         concurrency: int = THREADS,
     ) -> None:
         self.connection = connection
-        self.started = self.now()
-        self.run = RunId.new(self.started.timestamp())
+        self._started = connection.clock.now()
+        self.run = RunId.new(self.bigquery_time())
         self.budget = Budget(max_bytes_billed)
         self.jobs = JobRunner(connection, job_project, self.run, self.budget)
         self.scheduler = Scheduler(
             clock=connection.clock, threads=THREADS, limit=concurrency, stopping=self._poll
         )
 
+    @property
+    def started(self) -> datetime:
+        """When the run began, by BigQuery's clock, which is known only after its first reply."""
+        return self.now() - timedelta(seconds=self.connection.clock.now() - self._started)
+
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self.connection.clock.now(), UTC)
+        return datetime.fromtimestamp(self.bigquery_time(), UTC)
 
     def bigquery_time(self) -> float:
         """Return the time by BigQuery's clock, which decides what has expired."""
@@ -62,10 +67,10 @@ class Session(BaseSession):
     ) -> None:
         # An invalid concurrency is reported by the preflight, which needs a working scheduler.
         concurrency = max(settings.spec.concurrency, 1)
-        super().__init__(
-            connection, settings.job_project, settings.spec.max_bytes_billed, concurrency
-        )
+        super().__init__(connection, self._job_project, settings.spec.max_bytes_billed, concurrency)
         self.settings = settings
+        # Why a `*` could not be expanded.
+        self.problems: list[str] = []
         self.jobs.salt = settings.salt
         # The instant of --as-of, once BigQuery has been asked for its time.
         self.as_of_ms: int | None = None
@@ -96,6 +101,9 @@ class Session(BaseSession):
         endings = self.scheduler.run(tasks, on_end)
         self.raise_if_stopping()
         return endings
+
+    def _job_project(self, destination: DatasetName, reads_source: bool) -> str:
+        return self.settings.job_project(destination, reads_source)
 
     def _poll(self) -> str | None:
         self.leases.keep()

@@ -5,19 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from bqsync.model.batches import batches
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Json
 from bqsync.planning.desired import Translator
-from bqsync.run.partitions import list_partitions
 from bqsync.run.row_policies import may_have_policies
 from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.sql import metadata
-from bqsync.state import marks
+from bqsync.state import skipping
 
 _DEFINITIONS = (Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.ROUTINE)
 
@@ -25,14 +23,16 @@ _DEFINITIONS = (Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.ROUTINE)
 def unchanged_objects(
     session: Session, listed: Sequence[tuple[Sides, Sequence[Match]]], finds_streams: bool
 ) -> list[Object]:
-    """Return what the marks show to be in sync, on both sides. A failure shortens the list.
+    """Return what the ledger shows to be in sync, on both sides. A failure shortens the list.
 
-    With `finds_streams`, a table that was streamed into since the mark is left out too.
+    With `finds_streams`, a table that was streamed into since its record is left out too.
     """
+    settings = session.settings
     checks = [
-        _MarkCheck(session, sides, mark, matches, finds_streams)
+        _TimesCheck(session, sides, candidates, finds_streams)
         for sides, matches in listed
-        if (mark := marks.usable_mark(session.settings, sides, matches))
+        if skipping.applies(settings, sides) and not settings.spec.do_day_partition_deep_check
+        if (candidates := [m for m in matches if skipping.may_be_unchanged(settings, m)])
     ]
     session.run_all("reading", [task for check in checks for task in check.tasks()])
     return [replace(o, unchanged=True) for c in checks for m in c.unchanged for o in m.objects]
@@ -45,7 +45,7 @@ def views_between(translator: Translator, matches: Sequence[Match]) -> list[Matc
     """
     read = [m for m in matches if m.source and not m.source.unchanged]
     views = [m for m in matches if m.kind is Kind.VIEW and m.source and m.source.unchanged]
-    if not views or not any(match.kind in marks.COVERED_KINDS for match in read):
+    if not views or not any(match.kind in skipping.SKIPPED_KINDS for match in read):
         return []
     named: set[str] = set()
     for match in (m for m in read if m.kind in _DEFINITIONS and not m.problem):
@@ -56,20 +56,15 @@ def views_between(translator: Translator, matches: Sequence[Match]) -> list[Matc
     return [view for view in views if _folded(view.destination_name) in named]
 
 
-class _MarkCheck:
-    """The check of one dataset's mark. `unchanged` stays empty unless every task succeeds."""
+class _TimesCheck:
+    """The check of one pair's times and rows. `unchanged` stays empty unless every task succeeds."""
 
     def __init__(
-        self,
-        session: Session,
-        sides: Sides,
-        mark: marks.Mark,
-        matches: Sequence[Match],
-        finds_streams: bool,
+        self, session: Session, sides: Sides, matches: Sequence[Match], finds_streams: bool
     ) -> None:
         self._finds_streams = finds_streams
         self._streamed: set[ObjectName] = set()
-        self._session, self._sides, self._mark, self._matches = session, sides, mark, matches
+        self._session, self._sides, self._matches = session, sides, matches
         self._figures: dict[DatasetName, dict[str, Json]] = {}
         self.unchanged: list[Match] = []
 
@@ -99,64 +94,28 @@ class _MarkCheck:
             return metadata.modified_times_query(dataset)
         sides = self._sides
         side = sides.source if dataset == sides.source.name else sides.destination
-        return metadata.streamed_times_query(dataset, side.location, self._mark.source_ms)
+        since_ms = min(match.record.recorded_ms for match in self._matches if match.record)
+        return metadata.streamed_times_query(dataset, side.location, since_ms)
 
-    def _compare(self) -> Work[None]:
-        timed = [
-            replace(
-                match, source=self._timed(match.source), destination=self._timed(match.destination)
-            )
-            for match in self._matches
-        ]
-        in_sync = [
-            match
-            for match in marks.unchanged(self._mark, timed)
-            if self._streamed.isdisjoint(found.name for found in match.objects)
-        ]
-        partial_tables = [m for m in in_sync if self._mark.is_partial(m.objects[0])]
-        in_sync = [m for m in in_sync if not self._mark.is_partial(m.objects[0])]
-        for batch in batches(partial_tables, metadata.TABLES_PER_QUERY):
-            in_sync += yield from self._unchanged_in_window(batch)
+    def _compare(self) -> None:
+        in_sync = [match for match in self._matches if self._is_as_recorded(match)]
         tables = [match for match in in_sync if match.kind is Kind.TABLE]
-        sides = (
-            [m.source for m in tables if m.source],
-            [m.destination for m in tables if m.destination],
-        )
-        # Adding a row policy may leave the table's time alone.
-        if not any(may_have_policies(self._session, self._sides, side) for side in sides):
+        # Adding a row policy may leave the table's time alone. The destination's own would stay.
+        probed = [[match.source for match in tables if match.source]]
+        if self._session.settings.spec.access == "mirror":
+            probed.append([match.destination for match in tables if match.destination])
+        if not any(may_have_policies(self._session, self._sides, side) for side in probed):
             self.unchanged = in_sync
 
-    def _unchanged_in_window(self, matches: Sequence[Match]) -> Work[list[Match]]:
-        window = self._session.settings.window
-        hidden = self._sides.source.name.is_hidden or self._sides.destination.name.is_hidden
-        if window is None or hidden:
-            return []
-        sources = yield from self._with_partitions([match.objects[0] for match in matches])
-        copies = yield from self._with_partitions([match.objects[1] for match in matches])
-        return [
-            match
-            for match, source, copy in zip(matches, sources, copies, strict=True)
-            if not (source.problem or copy.problem)
-            and not self._session.settings.pruned(copy.partitioning, copy.partitions)
-            and marks.is_unchanged_in(window, self._mark, source=source, destination=copy)
-        ]
+    def _is_as_recorded(self, match: Match) -> bool:
+        assert match.record
+        versions = match.record.original, match.record.copy
+        return all(
+            found.name not in self._streamed and skipping.has_version(self._timed(found), version)
+            for found, version in zip(match.objects, versions, strict=True)
+        )
 
-    def _with_partitions(self, tables: Sequence[Object]) -> Work[list[Object]]:
-        session, names = self._session, [table.name for table in tables]
-        like = session.settings.query(self._sides, names[0].parent, "")
-        listed = yield from list_partitions(session, names, like, self._sides.destination.name)
-        now = session.bigquery_time()
-        return [
-            # A warning has to be given on every run, so such a table is read too.
-            replace(table, problem=listing.warning)
-            if listing.warning
-            else listing.added_to(table, now)
-            for table, listing in ((table, listed[table.name]) for table in tables)
-        ]
-
-    def _timed(self, listed: Object | None) -> Object | None:
-        if listed is None:
-            return None
+    def _timed(self, listed: Object) -> Object:
         figures = self._figures[listed.name.parent].get(listed.name.name, {})
         return replace(listed, resource=listed.resource | figures)
 

@@ -1,1 +1,1 @@
-"""What bqsync stores in labels. docs/reference/stored-formats.md describes each format."""
+"""What bqsync stores: the ledger, labels and backups. See docs/reference/stored-formats.md."""

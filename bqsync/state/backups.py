@@ -162,6 +162,7 @@ def record_resource(backup: Backup, expires_ms: int) -> Json:
         "authorized_in": [dataset.reference() for dataset in backup.authorized_in],
         "clone": backup.clone.name if backup.clone else None,
         "rows": backup.rows,
+        "copy_of": backup.copy_of and backup.copy_of.reference("name"),
     }
     text = base64.b64encode(gzip.compress(json.dumps(document).encode(), mtime=0)).decode()
     fields = [
@@ -198,6 +199,7 @@ def read_record(name: ObjectName, resource: Json) -> Backup:
             rows=document["rows"],
             iam=tuple(document["iam"]),
             authorized_in=tuple(map(DatasetName.of, document["authorized_in"])),
+            copy_of=ObjectName.of(source, "name") if (source := document.get("copy_of")) else None,
         )
     except (KeyError, TypeError, ValueError, EOFError, OSError, zlib.error) as error:
         raise BqsyncError(f"its backup {name} is damaged") from error

@@ -6,15 +6,14 @@ from bqsync.model.names import Pair
 from bqsync.model.objects import Sides
 from bqsync.model.schema import Json
 from bqsync.model.stamps import digest
-from bqsync.state.labels import DETACHED_LABEL, MARK_LABELS
+from bqsync.state.labels import DETACHED_LABEL
 
 UNDO_PATCH = {DETACHED_LABEL: None}
 
 
-def detached_patch(pair: Pair, *, since: float, last_copied_ms: int) -> Json:
-    """Return the labels that detach a pair's destination. The marker outlasts the stamps."""
-    marker = f"v1-{int(since)}-{digest(pair)}-{last_copied_ms}"
-    return {DETACHED_LABEL: marker, **dict.fromkeys(MARK_LABELS)}
+def detached_patch(pair: Pair, *, since: float) -> Json:
+    """Return the labels that detach a pair's destination."""
+    return {DETACHED_LABEL: f"v1-{int(since)}-{digest(pair)}-0"}
 
 
 def is_detached(labels: Mapping[str, str]) -> bool:
@@ -23,7 +22,10 @@ def is_detached(labels: Mapping[str, str]) -> bool:
 
 
 def last_copied_before_detach(sides: Sides) -> int:
-    """If the source is a detached copy of the destination, say when it was last copied, else 0."""
+    """Return when the source was last copied from the destination, if its marker says, or 0.
+
+    Only an earlier release's marker does, in place of the stamps that it removed.
+    """
     opposite = Pair(source=sides.destination.name, destination=sides.source.name)
     match sides.source.labels.get(DETACHED_LABEL, "").split("-"):
         case ["v1", _, pair, copied] if pair == digest(opposite) and copied.isdecimal():

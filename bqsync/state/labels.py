@@ -1,6 +1,6 @@
 """The names of bqsync's labels, and the two small ones: the lease and the ready label."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,15 +8,13 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object
 from bqsync.model.schema import Json
 
+# Earlier releases wrote the stamp and the mark. They are now read at most once, and removed.
 TABLE_STAMP = ("bqsync-stamp", "bqsync-source", "bqsync-destination")
 WINDOW_STAMP = ("bqsync-window-stamp", "bqsync-window-source", "bqsync-window-destination")
 WINDOW_LABEL = "bqsync-window"
 NOTES_LABEL = "bqsync-notes"
-TOTAL_LABEL = "bqsync-total"
-STAMP_LABELS = (*TABLE_STAMP, *WINDOW_STAMP, WINDOW_LABEL, NOTES_LABEL, TOTAL_LABEL)
-MARK_LABEL = "bqsync-mark"
-COPIES_LABEL = "bqsync-copies"
-MARK_LABELS = (MARK_LABEL, COPIES_LABEL, WINDOW_LABEL)
+STAMP_LABELS = (*TABLE_STAMP, *WINDOW_STAMP, WINDOW_LABEL, NOTES_LABEL, "bqsync-total")
+MARK_LABELS = ("bqsync-mark", "bqsync-copies", WINDOW_LABEL)
 LEASE_LABEL = "bqsync-lease"
 READY_LABEL = "bqsync-ready"
 DETACHED_LABEL = "bqsync-detached"
@@ -29,36 +27,34 @@ def users_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
     return {key: value for key, value in (labels or {}).items() if key not in OUR_LABELS}
 
 
+def removal_patch(labels: Mapping[str, str] | None, keys: Iterable[str]) -> Json:
+    """Return the labels that remove those of these keys that are set."""
+    return dict.fromkeys(key for key in keys if key in (labels or ()))
+
+
+def leftover_labels(table: Json) -> Json:
+    """Return the labels that remove those of bqsync's which a finished table must not have."""
+    return removal_patch(table.get("labels"), (*STAMP_LABELS, READY_LABEL))
+
+
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """A lock on a dataset: the run that writes to it, until a time in seconds since the epoch.
-
-    A run that took over unfinished work also records `since` when that work has been going on.
-    """
+    """A lock on a dataset: the run that writes to it, until a time in seconds since the epoch."""
 
     run: str
     expires: int
-    since: int = 0
 
     @classmethod
     def read(cls, labels: Mapping[str, str] | None) -> Self | None:
-        """A lease of any version is read, so that an older bqsync waits for a newer one."""
+        """Return the lease in these labels. Every version starts with the same three parts."""
         try:
-            version, run, expires, *more = (labels or {}).get(LEASE_LABEL, "").split("-")
-            has_since = version == "v2" and more and more[0].isdecimal()
-            return cls(run, int(expires), int(more[0]) if has_since else 0)
+            _, run, expires, *_ = (labels or {}).get(LEASE_LABEL, "").split("-")
+            return cls(run, int(expires))
         except ValueError:
             return None
 
-    @property
-    def started(self) -> int:
-        """When the work under it began, or 0 if it does not say."""
-        seconds = self.run.partition("r")[0]
-        return self.since or (int(seconds) if seconds.isdecimal() else 0)
-
     def __str__(self) -> str:
-        own = f"{self.run}-{self.expires}"
-        return f"v2-{own}-{self.since}" if self.since else f"v1-{own}"
+        return f"v1-{self.run}-{self.expires}"
 
 
 def lease_patch(lease: Lease | None) -> Json:

@@ -13,7 +13,7 @@ from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning.desired import Translator
 from bqsync.planning.pruning import is_pruned_shard
 from bqsync.run.inventory import read_inventory
-from bqsync.run.orphans import Orphans, find_orphans, was_synced
+from bqsync.run.orphans import Orphans, find_orphans, is_copy
 from bqsync.run.preflight import preflight
 from bqsync.run.prepare import take_fingerprints
 from bqsync.run.readings import Purpose, fix_instant, with_readings
@@ -26,7 +26,7 @@ def verify(session: Session) -> Proof:
     settings = session.settings
     datasets = preflight(session, moves_rows=False, needs_destination=False)
     fix_instant(session, datasets.sides[0])
-    inventory = read_inventory(session, datasets, trust_marks=False)
+    inventory = read_inventory(session, datasets, with_ledger=False)
     inventory = with_readings(session, inventory, Purpose.VERIFY)
     translator = Translator(settings, inventory.sides)
     findings, excluded = [], []
@@ -72,7 +72,7 @@ def _compare_rows(session: Session, datasets: Inventory, findings: list[Findings
     results = take_fingerprints(session, (step for scan in scans for step in scan.steps))
     scans = (scan for check in checks for scan in check.column_scans(results))
     results |= take_fingerprints(session, [step for scan in scans for step in scan.steps])
-    again = read_inventory(session, datasets, trust_marks=False).sides
+    again = read_inventory(session, datasets, with_ledger=False).sides
     problems = {sides.pair: sides.problem for sides in again}
     later = {(match.kind, match.destination_name): match for match in _matches(again)}
     for found in findings:
@@ -107,9 +107,9 @@ def _dataset_proofs(inventory: Inventory) -> Iterator[ObjectProof]:
 
 
 def _orphan_proofs(session: Session, orphans: Orphans) -> Iterator[ObjectProof]:
-    """A dataset with no stamps may never have been a copy, so only the warning names it."""
+    """A dataset with no ledger may never have been a copy, so only the warning names it."""
     for pair in orphans.pairs if session.settings.spec.remove_deleted_tables else ():
-        if was_synced(session.connection.catalog, pair):
+        if is_copy(session, pair):
             yield ObjectProof(
                 kind=Kind.DATASET,
                 source=pair.source.child("*"),

@@ -8,6 +8,8 @@ from google.cloud import bigquery, storage
 
 import bqsync
 
+LEDGER = "_bqsync_ledger"
+
 
 def fields(schema):
     """Accept API fields, or the short form "id:INT64,day:DATE"."""
@@ -104,7 +106,8 @@ class Site:
         self.bq.update_table(table, list(changes))
 
     def names(self, dataset):
-        return sorted(table.table_id for table in self.bq.list_tables(self.name(dataset)))
+        listed = (table.table_id for table in self.bq.list_tables(self.name(dataset)))
+        return sorted(name for name in listed if name != LEDGER)
 
     def rows(self, name):
         """A table's rows as a multiset. They are held as text, so that NaN equals NaN."""

@@ -20,8 +20,8 @@ def detach(
 ) -> int:
     """End a migration: refuse every later sync into each destination.
 
-    It covers the whole dataset, whatever the filters, and removes bqsync's labels from the
-    tables. No row changes, and the source need not exist any more.
+    It covers the whole dataset, whatever the filters. No table changes, and the source need not
+    exist any more.
 
     Example:
         bqsync detach shop.sales=shop-eu.sales

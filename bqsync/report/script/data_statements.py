@@ -61,6 +61,8 @@ class DataStatements:
                 return sql_of(action)
             case actions.CreateTable():
                 return self._create(action)
+            case actions.CreateLedger(table, resource):
+                return self._create(actions.CreateTable(table, Kind.TABLE, resource))
             case actions.UpdateTable():
                 return self._update(action)
             case actions.SetForeignKeys(table, keys):
@@ -120,7 +122,7 @@ class DataStatements:
         ]
 
     def _copy(self, action: actions.Copy) -> Ddl:
-        """The source's labels are left out, since they may hold the stamp of another pair."""
+        """The source's labels are left out, since they may hold bqsync's own."""
         name, is_staging = action.destination.table, action.creates is None
         copy = render(
             "script/copy_table",
@@ -153,10 +155,6 @@ class DataStatements:
                 changed=action.changes,
                 repeatable=True,
             )
-        is_stamped = self._tables.get(name, resource).get("labels") != resource.get("labels")
-        if is_stamped and action.old_partitions is not None:
-            # With its old stamp, the next sync would take the script's rows for an edit.
-            found += tables.set_options(name, Kind.TABLE, {"labels": wanted["labels"]})
         return found
 
     def _mark_ready(self, action: actions.MarkReady) -> Ddl:

@@ -45,7 +45,9 @@ def render_script(plan: Plan, *, two_identities: bool = False) -> Script:
     """Write a plan as SQL, with a marked comment for whatever has no SQL form."""
     pins = _pins(plan.steps)
     made = make_blocks(plan.steps, lambda step: _sql(step.action, pins))
-    blocks = [*_paragraphs(block for block in made if block.parts and _is_shown(block.step))]
+    blocks = [
+        *_paragraphs(block for block in made if block.parts and not is_bookkeeping(block.step))
+    ]
     notes = [(o.subject, text) for o in plan.outcomes if (text := outcome_notes(o))]
     parts = [*notes, *((block.step.subject, _text(block)) for block in blocks)]
 
@@ -96,11 +98,6 @@ def _sql(action: actions.Action, pins: Mapping[ObjectName, ObjectName]) -> Ddl:
             return sql_of(replace(action, source=replace(piece, table=pins[piece.table])))
         case _:
             return sql_of(action)
-
-
-def _is_shown(step: Step) -> bool:
-    is_stamp = isinstance(step.action, actions.UpdateTable) and step.action.stamp is not None
-    return is_stamp or not is_bookkeeping(step)
 
 
 def _paragraphs(blocks: Iterable[Block]) -> Iterator[Block]:

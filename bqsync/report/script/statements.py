@@ -23,7 +23,7 @@ def sql_of(action: actions.Action) -> Ddl:
         case actions.UpdateTable(table, kind, resource, changes, before) if changes:
             return tables.alter_table(table, kind, before=before, after=resource, changed=changes)
         case actions.UpdateTable():
-            return [Gap("write the stamp")]
+            return []
         case actions.SetForeignKeys(table, keys):
             return tables.add_foreign_keys(table, keys)
         case actions.PutRoutine(routine, resource, exists):
@@ -73,12 +73,13 @@ def sql_of(action: actions.Action) -> Ddl:
             return [Gap(grant) for grant in describe(action).details]
         case (
             actions.Checkpoint()
-            | actions.ReadPartitions()
-            | actions.WriteMark()
+            | actions.CreateLedger()
+            | actions.WriteRecords()
+            | actions.CompactLedger()
             | actions.SetLabels()
         ):
             return []
-        case actions.RecordRun() | actions.BackUp() | actions.RestoreStamp():
+        case actions.RecordRun() | actions.BackUp():
             return [Gap(describe(action).phrase())]
         case _:
             assert_never(action)

@@ -21,6 +21,7 @@ from bqsync.report.script.blocks import (
     verdict,
 )
 from bqsync.report.script.data_statements import DataStatements, Iam
+from bqsync.report.script.records import with_records
 from bqsync.report.script.render import Script
 from bqsync.report.units import format_bytes, format_dollars
 
@@ -46,6 +47,7 @@ def render_with_data(plan: Plan, context: Context, iam: Iam) -> Script:
     """Write a plan that was made `by_script`. What SQL cannot do safely is left out, by name."""
     statements = DataStatements(context.inventory, iam, unmovable(context, plan))
     blocks = [*_with_checks(make_blocks(plan.steps, statements.of))]
+    blocks = with_records(blocks, plan, context.inventory)
     problems = [*(verdict(o) for o in plan.outcomes if o.state.is_fault), *_left_out(blocks)]
     notes = [text for outcome in plan.outcomes if (text := outcome_notes(outcome))]
     files = [*_files(plan, context, blocks)]

@@ -3,10 +3,8 @@
 from rich.console import Console
 
 from bqsync.model.objects import Kind
-from bqsync.model.plan import State
 from bqsync.model.results import SyncResult
 from bqsync.model.schema import Json
-from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.sync import documents, summary
 from bqsync.report.sync.terminal import TerminalText
@@ -32,9 +30,6 @@ def show_detach(result: SyncResult, console: Console, *, undo: bool, dry_run: bo
             page.prose(f"{outcome.subject.name} {verb} {outcome.reason or already}")
         page.warnings(outcome.warnings, 2)
     page.warnings(result.warnings)
-    if tables := result.count(State.UPDATED):
-        verb = "Would remove" if dry_run else "Removed"
-        page.prose(f"{verb} bqsync's labels from {counted(tables, 'table')}.")
     if result.interrupted:
         page.prose("Run the same command again to finish the work.")
     page.show()

@@ -23,8 +23,8 @@ _STYLES = {
     Standing.SKIPPED: "dim",
 }
 _ACTIVITIES = {
-    Activity.RUNNING: "A run is in progress. What it has written so far may show as edited.",
-    Activity.UNFINISHED: "The last run did not finish. What it wrote may show as edited.",
+    Activity.RUNNING: "A run is in progress.",
+    Activity.UNFINISHED: "The last run did not finish.",
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -111,7 +111,7 @@ def _details(found: DatasetStatus | ObjectStatus) -> str:
 
 
 def _reason(found: ObjectStatus) -> str:
-    if found.state is Standing.BEHIND and found.last_written:
+    if found.state in (Standing.BEHIND, Standing.NOT_CHECKED) and found.last_written:
         return f"{found.reason}; the copy was last written {_minute(found.last_written)}"
     return found.reason
 

@@ -23,13 +23,7 @@ _PRINCIPALS = {
     "specialGroup": "",
     "iamMember": "",
 }
-_BOOKKEEPING = (
-    actions.Checkpoint,
-    actions.ReadPartitions,
-    actions.WriteMark,
-    actions.RecordRun,
-    actions.RestoreStamp,
-)
+_BOOKKEEPING = (actions.Checkpoint, actions.RecordRun, actions.SetLabels, *actions.LEDGER_ACTIONS)
 _PARTITIONS_NAMED = 4
 
 
@@ -97,8 +91,12 @@ def describe(action: actions.Action) -> Description:
     match action:
         case actions.TakeFingerprints(table, query):
             return Description("fingerprint", f"fingerprint {table}", sql=query.sql)
-        case actions.ReadPartitions() | actions.Checkpoint() | actions.WriteMark():
+        case actions.Checkpoint() | actions.WriteRecords():
             return Description("record", "record what is in sync")
+        case actions.CreateLedger(table):
+            return Description("record", f"create the ledger {table}")
+        case actions.CompactLedger():
+            return Description("record", "delete the ledger's superseded rows")
         case actions.SetLabels():
             return Description("update", "change bqsync's labels")
         case actions.CreateDataset(_, resource):
@@ -109,7 +107,7 @@ def describe(action: actions.Action) -> Description:
                 "create", f"create {'a staging table' if staging else f'the {kind}'}"
             )
         case actions.UpdateTable(changes=changes):
-            return Description("update", f"update its {diff.describe(changes) or 'stamp'}")
+            return Description("update", f"update its {diff.describe(changes) or 'settings'}")
         case actions.SetForeignKeys():
             return Description("update", "set the foreign keys")
         case actions.PutRoutine(exists=exists):
@@ -172,7 +170,7 @@ def describe(action: actions.Action) -> Description:
             return Description("change-access", "change its grants", details=details)
         case actions.ChangeAccess():
             return Description("change-access", "change access", details=tuple(_grants(action)))
-        case actions.RecordRun() | actions.RestoreStamp():
+        case actions.RecordRun():
             return Description("record", "record the run")
         case actions.BackUp(record=record):
             return Description("back-up", f"back it up in {record.parent}")

@@ -64,6 +64,7 @@ class BackupWriter:
             rows=int(clone.resource.get("numRows", 0)) if clone else 0,
             iam=tuple(iam.get("bindings", ())),
             authorized_in=action.authorized_in,
+            copy_of=action.copy_of,
         )
         yield from self.create_table(action.record, record_resource(backup, action.expires_ms))
 

@@ -9,16 +9,17 @@ from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.model import actions
 from bqsync.model.actions import Piece
 from bqsync.model.names import DatasetName
-from bqsync.model.objects import Inventory, Kind
-from bqsync.model.partitioning import WHOLE
+from bqsync.model.objects import Inventory, Kind, Sides
 from bqsync.model.plan import Step, Subject
 from bqsync.model.preconditions import NoNewRowPolicy, NoRowPolicy
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.run.execute.access import change_access
 from bqsync.run.execute.backups import BackupWriter
+from bqsync.run.execute.destinations import DestinationChecker
 from bqsync.run.execute.files import FileMover
 from bqsync.run.execute.grants import change_grants
+from bqsync.run.execute.ledger import LedgerWriter
 from bqsync.run.execute.models import copy_model, update_model
 from bqsync.run.execute.preconditions import SourceChecker
 from bqsync.run.execute.progress import ProgressCounter
@@ -43,8 +44,11 @@ class Executor:
     """
 
     def __init__(self, session: Session, own_runs: Collection[RunId], inventory: Inventory) -> None:
-        self._sides = {sides.destination.name: sides for sides in inventory.sides}
+        self._sides: dict[object, Sides] = {
+            sides.destination.name: sides for sides in inventory.sides
+        }
         self._sources = SourceChecker(session)
+        self._destinations = DestinationChecker(session, self._sides)
         self._session, self._own_runs = session, own_runs
         self._steps: dict[str, Step] = {}
         self._in_use: set[Subject] = set()
@@ -52,6 +56,7 @@ class Executor:
         self._files, self._progress = FileMover(session), ProgressCounter(session, ())
         self._tables, self._rows = TableWriter(session), RowMover(session, self._files)
         self._backups = BackupWriter(session, self._tables.warnings)
+        self._ledger = LedgerWriter(session, self._tables)
         self.created: dict[DatasetName, Json] = {}
 
     @property
@@ -80,6 +85,7 @@ class Executor:
             if name in self._session.jobs.maybe_running:
                 self._in_use.add(known[name].subject)
             self._progress.add(known[name], ending)
+            self._ledger.note_ending(known[name], ending)
 
         return self._session.scheduler.run(tasks, on_end)
 
@@ -97,7 +103,7 @@ class Executor:
             yield from self._perform(step)
         except ShortfallError:
             for undo in step.undo:
-                yield from self._perform(undo)
+                yield from self._act(undo)
             raise
         except ServiceError as error:
             if not step.fallback or error.failure not in LASTING:
@@ -116,7 +122,11 @@ class Executor:
             check_no_new_row_policy(self._session, step.precondition)
         elif step.precondition:
             yield from self._sources.check(self._sides[step.subject.dataset], step.precondition)
-        tables, rows, catalog = self._tables, self._rows, self._catalog
+        yield from self._destinations.check(step)
+        yield from self._act(step)
+
+    def _act(self, step: Step) -> Work[None]:
+        tables, rows, catalog, ledger = self._tables, self._rows, self._catalog, self._ledger
         match action := step.action:
             case actions.TakeFingerprints() | actions.Checkpoint():
                 pass
@@ -137,11 +147,10 @@ class Executor:
                 catalog.delete_row_policy(action.table, action.name)
             case actions.Copy(destination=piece) if action.statement:
                 job, made = yield from rows.copy_by_statement(step, action)
-                tables.record_write(piece.table, (WHOLE,), job.ended_ms)
+                ledger.note_job(step, job)
                 tables.record_read(piece.table, made)
-            case actions.Copy(destination=piece):
-                job = yield from rows.copy(step, action)
-                tables.record_write(piece.table, (piece.partition,), job.ended_ms)
+            case actions.Copy():
+                ledger.note_job(step, (yield from rows.copy(step, action)))
             case actions.Clone():
                 yield from rows.run_ddl(step, action.query)
             case actions.CopyToStaging():
@@ -152,22 +161,18 @@ class Executor:
                 yield from rows.export(step, action)
             case actions.MoveFiles():
                 yield from self._files.move(action, partial(self._progress.add_bytes, step))
-            case actions.Load(destination=piece):
+            case actions.Load():
                 if load := (yield from rows.load(step, action)):
-                    written = actions.partitions_written(action, piece.table)
-                    tables.record_write(piece.table, written, load.ended_ms)
+                    ledger.note_job(step, load)
             case actions.ChangeRows():
-                job = yield from rows.change_rows(step, action)
-                tables.record_write(action.table, action.partitions, job.ended_ms)
+                ledger.note_job(step, (yield from rows.change_rows(step, action)))
             case actions.MarkReady():
                 yield from tables.mark_ready(action)
             case actions.Rename():
                 tables.check_rename(action.staging)
-                job = yield from rows.run_ddl(step, action.query)
-                tables.record_write(action.table, (WHOLE,), job.ended_ms)
+                ledger.note_job(step, (yield from rows.run_ddl(step, action.query)))
             case actions.CopyIntoPlace():
-                job = yield from rows.copy_into_place(step, action)
-                tables.record_write(action.table, (WHOLE,), job.ended_ms)
+                ledger.note_job(step, (yield from rows.copy_into_place(step, action)))
             case actions.RestoreIam():
                 tables.restore_iam(action)
             case actions.Drop(kind=Kind.ROUTINE):
@@ -182,8 +187,6 @@ class Executor:
             case actions.RemoveFiles():
                 if self._may_remove(step, RunId.of_folder(action.folder)):
                     yield from self._files.remove(action.folder)
-            case actions.ReadPartitions():
-                yield from tables.read_partitions(action)
             case actions.ChangeAccess():
                 change_access(catalog, action)
             case actions.ChangeGrants():
@@ -192,27 +195,22 @@ class Executor:
                 yield from copy_model(self._session.jobs, step.id, action)
             case actions.UpdateModel():
                 update_model(catalog, action)
-            case actions.WriteMark():
-                if action.dataset not in self._session.leases.denied:
-                    yield from tables.write_mark(action)
+            case actions.CreateLedger():
+                yield from tables.create_ledger(action)
+            case actions.WriteRecords():
+                yield from ledger.write(step, action, self._sides[step.subject.dataset])
+            case actions.CompactLedger():
+                yield from ledger.run(step, action.ledger, action.query)
             case actions.RecordRun():
                 yield from self._backups.create_table(action.record, action.resource)
             case actions.BackUp():
                 yield from self._backups.back_up(step, action)
-            case actions.RestoreStamp():
-                yield from tables.restore_stamp(action)
             case actions.SetIam():
                 catalog.set_table_iam(action.table, action.bindings)
             case actions.SetLabels():
-                self._set_labels(action)
+                catalog.label_dataset(action.dataset, action.labels, etag=None)
             case _:
                 assert_never(action)
-
-    def _set_labels(self, action: actions.SetLabels) -> None:
-        if isinstance(action.target, DatasetName):
-            self._catalog.label_dataset(action.target, action.labels, etag=None)
-        else:
-            self._catalog.patch_table(action.target, {"labels": action.labels}, etag=None)
 
     def _create_dataset(self, action: actions.CreateDataset) -> None:
         try:
@@ -231,7 +229,7 @@ class Executor:
             if step.subject in self._in_use:
                 raise BqsyncError("a job that uses it may still be running")
             return True
-        abandoned = session.connection.clock.now() > owner.started + _ABANDONED_SECONDS
+        abandoned = session.bigquery_time() > owner.started + _ABANDONED_SECONDS
         return abandoned or (session.leases.holds(step.subject.dataset) and not session.leases.lost)
 
 

@@ -9,6 +9,7 @@ from bqsync.model.names import Pair
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import (
+    EDITED,
     GONE,
     Outcome,
     PartitionState,
@@ -18,12 +19,12 @@ from bqsync.model.plan import (
     Subject,
     gone_outcome,
 )
+from bqsync.run.execute.destinations import DestinationChangedError
 from bqsync.run.execute.preconditions import SourceChangedError
 from bqsync.run.scheduler import BlockedError, Ending, StoppedError
+from bqsync.state.labels import DETACHED_LABEL
 
 SOURCE_CHANGED = "source-changed"
-# If one of these fails, the next run has more to read, but nothing is out of sync.
-_BOOKKEEPING = (actions.Checkpoint, actions.ReadPartitions, actions.WriteMark)
 _TOUCHED = (PartitionState.COPIED, PartitionState.REMOVED)
 
 
@@ -39,7 +40,7 @@ def final_outcomes(plan: Plan, endings: Mapping[str, Ending]) -> tuple[list[Outc
     for step in (step for step in plan.steps if endings[step.id]):
         if _is_denied_grant(step, endings[step.id]):
             not_granted[step.subject] = f"its access entries were not copied: {endings[step.id]}"
-        elif step.precondition or not (step.tidy or isinstance(step.action, _BOOKKEEPING)):
+        elif step.precondition or not (step.tidy or _is_bookkeeping(step)):
             unfinished.setdefault(step.subject, []).append(step)
         elif is_own_failure(endings[step.id]):
             warnings.append(f"{step.id} is left to the next run: {endings[step.id]}")
@@ -94,6 +95,17 @@ def is_own_failure(ending: Ending) -> bool:
     return ending is not None and not isinstance(ending, BlockedError | StoppedError)
 
 
+def _is_bookkeeping(step: Step) -> bool:
+    """Whether the next run has more to read if this step fails, while nothing is out of sync."""
+    match step.action:
+        case actions.WriteRecords(as_results=as_results):
+            return as_results
+        case actions.SetLabels(labels=labels):
+            return DETACHED_LABEL not in labels
+        case _:
+            return isinstance(step.action, actions.Checkpoint | actions.CompactLedger)
+
+
 def _is_denied_grant(step: Step, ending: Ending) -> bool:
     """Whether all that failed is to add access entries, which Data Editor may not do."""
     change = step.action
@@ -104,6 +116,8 @@ def _is_denied_grant(step: Step, ending: Ending) -> bool:
 
 
 def _explained(planned: Outcome, errors: list[BqsyncError], steps: Mapping[str, Step]) -> Outcome:
+    for edit in (error for error in errors if isinstance(error, DestinationChangedError)):
+        return replace(planned, state=State.FAILED, reason=str(edit), code=EDITED)
     for change in (error for error in errors if isinstance(error, SourceChangedError)):
         return replace(planned, state=State.FAILED, reason=str(change), code=SOURCE_CHANGED)
     for error in filter(is_own_failure, errors):

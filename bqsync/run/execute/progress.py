@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bqsync.model import actions
 from bqsync.model.objects import Kind
 from bqsync.model.plan import Step, Subject
 from bqsync.model.results import Progress
@@ -21,13 +20,8 @@ class ProgressCounter:
 
     def __init__(self, session: Session, steps: Sequence[Step]) -> None:
         self._session = session
-        # A stamp waits for other tables, so an object counts as done without it.
-        waiting = {s.id for s in steps if isinstance(s.action, actions.ReadPartitions)}
-        for step in steps:
-            if waiting and not waiting.isdisjoint((*step.needs, *step.after)):
-                waiting.add(step.id)
         objects = (s for s in steps if s.subject.kind is not Kind.DATASET and not s.tidy)
-        self._counted = {step.id: step for step in objects if step.id not in waiting}
+        self._counted = {step.id: step for step in objects}
         self._left = Counter(step.subject for step in self._counted.values())
         self._failed: set[Subject] = set()
         # Bytes that were shown as their files moved, and that a load has yet to claim.
