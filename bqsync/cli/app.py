@@ -30,6 +30,7 @@ from bqsync.cli.commands.verify import verify
 from bqsync.cli.help import Command, Group
 from bqsync.cli.logs import Logs
 from bqsync.cli.output import print_result
+from bqsync.cli.repeated_flags import check_repeats
 from bqsync.cli.streams import checked_streams
 from bqsync.config import values
 from bqsync.config.apply import why_refused
@@ -87,7 +88,12 @@ def run(arguments: list[str]) -> int:
     group = build()
     with checked_streams(), Logs() as logs:
         try:
+            typed = arguments
             arguments = older_syntax.translate(arguments, group.commands) or ["--help"]
+            if chosen := group.commands.get(arguments[0]):
+                # Translation drops some repeats, and adds the flags of flag files.
+                check_repeats(typed, chosen)
+                check_repeats(arguments, chosen)
             code = _invoke(group, arguments, logs)
             sys.stdout.flush()
             return code

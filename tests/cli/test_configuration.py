@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from bqsync.cli.app import build
 from bqsync.config.spec import OPTIONS, Spec
 
 FILE = """\
@@ -108,3 +109,36 @@ def test_a_misspelt_variable_is_pointed_out(on_sandbox, shop, monkeypatch):
     assert ran.code == 0
     assert "did you mean BQSYNC_MAX_DELETE?" in ran.err
     assert "BQSYNC_IMAGE" not in ran.err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [name for name, each in build().commands.items() if "target" in {p.name for p in each.params}],
+)
+def test_two_targets_are_refused(on_sandbox, sandbox, file, command):
+    ran = on_sandbox(command, "--target", "dr", "--target=eu")
+    assert (ran.code, sandbox.calls) == (2, [])
+    assert "'dr' and 'eu'; run the command once for each target" in ran.err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--config bqsync.toml --config other.toml",
+        "--max-delete 0 --max-delete 100",
+        "--backup-dataset=a.b --backup-dataset None",
+        "--access none --access mirror",
+        "--target dr --flagfile flags",
+    ],
+)
+def test_no_flag_drops_an_earlier_value(on_sandbox, file, flags):
+    Path("flags").write_text("--target=eu")
+    ran = on_sandbox("sync", "a.b=c.d", *flags.split())
+    assert ran.code == 2
+    assert "takes one value" in ran.err
+
+
+def test_a_repeat_that_drops_nothing_is_accepted(spec_of, file):
+    flags = "--target dr --target dr --concurrency 3 --concurrency 4 --ref r.a=r.b --ref r.c=r.d"
+    spec = spec_of("sync", *flags.split())
+    assert (spec.pairs, spec.concurrency, len(spec.refs)) == (["a.b=c.d"], 4, 2)
