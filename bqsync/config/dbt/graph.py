@@ -17,7 +17,8 @@ class Node:
     """A member of dbt's graph. An ephemeral model, a test or an exposure has no `relation`.
 
     `path` is the file that defines it, and `properties_path` the YAML file that describes it, if
-    any. Both are relative to the node's own package.
+    any. Both are relative to the node's own package. `pointer` is the view that dbt may build over
+    the latest version of a model.
     """
 
     id: str
@@ -34,6 +35,7 @@ class Node:
     version: str | None
     latest_version: str | None
     relation: ObjectName | None
+    pointer: ObjectName | None
     parents: tuple[str, ...]
 
 
@@ -55,6 +57,7 @@ class Manifest:
 
     `files` are the root project's own files, as far as the manifest names them. `missing` holds an
     error message for each field that is absent, and that only some selectors need.
+    `renames_pointers` says that a macro of the project's names the latest-version views.
     """
 
     nodes: Mapping[str, Node]
@@ -62,6 +65,7 @@ class Manifest:
     project: str
     files: frozenset[str]
     missing: Mapping[str, str]
+    renames_pointers: bool
 
     def require(self, field: str) -> None:
         """Raise UsageError if the manifest lacks this field anywhere."""
@@ -79,12 +83,19 @@ class Manifest:
         return reachable(ids, self._children.__getitem__, generations)
 
     def relations(self, ids: Iterable[str]) -> tuple[ObjectName, ...]:
-        return tuple(sorted({name for i in ids if (name := self.nodes[i].relation)}))
+        nodes = [self.nodes[node_id] for node_id in ids]
+        # A name that is another node's relation is selected only with that node.
+        pointers = {node.pointer for node in nodes} - self._relations
+        return tuple(sorted(filter(None, pointers | {node.relation for node in nodes})))
 
     def candidates(self, text: str) -> Collection[Node]:
         """Return some nodes, among them all whose `fqn` has every word of this text."""
         groups = (self._by_word.get(word, ()) for word in _WORD.findall(text))
         return min(groups, key=len, default=self.nodes.values())
+
+    @cached_property
+    def _relations(self) -> set[ObjectName | None]:
+        return {node.relation for node in self.nodes.values() if node.kind != "source"}
 
     @cached_property
     def _by_word(self) -> dict[str, list[Node]]:

@@ -26,6 +26,9 @@ _SECTIONS = (
     *("metrics", "semantic_models", "saved_queries", "unit_tests"),
 )
 _RELATIONS = ("model", "seed", "snapshot", "source", "function")
+_POINTER_MACRO = "generate_latest_version_pointer_alias"
+# Later versions build a view over each model's latest version unless they are told not to.
+_NO_DEFAULT_POINTERS = ("0.", "1.", "2.0.0-beta.")
 _REMEDY = "run `dbt parse` and give target/manifest.json"
 
 
@@ -66,7 +69,8 @@ def _manifest(document: Json, path: Path) -> Manifest:
         if not isinstance(document.get(section), dict):
             raise _FieldError(_lacks("it", section))
     entries = {key: e for section in _SECTIONS for key, e in (document.get(section) or {}).items()}
-    nodes = {key: _node(key, entry, entries) for key, entry in entries.items()}
+    by_default = not str(metadata.get("dbt_version") or "1.").startswith(_NO_DEFAULT_POINTERS)
+    nodes = {key: _node(key, e, entries, default_pointers=by_default) for key, e in entries.items()}
     exposures = (_exposure(n, entries[n.id], nodes) for n in nodes.values() if n.kind == "exposure")
     project = _project_name(metadata, {node.package for node in nodes.values()})
     missing = {} if project else {"project_name": _lacks("its metadata", "project_name")}
@@ -77,6 +81,10 @@ def _manifest(document: Json, path: Path) -> Manifest:
         project=project,
         files=frozenset(_own_files(document, entries, project)),
         missing={field: f"{path}: {message}" for field, message in missing.items()},
+        renames_pointers=any(
+            key.endswith(f".{_POINTER_MACRO}") and not key.startswith("macro.dbt.")
+            for key in document.get("macros") or ()
+        ),
     )
 
 
@@ -84,7 +92,7 @@ def _lacks(owner: str, field: str) -> str:
     return f"{owner} has no usable field {field!r}; {_REMEDY}"
 
 
-def _node(key: str, entry: Json, known: Mapping[str, object]) -> Node:
+def _node(key: str, entry: Json, known: Mapping[str, object], *, default_pointers: bool) -> Node:
     def text(field: str) -> str:
         if not isinstance(value := entry.get(field), str) or not value:
             raise _FieldError(_lacks(key, field))
@@ -114,8 +122,26 @@ def _node(key: str, entry: Json, known: Mapping[str, object]) -> Node:
         version=_version(entry.get("version")),
         latest_version=_version(entry.get("latest_version")),
         relation=relation,
+        pointer=relation and _pointer(entry, relation, default_pointers=default_pointers),
         parents=tuple(parent for parent in parents if parent in known),
     )
+
+
+def _pointer(entry: Json, relation: ObjectName, *, default_pointers: bool) -> ObjectName | None:
+    """Return the view over a model's latest version, unless dbt cannot have built one.
+
+    If the model does not say, a project flag decides, which the manifest does not record.
+    """
+    version, config = _version(entry.get("version")), entry.get("config") or {}
+    if version is None or version != _version(entry.get("latest_version")):
+        return None
+    if "latest_version_pointer" not in config and not default_pointers:
+        return None
+    setting = config.get("latest_version_pointer")
+    setting = setting if isinstance(setting, dict) else {"enabled": setting}
+    if setting.get("enabled") is False:
+        return None
+    return relation.parent.child(str(setting.get("alias") or "").strip() or entry["name"])
 
 
 def _texts(key: str, field: str, value: Any) -> tuple[str, ...]:

@@ -63,6 +63,11 @@ def select_relations(
     relations = manifest.relations(chosen)
     if excluded and not relations:
         raise UsageError(f"--dbt-exclude: {' '.join(excluded)!r} leaves no table or view")
+    if manifest.renames_pointers and any(manifest.nodes[each].pointer for each in chosen):
+        _log.warning(
+            "this dbt project names its latest-version views with a macro, so they may not be "
+            "selected; put each name in its model's latest_version_pointer.alias"
+        )
     return relations
 
 

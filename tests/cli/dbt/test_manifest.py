@@ -104,3 +104,59 @@ def lines_run(models):
 
 def test_ten_times_the_nodes_take_ten_times_the_work():
     assert lines_run(1000) < 11 * lines_run(100)
+
+
+def versioned(config, dbt_version="1.12.0", others=(), **sections):
+    """Save a manifest with two versions of the model guests, and some other models."""
+
+    def model(name, alias, **more):
+        place = {"database": "us", "schema": "shop", "alias": alias}
+        return {"resource_type": "model", "name": name, "fqn": ["shop", name], **place, **more}
+
+    nodes = {name: model(name, "guests") for name in others} | {
+        f"v{n}": model("guests", f"guests_v{n}", version=n, latest_version=2, config=config)
+        for n in (1, 2)
+    }
+    metadata = {"dbt_version": dbt_version}
+    return saved({"metadata": metadata, "nodes": nodes, "sources": {}, **sections})
+
+
+@pytest.mark.parametrize(
+    ("setting", "dbt_version", "pointer"),
+    [
+        ({"enabled": True, "alias": None}, "1.12.0", "guests"),
+        ({"enabled": True, "alias": "current"}, "1.12.0", "current"),
+        (True, "1.12.0", "guests"),
+        ({"enabled": None, "alias": None}, "1.12.0", "guests"),
+        (None, "2.0.0", "guests"),
+        ({"enabled": False}, "2.0.0", None),
+        (None, "1.11.0", None),
+    ],
+)
+def test_the_latest_version_brings_its_pointer(setting, dbt_version, pointer):
+    path = versioned({"latest_version_pointer": setting} if setting else {}, dbt_version)
+    expected = {f"us.shop.{name}" for name in ("guests_v2", pointer) if name}
+    assert set(dbt_relations(path, "version:latest")) == expected
+    assert dbt_relations(path, exclude="version:latest") == ["us.shop.guests_v1"]
+
+
+def test_a_pointer_does_not_select_another_models_table():
+    path = versioned({"latest_version_pointer": {}}, others=["private"])
+    assert dbt_relations(path, "version:latest") == ["us.shop.guests_v2"]
+
+
+@pytest.mark.parametrize(("package", "is_named"), [("dbt", False), ("shop", True)])
+def test_a_macro_that_renames_pointers_is_named(caplog, package, is_named):
+    macros = {f"macro.{package}.generate_latest_version_pointer_alias": {}}
+    dbt_relations(versioned({"latest_version_pointer": True}, macros=macros))
+    assert ("with a macro" in caplog.text) == is_named
+
+
+@pytest.mark.parametrize("is_built", [True, False])
+def test_a_sync_copies_the_pointer_if_dbt_built_it(on_sandbox, sandbox, shop, is_built):
+    sandbox.create_table("us.shop.guests_v2", "id:INT64", [{"id": 1}])
+    if is_built:
+        sandbox.create_view("us.shop.guests", "SELECT * FROM `us.shop.guests_v2`")
+    path = versioned({"latest_version_pointer": {"enabled": None}})
+    ran = on_sandbox("sync", shop, "--dbt-manifest", path, "--dbt-select", "version:latest")
+    assert (ran.code, bool(sandbox.table("dr.shop.guests"))) == (0, is_built)
