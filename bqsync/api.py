@@ -1,6 +1,6 @@
 """The use cases. They never print or exit: they return values, raise BqsyncError, and log."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,15 @@ from bqsync.assumptions import runner
 from bqsync.assumptions.scratch import Workspace
 from bqsync.config import values
 from bqsync.config.apply import with_options
+from bqsync.config.checks import check
 from bqsync.config.dbt import read_manifest
-from bqsync.config.history import HistorySettings, HistorySpec, ProfileSpec, parse_pairs
+from bqsync.config.history import (
+    HistorySettings,
+    HistorySpec,
+    ProfileSpec,
+    parse_pairs,
+    parse_unseen,
+)
 from bqsync.config.restore import RestoreSpec
 from bqsync.config.saved_plan import read_plan, write_plan
 from bqsync.config.self_test import SelfTestSpec, self_test_settings
@@ -256,7 +263,7 @@ def lineage(
     *,
     upstream: str | None = None,
     downstream: str | None = None,
-    redact: bool = False,
+    redact: bool = True,
 ) -> Lineage:
     """Return which tables and columns feed which, from job history and definitions.
 
@@ -273,7 +280,7 @@ def usage(
     credentials: Credentials | None = None,
     *,
     top: int = 10,
-    redact: bool = False,
+    redact: bool = True,
     by_day: bool = False,
 ) -> Usage:
     """Return who reads and writes each table and column, and the `top` most frequent queries."""
@@ -293,12 +300,41 @@ def impact(
     transfer_price_per_gib: float = Spec.transfer_price_per_gib,
     dbt_manifest: str | None = None,
     top: int = 5,
-    redact: bool = False,
+    redact: bool = True,
+    exit_code: bool = False,
+    accept_unseen: Sequence[str] = (),
+    copy_types: Collection[str] = Spec.copy_types,
+    table_or_views_to_copy: Sequence[str] = (),
+    table_or_views_to_exclude: Sequence[str] = (),
+    only: Collection[str] | None = None,
+    exclude_datasets: Sequence[str] = (),
 ) -> Impact:
-    """Return what moving `pairs` would affect. Their sources take the place of `spec.datasets`."""
+    """Return what moving `pairs` would affect. Their sources take the place of `spec.datasets`.
+
+    With `exit_code`, it looks for every kind of use and checks the copies, and the result's
+    `can_retire` is the answer. `accept_unseen` names the blind spots to accept. The last five
+    arguments are the sync's filters: what they leave out needs no copy.
+    """
+    accepted, selection = parse_unseen(accept_unseen), None
+    if exit_code:
+        if spec.since is None or spec.until is not None:
+            raise UsageError(
+                "--exit-code checks the history from a time up to now: give --since, and no --until"
+            )
+        filters = Spec(
+            pairs=[str(pair) for pair in parse_pairs(pairs)],
+            copy_types=copy_types,
+            table_or_views_to_copy=table_or_views_to_copy,
+            table_or_views_to_exclude=table_or_views_to_exclude,
+            only=only,
+            exclude_datasets=exclude_datasets,
+        )
+        selection, problems = check(filters, today())
+        if problems:
+            raise UsageError(*problems)
     mappings = [Pair.parse(text) for text in refs]
     manifest = read_manifest(values.path(str(dbt_manifest))) if dbt_manifest else None
-    with _history(spec, credentials, pairs, src_location) as (reader, moves):
+    with _history(spec, credentials, pairs, src_location, exit_code) as (reader, moves):
         return find_impact(
             reader,
             moves,
@@ -308,6 +344,8 @@ def impact(
             manifest=manifest,
             top=top,
             redacted=redact,
+            accepted=accepted,
+            selection=selection,
         )
 
 
@@ -350,6 +388,7 @@ def _history(
     credentials: Credentials | None,
     pairs: Sequence[str] | None = None,
     src_location: str | None = None,
+    is_exhaustive: bool = False,
 ) -> Iterator[tuple[HistoryReader, list[Pair]]]:
     """Yield a reader for the spec's datasets or the pairs' sources, and the expanded pairs."""
     moves = [] if pairs is None else parse_pairs(pairs)
@@ -363,7 +402,7 @@ def _history(
             ]
             sources = tuple(dict.fromkeys(pair.source for pair in moves))
             settings = replace(settings, datasets=sources, whole_projects=())
-        yield HistoryReader(session, settings), moves
+        yield HistoryReader(session, settings, is_exhaustive=is_exhaustive), moves
 
 
 @contextmanager

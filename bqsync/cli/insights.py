@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 SQL_ONLY = option(False, Topic.OUTPUT, "Print the queries instead of running them.")
 COLUMNS = option(False, Topic.OUTPUT, "Show columns too. JSON and CSV always hold them.")
-REDACT = option(False, Topic.OUTPUT, "Hide the literals and comments in queries.")
+REDACT = option(
+    True, Topic.OUTPUT, "Hide the literals and comments in queries. Default: hide them."
+)
 
 
 def top_option(default: int) -> Any:

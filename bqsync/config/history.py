@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Literal, Self, TypeVar, get_args
 
@@ -24,6 +25,15 @@ _Item = TypeVar("_Item")
 _REGION = re.compile(r"(?:region-)?([a-z][a-z0-9-]*)")
 PROJECT = re.compile(r"(?:[a-z0-9-]+(?:\.[a-z0-9-]+)+:)?[A-Za-z0-9][A-Za-z0-9_-]*")
 _LIKE_PART = re.compile(r"\\?.", re.DOTALL)
+
+
+class Unseen(StrEnum):
+    """A kind of use that a history may be unable to show, as `--accept-unseen` names it."""
+
+    OTHER_PROJECTS = "other-projects"
+    STORAGE_API = "storage-api"
+    CONTINUOUS_QUERIES = "continuous-queries"
+    FILTERED_USERS = "filtered-users"
 
 
 _JOB_PROJECT_HELP = "The project that runs and pays for jobs. Default: the one read."
@@ -217,6 +227,16 @@ def parse_pairs(texts: Sequence[str]) -> list[Pair]:
         if pair.source == pair.destination:
             raise UsageError(f"{pair.source} is its own destination; name another dataset")
     return pairs
+
+
+def parse_unseen(texts: Sequence[str]) -> frozenset[Unseen]:
+    """Read the kinds of `--accept-unseen`. Raises UsageError."""
+    words = {word.strip().lower() for word in ([texts] if isinstance(texts, str) else texts)}
+    if unknown := sorted(words - {*Unseen, "all"}):
+        raise UsageError(
+            f"--accept-unseen: {values.excerpt(unknown[0])} is not one of {', '.join(Unseen)}, all"
+        )
+    return frozenset(kind for kind in Unseen if words & {kind, "all"})
 
 
 def parse_time(flag: str, text: str) -> datetime:

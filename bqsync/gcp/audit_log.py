@@ -24,13 +24,15 @@ class AuditLog:
         self._clock = connection.clock
         self._pacer = Pacer(connection.clock)
 
-    def entries(self, project: str, log_filter: str) -> Iterator[Json]:
+    def entries(
+        self, project: str, log_filter: str, page_size: int | None = None
+    ) -> Iterator[Json]:
         """Yield entries, oldest first. Raises ServiceError."""
         body = {
             "resourceNames": [f"projects/{project}"],
             "filter": log_filter,
             "orderBy": "timestamp asc",
-            "pageSize": _PAGE_SIZE,
+            "pageSize": page_size or _PAGE_SIZE,
         }
         while True:
             page = failures.retrying(self._clock, partial(self._page, body))

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from bqsync.errors import UsageError
 from bqsync.insights import table_names
+from bqsync.insights.column_edges import ColumnEdges
 from bqsync.insights.edge_queries import EdgeQueries, EdgeQuery, Ends
 from bqsync.insights.history.effects import JobEffect, Link, Origin, links_into
 from bqsync.insights.history.jobs import Coverage, HistoryJob
@@ -130,6 +131,7 @@ class LineageBuilder:
         self._metadata = metadata
         self._edges: dict[Ends, Edge] = {}
         self._queries = EdgeQueries()
+        self._columns = ColumnEdges(metadata)
 
     def add(self, job: HistoryJob, effect: JobEffect) -> None:
         for link in effect.links:
@@ -138,9 +140,13 @@ class LineageBuilder:
             edge.users.add(job.user)
             edge.last_seen = max(edge.last_seen or job.time, job.time)
         self._queries.add(job, effect)
+        self._columns.add(job, effect)
 
     def result(self, definitions: Iterable[Definition], coverage: Coverage) -> Lineage:
         queries = self._queries.latest()
+        for ends, columns in self._columns.result(coverage).items():
+            if edge := self._edges.get(ends):
+                edge.columns |= columns
         for ends, runs in self._queries.by_edge.items():
             self._edges[ends].queries.update(runs)
         for definition in definitions:
@@ -151,43 +157,36 @@ class LineageBuilder:
         edges = tuple(self._edges[key] for key in sorted(self._edges))
         names = _endpoints(edges)
         kinds = {name: self._metadata.kind(name) for name in names}
-        groups = {name: self._group(name, names) for name in names}
+        groups = {name: self._metadata.group(name, names) for name in names}
         return Lineage(edges, kinds, groups, coverage, queries)
 
     def _define(self, definition: Definition) -> Iterator[Edge]:
         """Add a definition's edges, and yield them."""
-        if not definition.steps:
-            origin = _ORIGINS[definition.kind]
-            for link in links_into(definition.name, definition.needs, definition.row, origin):
-                yield self._edge(link)
-        for step in definition.steps:
-            if step.target and not temp_table_key(step.target):
-                for link in links_into(step.target, step.upstream, step.row, "routine"):
-                    edge = self._edge(link)
-                    edge.procedures.add(definition.name)
-                    yield edge
-            else:
-                for link in links_into(definition.name, step.reads, definition.row, "routine"):
-                    yield self._edge(link)
+        for link in _links_of(definition):
+            edge = self._edge(link)
+            edge.columns |= link.columns
+            if link.target != definition.name:
+                edge.procedures.add(definition.name)
+            yield edge
 
     def _edge(self, link: Link) -> Edge:
         key = link.source, link.target
         if (edge := self._edges.get(key)) is None:
             edge = self._edges[key] = Edge(source=link.source, target=link.target)
         edge.origins |= link.origins
-        edge.columns |= link.columns
         return edge
 
-    def _group(self, name: ObjectName, names: Iterable[ObjectName]) -> ObjectName:
-        """Group a wildcard with the shards that it matches, if they are all one table's."""
-        if not table_names.is_wildcard(name):
-            return table_names.shard_group(name)
-        candidates = (*self._metadata.matches(name), *names)
-        covered = (
-            n for n in candidates if table_names.covers(name, n) and not table_names.is_wildcard(n)
-        )
-        groups = {table_names.shard_group(each) for each in covered}
-        return groups.pop() if len(groups) == 1 else table_names.shard_group(name)
+
+def _links_of(definition: Definition) -> Iterator[Link]:
+    name, row = definition.name, definition.row
+    if not definition.steps:
+        origin = _ORIGINS[definition.kind]
+        yield from links_into(name, definition.needs, row, origin, definition.guessed)
+    for step in definition.steps:
+        if step.target and not temp_table_key(step.target):
+            yield from links_into(step.target, step.upstream, step.row, "routine", step.guessed)
+        else:
+            yield from links_into(name, step.reads, row, "routine")
 
 
 def _parse_object(text: str | None, datasets: Collection[DatasetName]) -> ObjectName | None:

@@ -1,6 +1,7 @@
 """A cache of schemas and definitions, so that each is fetched at most once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 
 from bqsync.insights import table_names
 from bqsync.insights.tracing.values import TracedValue, stored_row
@@ -10,6 +11,7 @@ from bqsync.model.schema import Fields, Json, normal_fields
 
 # Gives an object's API JSON, or None if it is absent or may not be read.
 Fetch = Callable[[ObjectName], Json | None]
+EditSchema = Callable[[ObjectName, Fields], Fields]
 
 VIEWS = (Kind.VIEW, Kind.MATERIALIZED_VIEW)
 
@@ -28,6 +30,13 @@ class MetadataCache:
         self._listings: dict[DatasetName, dict[ObjectName, Kind]] = {}
         self._latest_shards: dict[ObjectName, ObjectName] = {}
         self._stored_names: dict[tuple[str, str, str], ObjectName] = {}
+        self._edit_schema: EditSchema = lambda _, fields: fields
+
+    def with_schemas(self, edit: EditSchema) -> "MetadataCache":
+        """Return a view of this cache, in which each table has the schema that `edit` gives."""
+        view = copy(self)
+        view._rows, view._edit_schema = {}, edit
+        return view
 
     def add_listing(
         self, dataset: DatasetName, types: Mapping[str, str], *, ignore_case: bool = False
@@ -69,7 +78,26 @@ class MetadataCache:
     def fields(self, name: ObjectName) -> Fields | None:
         """Return the schema. All date shards use the latest one's, which saves a call each."""
         latest = self._latest_shards.get(table_names.shard_group(name)) or self.matches(name)[-1]
-        return normal_fields((self.table(latest) or {}).get("schema", {}).get("fields", ())) or None
+        return self._edit_schema(name, self.own_fields(latest)) or None
+
+    def own_fields(self, name: ObjectName) -> Fields:
+        return normal_fields((self.table(name) or {}).get("schema", {}).get("fields", ()))
+
+    def group(self, name: ObjectName, others: Iterable[ObjectName] = ()) -> ObjectName:
+        """Return the name to show. Date shards share one, with a wildcard that matches only them.
+
+        `others` are more tables that a wildcard may match, besides the listed ones.
+        """
+        if not table_names.is_wildcard(name):
+            return table_names.shard_group(name)
+        covered = [
+            each
+            for each in (*self.listed(name.parent), *others)
+            if table_names.covers(name, each) and not table_names.is_wildcard(each)
+        ]
+        groups = set(map(table_names.shard_group, covered))
+        is_sharded = len(groups) == 1 and table_names.shard_date(covered[0])
+        return groups.pop() if is_sharded else name
 
     def row(self, name: ObjectName) -> TracedValue:
         if name not in self._rows:

@@ -50,6 +50,11 @@ def is_hidden(name: ObjectName) -> bool:
     )
 
 
+def is_own(name: ObjectName) -> bool:
+    """Whether this is bqsync's ledger or one of its staging tables, and so no user's object."""
+    return name.name.startswith("_bqsync_")
+
+
 def is_dbt_staging(name: ObjectName) -> bool:
     return bool(_DBT_STAGING.fullmatch(name.name))
 

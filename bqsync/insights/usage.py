@@ -296,7 +296,7 @@ class UsageBuilder:
 
     def _in_datasets(self, names: Iterable[ObjectName]) -> set[ObjectName]:
         return {
-            table_names.shard_group(each)
+            self._metadata.group(each)
             for name in names
             if name.parent in self._datasets and not table_names.is_metadata(name)
             for each in self._metadata.matches(name)

@@ -55,6 +55,17 @@ def old_shop(shop, clock):
 
 
 @pytest.fixture
+def moved_shop(old_shop, clock):
+    """The same, with a copy in shop-eu.sales_eu."""
+    old_shop.create_dataset("shop-eu.sales_eu", location="EU")
+    old_shop.create_table("shop-eu.sales_eu.orders", ORDERS, [{"id": 1}])
+    old_shop.create_table("shop-eu.sales_eu.totals", "who:INT64,amount:NUMERIC")
+    old_shop.create_view("shop-eu.sales_eu.big", "SELECT id FROM `shop-eu.sales_eu.orders`")
+    clock.sleep(1)
+    return old_shop
+
+
+@pytest.fixture
 def ran(sandbox, clock):
     """Record a job of an hour ago, a second after the one before."""
     seconds = iter(range(-3600, 0))

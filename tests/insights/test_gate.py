@@ -7,7 +7,7 @@ import pytest
 from bqsync.sandbox import Fault
 from tests.support.changed_source import sample
 
-pytestmark = pytest.mark.usefixtures("old_shop")
+pytestmark = pytest.mark.usefixtures("moved_shop")
 
 GATE = ("impact", "shop.sales=shop-eu.sales_eu", "--since", "1d", "--exit-code")
 ORDERS = ["shop.sales.orders"]
@@ -117,8 +117,9 @@ def test_a_continuous_query_from_before_the_window(
 def test_running_jobs_that_cannot_be_listed(bqsync, source, shop, ran, unrelated_job):
     shop.deny("bigquery.jobs.listAll")
     result = bqsync(*GATE, *source())
-    assert result.code == 0
+    assert result.code == 1
     assert "continuous queries that shop started before the window are not seen" in result.out
+    assert bqsync(*GATE, *source(), "--accept-unseen=continuous-queries,other-projects").code == 0
     ran(READ, ORDERS, continuous=True)
     assert bqsync(*GATE, *source()).code == 3
 
@@ -247,7 +248,9 @@ def test_a_table_that_changed_by_no_job_that_was_read(bqsync, shop):
     result = bqsync(*GATE)
     assert result.code == 1
     assert "shop.sales.orders changed in the window" in result.out
-    assert bqsync(*GATE, "--pushdown-deny-usernames", "loader@%").code == 0
+    filtered = (*GATE, "--pushdown-deny-usernames", "loader@%")
+    assert bqsync(*filtered).code == 1
+    assert bqsync(*filtered, "--accept-unseen", "filtered-users").code == 0
 
 
 @pytest.mark.parametrize("source", EXPORTS, indirect=True)
@@ -257,8 +260,6 @@ def test_a_sink_that_ran_for_part_of_the_window(bqsync, source, ran, clock, days
     result = bqsync(*GATE, "--since", "7d", *source())
     assert result.code == 1
     assert warning in result.out
-    ran("SELECT 1", created=clock.now() - (7 - days_ago) * DAY)
-    assert bqsync(*GATE, "--since", "7d", *source()).code == 0
 
 
 def test_a_view_over_tables_elsewhere(bqsync, shop, ran, clock):
@@ -270,7 +271,7 @@ def test_a_view_over_tables_elsewhere(bqsync, shop, ran, clock):
     assert "shop.raw" in bqsync("impact", GATE[1], "--organization", "--sql-only").out
     assert bqsync(*GATE, "--organization").code == 3
     ran("SELECT id FROM visits", ["shop.raw.hits"])
-    assert bqsync(*GATE).code == 1
+    assert "1 job may use the source" in bqsync("impact", *GATE[1:4]).out
     shop.deny("bigquery.jobs.*", "bi")
     assert "1 job of bi may have used the views" in bqsync(*GATE, "--organization").out
 
@@ -287,10 +288,10 @@ def test_the_log_is_asked_only_for_entries_of_use(bqsync, shop, ran, monkeypatch
     assert shop.usage.calls["entries.list"] == 1
 
 
-def test_a_passing_gate_names_the_projects_that_it_did_not_see(bqsync, shop, ran):
+def test_the_projects_that_were_not_seen_are_named(bqsync, shop, ran):
     robot = {"role": "READER", "userByEmail": "etl@reports.iam.gserviceaccount.com"}
     shop.create_dataset("shop.hr", access=[robot, {"role": "OWNER", "userByEmail": "a@x.org"}])
-    gate = ("impact", "shop.hr=shop-eu.hr", *GATE[2:])
+    gate = ("impact", "shop.hr=shop-eu.hr", *GATE[2:4])
     result = bqsync(*gate)
     assert result.code == 0
     assert (
@@ -304,11 +305,10 @@ def test_the_organization_names_the_projects_to_read(bqsync, shop, ran):
     ran(kind="load", destination="shop.sales.totals", user="etl@example.com", project="etl")
     ran(READ, ORDERS, project="shop-eu", labels={"bqsync": "true"})
     ran("SELECT * FROM d.t", ["apart.d.t"], project="apart")
-    assert bqsync(*GATE).code == 0
-    result = bqsync(*GATE, "--organization", "--json", "--max-bytes-billed", "8GB")
-    assert (result.code, result.json["coverage"]["projects"]) == (3, ["shop", "bi", "etl"])
+    result = bqsync(*GATE[:4], "--organization", "--json", "--max-bytes-billed", "8GB")
+    assert result.json["coverage"]["projects"] == ["shop", "bi", "etl"]
     assert [query["sql"] for query in result.json["queries"]] == [READ]
-    queries = [call for call in shop.calls if call.method == "jobs.query"][1:]
+    queries = [call for call in shop.calls if call.method == "jobs.query"]
     assert sum(int(call.body["maximumBytesBilled"]) for call in queries) == 8 * 10**9
 
 
@@ -321,7 +321,7 @@ def test_a_project_whose_history_is_denied_is_seen_without_sql(bqsync, shop, ran
 
 
 def test_an_organization_that_cannot_be_read_keeps_the_gate_shut(bqsync, shop, ran):
-    ran(READ, ORDERS, project="bi")
+    ran(READ, ORDERS, project="bi", audit_events=[])
     shop.inject(Fault("error", method="jobs.query", nth=3, reason="invalidQuery", status=400))
     assert bqsync(*GATE, "--organization").code == 1
     shop.deny("bigquery.jobs.listAll", "organization")

@@ -85,21 +85,26 @@ def test_dbt_exposures(bqsync, shop):
         ({"query": "SELECT id FROM sales.orders", "created": 1_700_000_000}, 0),
     ],
 )
+@pytest.mark.usefixtures("moved_shop")
 def test_the_gate(bqsync, ran, job, code):
     ran(**job)
     assert bqsync(*GATE).code == code
 
 
+@pytest.mark.usefixtures("moved_shop")
 def test_the_gate_stays_shut_on_what_it_could_not_see(bqsync, shop, ran):
-    assert bqsync(*GATE, "--region-qualifiers", "eu").code == 1
+    shop.deny("logging.privateLogEntries.list")
+    gate = (*GATE, "--accept-unseen", "all")
+    assert bqsync(*gate).code == 0
+    assert bqsync(*gate, "--region-qualifiers", "eu").code == 1
     ran(kind="copy", sources=["shop.sales.orders"], destination="shop.backup.orders")
     shop.inject(Fault("error", method="jobs.get", reason="accessDenied"))
-    result = bqsync(*GATE)
+    result = bqsync(*gate)
     assert result.code == 1
     assert "bigquery.jobs.get" in result.out
     shop.clear_faults()
     shop.deny("bigquery.jobs.listAll")
-    assert bqsync(*GATE).code == 1
+    assert bqsync(*gate).code == 1
 
 
 @pytest.mark.parametrize(
@@ -111,6 +116,7 @@ def test_the_gate_stays_shut_on_what_it_could_not_see(bqsync, shop, ran):
         (["--source", "audit-tables", "--audit-datasets", "bi.audit"], "no entry of shop"),
     ],
 )
+@pytest.mark.usefixtures("moved_shop")
 def test_history_that_falls_short_opens_no_gate(bqsync, shop, ran, arguments, advice):
     ran("SELECT 1", project="bi")
     shop.create_dataset("bi.audit")
@@ -120,6 +126,7 @@ def test_history_that_falls_short_opens_no_gate(bqsync, shop, ran, arguments, ad
     assert advice in " ".join(result.json["coverage"]["warnings"])
 
 
+@pytest.mark.usefixtures("moved_shop")
 def test_an_older_job_shows_that_the_log_is_kept_for_longer(bqsync, ran, clock, monkeypatch):
     monkeypatch.setattr("bqsync.insights.history.reader._RETENTION_DAYS", {"logging": 10})
     gate = (*GATE, "--since", "20d", "--source", "logging")

@@ -29,7 +29,7 @@ def test_each_edge_says_where_it_came_from(bqsync, ran):
 
 
 def queries_by_edge(bqsync, *arguments):
-    document = bqsync("lineage", "shop.sales", "--json", *arguments).json
+    document = bqsync("lineage", "shop.sales", "--json", "--no-redact", *arguments).json
     sql = {query["fingerprint"]: query["sql"] for query in document["queries"]}
     return {ends: {sql[key] for key in edge["queries"]} for ends, edge in edges(document).items()}
 
@@ -66,7 +66,7 @@ def test_an_edge_keeps_only_its_latest_queries(bqsync, ran):
 @pytest.mark.parametrize("form", ["--json", "--format=openlineage", "--queries"])
 def test_redaction_covers_jobs_and_definitions(bqsync, ran, form):
     ran(f"{FILL_TOTALS} WHERE id = LENGTH('secret') -- secret too")
-    plain, hidden = (bqsync("lineage", "shop.sales", form, *f).out for f in ([], ["--redact"]))
+    plain, hidden = (bqsync("lineage", "shop.sales", form, *f).out for f in (["--no-redact"], []))
     assert "'secret'" in plain
     assert "total > 5" in plain
     assert "secret" not in hidden

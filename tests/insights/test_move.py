@@ -101,7 +101,7 @@ def test_blockers(bqsync, shop, clock):
     clock.sleep(2 * 86_400)
 
     def blockers(*arguments):
-        result = bqsync("impact", MOVE, "--json", "--since", "1d", "--exit-code", *arguments)
+        result = bqsync("impact", MOVE, "--json", "--since", "1d", *arguments)
         assert result.code == 0
         return {name: each["needs"] for name, each in by_name(result.json["blockers"]).items()}
 
@@ -135,7 +135,10 @@ def test_one_screen_and_the_rest_on_request(bqsync, shop, ran):
     for n in range(40):
         ran(f"CREATE TABLE bi.t{n} AS {READ} -- marker", labels={"airflow-dag": f"dag_{n}"})
     ran(READ)
-    brief, whole = (bqsync("impact", MOVE, *flag).out for flag in ([], ["--verbose"]))
+    brief, whole = (
+        bqsync("impact", MOVE, *flag).out
+        for flag in (["--no-redact"], ["--verbose", "--no-redact"])
+    )
     assert len(brief.splitlines()) <= 40
     assert "and 31 more" in brief
     assert "People" in brief

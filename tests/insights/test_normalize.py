@@ -83,6 +83,7 @@ def test_positions_in_a_select_list_are_kept():
             "SELECT true_a FROM `p-1`.d.t WHERE ill = TRUE",
             "SELECT true_a FROM `p-1`.d.t WHERE ill = ?",
         ),
+        ("SELECT a // ann's\nFROM [p:d.t] WHERE b = 'x'", "SELECT a  \nFROM [p:d.t] WHERE b = ?"),
         ("SELECT 'cut off in the midd", "SELECT ?"),
     ],
 )

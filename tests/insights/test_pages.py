@@ -6,6 +6,7 @@ from itertools import combinations
 
 import pytest
 
+import bqsync as library
 from bqsync.demo import history, warehouse
 from bqsync.report.insights.picture import MOST_BOXES, Node, draw
 
@@ -16,7 +17,7 @@ MOVE = "shop.sales=shop-eu.sales_eu"
 def test_names_and_sql_stay_text(bqsync, shop, ran, tmp_path, command):
     ran("CREATE TABLE `shop.bi.<b>t` AS SELECT '<script>' AS s FROM sales.big", user="<u>@x.org")
     path = tmp_path / "page.html"
-    assert bqsync(*command, "--report", str(path)).code == 0
+    assert bqsync(*command, "--report", str(path), "--no-redact").code == 0
     page = path.read_text()
     assert "&lt;script&gt;" in page
     assert "&lt;b&gt;t" in page
@@ -62,3 +63,47 @@ def test_the_demo_fills_each_section(bqsync, sandbox, clock, tmp_path):
     assert len(document["blockers"]) == 2
     assert document["size"]["quietest_hour"] in (3, 4)
     assert 'class="moved' in path.read_text()
+
+
+SSN = "078-05-1120"
+
+
+@pytest.fixture
+def lookup(shop, ran):
+    ran(f"INSERT sales.totals (who) SELECT id FROM sales.orders WHERE ssn = '{SSN}'")
+
+
+@pytest.mark.usefixtures("lookup")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "usage shop.sales",
+        "usage shop.sales --json",
+        "usage shop.sales --format csv",
+        "lineage shop.sales --queries",
+        "lineage shop.sales --json",
+        "lineage shop.sales --format openlineage",
+        "lineage shop.sales --report page.html",
+        f"impact {MOVE} --verbose",
+        f"impact {MOVE} --json",
+        f"impact {MOVE} --report page.html",
+    ],
+)
+def test_literals_are_redacted_unless_asked_for(bqsync, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+
+    def output(*flags):
+        result = bqsync(*command.split(), *flags)
+        return result.out + result.err + "".join(page.read_text() for page in tmp_path.iterdir())
+
+    hidden = output()
+    assert ("ssn = ?" in hidden, SSN in hidden) == (True, False)
+    assert SSN in output("--no-redact")
+
+
+@pytest.mark.usefixtures("lookup")
+def test_literals_are_redacted_in_python(shop):
+    spec = library.HistorySpec(datasets=["shop.sales"], endpoint=shop.url)
+    impact = library.impact(spec, pairs=[MOVE])
+    for found in (library.usage(spec), library.lineage(spec), impact.usage, impact.lineage):
+        assert ("ssn = ?" in repr(found.queries), SSN in repr(found.queries)) == (True, False)

@@ -30,7 +30,7 @@ def check(sql, fields):
     sql = re.sub(r"@\w+", "'text'", sql)
     analyser = start_analyser()
     analyser.parse(sql)
-    analyser.check(re.sub(r"(?m)^FROM \S+", "FROM `t`", sql), {"t": fields})
+    analyser.check(re.sub(r"(?m)^FROM `\S+", "FROM `t`", sql), {"t": fields})
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,9 @@ def test_job_history(template, users, datasets, lookback_days):
         *record("labels", typed("STRING", "key", "value"), "REPEATED"),
     ]
     names = {"project": "a-1", "region": "region-us", "own_label": "b", "refresh_prefix": "c"}
-    sql = render(template, datasets=datasets, lookback_days=lookback_days, **names, **users)
-    check(sql, fields)
+    for is_exhaustive in (False, True):
+        scope = {"datasets": datasets, "by_name": is_exhaustive, "every_project": is_exhaustive}
+        check(render(template, lookback_days=lookback_days, **scope, **names, **users), fields)
 
 
 @pytest.mark.parametrize(("users", "is_sharded"), [(USERS[0], False), (USERS[1], True)])

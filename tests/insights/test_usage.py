@@ -97,7 +97,7 @@ def test_queries_are_grouped_without_their_literals_and_keep_their_full_text(bqs
     ran(long, bytes_billed=10)
     ran("select id from sales.orders where id=2 and 'a' != 'b'", user="bo@example.com")
     ran("SELECT total FROM sales.orders")
-    top, other = usage(bqsync)["queries"]
+    top, other = usage(bqsync, "--no-redact")["queries"]
     assert (top["runs"], top["sql"], top["bytes_billed"], other["runs"]) == (2, long, 10, 1)
     assert top["users"] == ["ann@example.com", "bo@example.com"]
     [hidden] = usage(bqsync, "--redact", "--top", "1")["queries"]

@@ -1,12 +1,13 @@
 """`bqsync impact`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bqsync.cli import exit_codes, insights, output
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import command
-from bqsync.config.history import HistorySpec
+from bqsync.config import values
+from bqsync.config.history import HistorySpec, Unseen
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import run_option
 from bqsync.errors import UsageError
@@ -17,7 +18,19 @@ _DST_LOCATION = run_option(
     "dst_location", help="Where destinations that do not exist yet will be. Default: elsewhere."
 )
 _VERBOSE = option(False, Topic.OUTPUT, "Show every row, and the users, tables and queries.")
-_EXIT_CODE = option(False, Topic.OUTPUT, "Exit 3 if the source was read or written since --since.")
+_EXIT_CODE = option(
+    False,
+    Topic.OUTPUT,
+    "Exit 3 if the source was read or written since --since, and 1 if a use could have been "
+    "missed or an object has no copy.",
+)
+_ACCEPT_UNSEEN = option(
+    (),
+    Topic.OUTPUT,
+    f"Let --exit-code pass without seeing these kinds of use: {', '.join(Unseen)}, or all.",
+    "KIND,...",
+    values.texts,
+)
 
 
 @command()
@@ -32,6 +45,12 @@ def impact(
     transfer_price_per_gib: float = run_option("transfer_price_per_gib"),
     dbt_manifest: Path | None = _MANIFEST,
     exit_code: bool = _EXIT_CODE,
+    accept_unseen: Sequence[str] = _ACCEPT_UNSEEN,
+    copy_types: Collection[str] = run_option("copy_types"),
+    table_or_views_to_copy: Sequence[str] = run_option("table_or_views_to_copy"),
+    table_or_views_to_exclude: Sequence[str] = run_option("table_or_views_to_exclude"),
+    only: Collection[str] | None = run_option("only"),
+    exclude_datasets: Sequence[str] = run_option("exclude_datasets"),
     verbose: bool = _VERBOSE,
     report: Path | None = output.REPORT,
     top: int = insights.top_option(5),
@@ -41,6 +60,8 @@ def impact(
 ) -> int:
     """Plan a move, and show whether anyone still uses the source.
 
+    The filters are those of the sync. With --exit-code, what they leave out needs no copy.
+
     Example:
         bqsync impact shop.sales=shop-eu.sales_eu --report move.html
         bqsync impact shop.sales=shop-eu.sales_eu --since 14d --exit-code
@@ -49,11 +70,8 @@ def impact(
     from bqsync.report.insights import documents, html
     from bqsync.report.insights.impact import impact_lines
 
-    if exit_code and (spec.since is None or spec.until is not None or sql_only):
-        raise UsageError(
-            "--exit-code checks the history from a time up to now: "
-            "give --since, and neither --until nor --sql-only"
-        )
+    if exit_code and sql_only:
+        raise UsageError("--exit-code and --sql-only do not go together; choose one")
     insights.check_report(report, sql_only=sql_only)
     if sql_only:
         preview = api.history_queries(spec, pairs=pairs, src_location=src_location)
@@ -69,9 +87,16 @@ def impact(
         dbt_manifest=str(dbt_manifest) if dbt_manifest else None,
         top=top,
         redact=redact,
+        exit_code=exit_code,
+        accept_unseen=accept_unseen,
+        copy_types=copy_types,
+        table_or_views_to_copy=table_or_views_to_copy,
+        table_or_views_to_exclude=table_or_views_to_exclude,
+        only=only,
+        exclude_datasets=exclude_datasets,
     )
     coverage = found.coverage
-    ok = coverage.is_complete if exit_code else not coverage.has_failed
+    ok = found.is_fully_checked if exit_code else not coverage.has_failed
     if report:
         ok &= output.save_report(report, html.impact_page(found))
     insights.log_totals(logs, "impact", coverage, ok=ok)

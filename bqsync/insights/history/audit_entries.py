@@ -6,7 +6,7 @@ One use can leave many entries, and any of them may be missing.
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -80,8 +80,13 @@ class AuditInterpreter:
         if (key := hash((job.project, job.id))) not in self._described:
             self._started[key] = job
 
-    def remaining(self) -> Iterator[HistoryJob]:
-        """Yield the uses that no finished job accounts for, and record the gaps."""
+    def remaining(
+        self, is_own: Callable[[HistoryJob], bool] = lambda _: False
+    ) -> Iterator[HistoryJob]:
+        """Yield the uses that no finished job accounts for, and record the gaps.
+
+        `is_own` says whether bqsync ran a job that is known only by its reads and writes.
+        """
         elsewhere = set()
         for key, job in self._started.items():
             read = [name for each in self._accesses.get(key, ()) for name in each.referenced]
@@ -92,10 +97,11 @@ class AuditInterpreter:
                 destination=job.destination or next(filter(None, written), None),
             )
         for key in (key for key in self._accesses if key not in self._started):
-            yield from self._accesses[key]
-            elsewhere.add(self._accesses[key][0].project)
+            if not is_own(self._accesses[key][0]):
+                yield from self._accesses[key]
+                elsewhere.add(self._accesses[key][0].project)
         coverage = self._coverage
-        if elsewhere := elsewhere - {*coverage.projects}:
+        if elsewhere := elsewhere - {*coverage.projects, *coverage.organization_projects}:
             coverage.warnings.append(
                 f"jobs of {', '.join(sorted(elsewhere))} were seen without their SQL; "
                 "name them with --project to read it"
@@ -115,8 +121,7 @@ class AuditInterpreter:
             self._note_older(entry)
             return None
         if entry.metadata and (project := _PROJECT.match(entry.resource)):
-            times = (entry.time, *self._coverage.logged.get(project[1], ()))
-            self._coverage.logged[project[1]] = min(times), max(times)
+            self._coverage.note_entry(project[1], entry.time)
         text = entry.metadata
         metadata = (json.loads(text) if isinstance(text, str) else text) or {}
         if event := metadata.get("jobChange") or metadata.get("jobInsertion"):
@@ -184,6 +189,8 @@ class AuditInterpreter:
         reason = event.get("reason") or entry.method.rpartition(".")[2]
         table, job = _object(entry.resource), _JOB.fullmatch(event.get("jobName", ""))
         self._described.add(hash(table))
+        if table_names.is_own(table):
+            return None
         if reason in RESULT_READS or (job and job[2].startswith(_IGNORED_JOB_PREFIXES)):
             return None
         if reason == "MATERIALIZED_VIEW_REFRESH" and not job:
@@ -241,11 +248,13 @@ def _history_job(entry: AuditEntry, project: str, job_id: str, job: Json) -> His
         id=job_id,
         user=entry.user,
         time=datetime.fromisoformat(created) if created else entry.time,
+        ended=entry.time,
         labels=config.get("labels"),
         sql=details.get("query", ""),
         is_truncated=bool(details.get("queryTruncated")),
         is_cached=bool(query_stats.get("cacheHit")),
         is_script=details.get("statementType") == "SCRIPT",
+        parent=stats.get("parentJobName", "").rpartition("/")[2] or None,
         # The log does not name a job's session, so one user's jobs count as one session.
         script=stats.get("parentJobName") or entry.user,
         default_dataset=(default_dataset[1], default_dataset[2]) if default_dataset else None,

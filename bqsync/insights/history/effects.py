@@ -8,18 +8,22 @@ from typing import Literal, Self, TypeVar
 
 from bqsync.insights import table_names
 from bqsync.insights.history.jobs import Coverage, HistoryJob
+from bqsync.insights.history.script_variables import ScriptVariables
 from bqsync.insights.metadata import MetadataCache
+from bqsync.insights.tracing.alterations import Alteration
 from bqsync.insights.tracing.definitions import Definitions
-from bqsync.insights.tracing.normalize import fingerprint, normalize, quick_digest, redact
+from bqsync.insights.tracing.normalize import fingerprint, names_in, normalize, quick_digest, redact
 from bqsync.insights.tracing.scripts import Trace, trace
 from bqsync.insights.tracing.statements import Flow, QueryContext, TempTable, temp_table_key
 from bqsync.insights.tracing.values import EVERY_COLUMN, StoredColumn, TracedValue, any_of
+from bqsync.insights.tracing.variables import is_variable
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 
 # These bound memory. The least recently used entry is dropped first.
 _EFFECTS_KEPT = 10_000
 _TEMP_TABLES_KEPT = 10_000
+_LONGEST_CHAIN = 50
 
 # For jobs whose dialect is not known, as in the audit log.
 _LEGACY_TABLE = re.compile(
@@ -47,14 +51,18 @@ class Link:
 
 
 def links_into(
-    target: ObjectName, sources: Iterable[ObjectName], row: TracedValue, origin: Origin
+    target: ObjectName,
+    sources: Iterable[ObjectName],
+    row: TracedValue,
+    origin: Origin,
+    guessed: frozenset[StoredColumn] = frozenset(),
 ) -> Iterator[Link]:
     columns: defaultdict[ObjectName, set[tuple[str, str]]] = defaultdict(set)
     for name, inputs in row.columns():
-        for table, path in inputs:
+        for table, path in inputs - guessed:
             columns[table].add((path, name))
     for source in sources:
-        if source != target:
+        if source != target and not (table_names.is_own(source) or table_names.is_own(target)):
             yield Link(
                 source=source,
                 target=target,
@@ -71,6 +79,8 @@ class JobEffect:
     `temp_written` and `temp_read` are the temporary tables that it wrote and looked for.
     `unresolved` are the tables that it names without a dataset, and that were not found.
     `is_partial` means that its SQL was parsed, but some columns could not be traced.
+    `words` are the names in its SQL and in that of its `inputs`, in lower case. Those are the
+    temporary tables and variables that it read, each with the job that filled it.
     """
 
     fingerprint: str | None = None
@@ -83,12 +93,48 @@ class JobEffect:
     links: tuple[Link, ...] = ()
     temp_written: Mapping[ObjectName, TempTable] = field(default_factory=dict)
     temp_read: tuple[ObjectName, ...] = ()
+    inputs: Mapping[ObjectName, "_Input"] = field(default_factory=dict)
+    words: frozenset[str] = frozenset()
+    alterations: tuple[tuple[ObjectName, Alteration], ...] = ()
     unresolved: tuple[str, ...] = ()
     is_parsed: bool = True
     is_partial: bool = False
 
 
 _NO_EFFECT = JobEffect()
+
+
+@dataclass(frozen=True, slots=True)
+class _Input:
+    """A temporary table or variable, and the job that filled it. `depth` counts the jobs before.
+
+    The job is kept so that it can be traced again with other schemas.
+    """
+
+    table: TempTable
+    words: frozenset[str]
+    filled_by: tuple[HistoryJob, JobEffect] | None = None
+    depth: int = 0
+
+
+def trace_again(
+    job: HistoryJob, effect: JobEffect, metadata: MetadataCache, definitions: Definitions
+) -> JobEffect:
+    """Return the job's effect under other schemas, through the jobs that filled its inputs."""
+    coverage = Coverage(source="", projects=(), regions=None, since=job.time, until=job.time)
+    analyzer = JobAnalyzer(metadata, definitions, coverage)
+    done: dict[JobEffect, JobEffect] = {}
+
+    def again(job: HistoryJob, effect: JobEffect) -> JobEffect:
+        if effect not in done:
+            inputs = dict(effect.inputs)
+            for name, each in effect.inputs.items():
+                if each.filled_by and (table := again(*each.filled_by).temp_written.get(name)):
+                    inputs[name] = replace(each, table=table)
+            done[effect] = analyzer.effect_with(job, inputs)
+        return done[effect]
+
+    return again(job, effect)
 
 
 class JobAnalyzer:
@@ -100,10 +146,11 @@ class JobAnalyzer:
         self._metadata, self._definitions, self._coverage = metadata, definitions, coverage
         self._effects: OrderedDict[Hashable, JobEffect] = OrderedDict()
         self._fingerprints: OrderedDict[Hashable, str] = OrderedDict()
-        self._temp_tables: OrderedDict[Hashable, TempTable] = OrderedDict()
+        self._temp_tables: OrderedDict[Hashable, _Input] = OrderedDict()
+        self._variables = ScriptVariables(self._trace_script)
 
     def analyze(self, jobs: Iterable[HistoryJob]) -> Iterator[tuple[HistoryJob, JobEffect]]:
-        for job in jobs:
+        for job in self._variables.scripts_first(jobs):
             if job.is_script or job.has_failed:
                 self._coverage.failed_jobs += not job.is_script
                 calls = job.is_script and _CALL.search(job.sql)
@@ -112,9 +159,11 @@ class JobAnalyzer:
             effect = self._effect(job)
             for name, table in effect.temp_written.items():
                 if name.dataset or job.script:
-                    cache(self._temp_tables, temp_slot(job, name), table, _TEMP_TABLES_KEPT)
+                    filled = _filled(table, job, effect)
+                    cache(self._temp_tables, temp_slot(job, name), filled, _TEMP_TABLES_KEPT)
             self._coverage.jobs += 1
-            self._coverage.earliest_job = min(self._coverage.earliest_job or job.time, job.time)
+            if not job.is_second_source:
+                self._coverage.earliest_job = min(self._coverage.earliest_job or job.time, job.time)
             if job.sql:
                 self._coverage.queries += 1
                 self._coverage.truncated_queries += job.is_truncated
@@ -133,17 +182,20 @@ class JobAnalyzer:
         key = exact or fingerprint(job.sql), job.is_script, job.is_truncated, job.is_legacy, context
         effect = self._cached(key, job, {})
         slots = ((name, temp_slot(job, name)) for name in effect.temp_read)
-        if visible := {
-            name: self._temp_tables[slot] for name, slot in slots if slot in self._temp_tables
-        }:
-            return self._cached((key, *visible.items()), job, visible)
+        inputs = {name: self._temp_tables[s] for name, s in slots if s in self._temp_tables}
+        if job.parent and any(map(is_variable, effect.temp_read)):
+            variables, words = self._variables.of(job)
+            inputs |= {name: _Input(table, words) for name, table in variables.items()}
+        if inputs:
+            tables = ((name, each.table) for name, each in inputs.items())
+            return self._cached((key, *tables), job, inputs)
         return effect
 
     def _cached(
-        self, key: Hashable, job: HistoryJob, visible: Mapping[ObjectName, TempTable]
+        self, key: Hashable, job: HistoryJob, inputs: Mapping[ObjectName, _Input]
     ) -> JobEffect:
         if (effect := self._effects.get(key)) is None:
-            effect = self._calls(job) if job.is_script else self._analyze(job, visible)
+            effect = self._calls(job) if job.is_script else self.effect_with(job, inputs)
         cache(self._effects, key, effect, _EFFECTS_KEPT)
         return effect
 
@@ -162,8 +214,9 @@ class JobAnalyzer:
         indirect = procedures(self._definitions.dependencies(direct))
         return JobEffect(direct=direct, indirect=indirect - direct)
 
-    def _analyze(self, job: HistoryJob, visible: Mapping[ObjectName, TempTable]) -> JobEffect:
-        text = normalize(job.sql)
+    def effect_with(self, job: HistoryJob, inputs: Mapping[ObjectName, _Input]) -> JobEffect:
+        """Trace a job that can see these temporary tables and variables. Nothing is cached."""
+        text, visible = normalize(job.sql), {name: each.table for name, each in inputs.items()}
         referenced = {
             self._metadata.stored_name(name) for name in job.referenced if not temp_table_key(name)
         }
@@ -176,11 +229,20 @@ class JobAnalyzer:
         # If all of the SQL was parsed, a table that it does not name was read indirectly.
         direct = named if is_parsed else named | unexplained
         indirect = (self._definitions.dependencies(named | unexplained) | unexplained) - direct
+        direct, indirect, written = map(_users_objects, (direct, indirect, written))
         columns = {c for flow in flows for c in flow.row.sources | flow.other_columns}
         columns = {column for column in columns if column.table in direct}
         dependencies = self._definitions.column_dependencies(direct | indirect, columns)
         _add_temp_sources(traced, flows[-1], unexplained)
+        words = names_in(text) if written or traced.temp_written else frozenset()
         return JobEffect(
+            inputs=inputs,
+            words=words.union(*(each.words for each in inputs.values())),
+            alterations=tuple(
+                (flow.target, flow.alteration)
+                for flow in flows
+                if flow.alteration and flow.target and flow.target in written
+            ),
             fingerprint=fingerprint(text, direct | written) if text else None,
             direct=frozenset(direct),
             indirect=frozenset(indirect),
@@ -210,6 +272,9 @@ class JobAnalyzer:
         if not job.default_dataset and (project := self._default_project(job, traced)):
             return trace(sql, replace(context, project=project), self._metadata, visible)
         return traced
+
+    def _trace_script(self, sql: str, project: str, dataset: tuple[str, str] | None) -> Trace:
+        return trace(sql, QueryContext(project=project, dataset=dataset), self._metadata)
 
     def _default_project(self, job: HistoryJob, traced: Trace) -> str | None:
         """Return another project than the job's, if BigQuery found `dataset.table` there."""
@@ -253,6 +318,17 @@ class JobAnalyzer:
         }
 
 
+def _filled(table: TempTable, job: HistoryJob, effect: JobEffect) -> _Input:
+    depth = 1 + max((each.depth for each in effect.inputs.values()), default=0)
+    if depth > _LONGEST_CHAIN:
+        return _Input(table, effect.words)
+    return _Input(table, effect.words, (job, effect), depth)
+
+
+def _users_objects(names: set[ObjectName]) -> set[ObjectName]:
+    return {name for name in names if not table_names.is_own(name)}
+
+
 def _is_legacy(job: HistoryJob) -> bool:
     return bool(_LEGACY_TABLE.search(redact(job.sql))) if job.is_legacy is None else job.is_legacy
 
@@ -260,7 +336,7 @@ def _is_legacy(job: HistoryJob) -> bool:
 def _add_temp_sources(traced: Trace, last: Flow, unexplained: set[ObjectName]) -> None:
     key = temp_table_key(last.target) if last.target else None
     if unexplained and key and (table := traced.temp_written.get(key)):
-        traced.temp_written[key] = TempTable(table.row, table.upstream | unexplained)
+        traced.temp_written[key] = replace(table, upstream=table.upstream | unexplained)
 
 
 def _links(
@@ -269,7 +345,8 @@ def _links(
     for flow in flows:
         if not flow.target or temp_table_key(flow.target):
             continue
-        for link in links_into(flow.target, flow.upstream, flow.row, "sql" if has_sql else "job"):
+        origin: Origin = "sql" if has_sql else "job"
+        for link in links_into(flow.target, flow.upstream, flow.row, origin, flow.guessed):
             yield link.also_from("job") if link.source in referenced else link
         if flow is flows[-1]:
             yield from links_into(flow.target, unexplained, flow.row, "job")

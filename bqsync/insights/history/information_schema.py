@@ -35,21 +35,33 @@ _TABLE_IDS = itemgetter("project_id", "dataset_id", "table_id")
 
 def project_streams(request: HistoryRequest) -> Iterator[JobStream]:
     for project in request.settings.projects:
-        for region in request.coverage.regions or ():
+        for region in request.regions:
             yield project_stream(request, project, region)
 
 
 def project_stream(
-    request: HistoryRequest, project: str, region: str, organization_of: str | None = None
+    request: HistoryRequest,
+    project: str,
+    region: str,
+    organization_of: str | None = None,
+    *,
+    by_name: bool = False,
 ) -> JobStream:
-    """Return a project's jobs: from its own view, or from that of a project's organization."""
+    """Return a project's jobs: from its own view, or from that of a project's organization.
+
+    `by_name` keeps only the jobs whose SQL holds one of the request's names.
+    """
     statement = history_query(
         request,
         "job_history",
         organization_of or project,
         region,
         in_organization=bool(organization_of),
+        by_name=by_name,
     )
+    if by_name:
+        names = rf"(?i)\b({'|'.join(sorted(request.names))})\b"
+        statement = replace(statement, parameters={**statement.parameters, "names": names})
     if organization_of:
         statement = replace(statement, parameters={**statement.parameters, "project": project})
     return JobStream(
@@ -61,7 +73,13 @@ def project_stream(
 
 
 def history_query(
-    request: HistoryRequest, template: str, project: str, region: str, *, in_organization: bool
+    request: HistoryRequest,
+    template: str,
+    project: str,
+    region: str,
+    *,
+    in_organization: bool,
+    by_name: bool = False,
 ) -> PreparedQuery:
     settings, coverage = request.settings, request.coverage
     allowed, denied = settings.users.parameters()
@@ -71,6 +89,8 @@ def history_query(
         project=project,
         region=region,
         datasets=sorted(map(str, datasets)) if in_organization else [],
+        by_name=by_name,
+        every_project=request.is_exhaustive,
         lookback_days=_LONGEST_JOB_DAYS if request.with_running else 0,
         own_label=next(iter(JOB_LABELS)),
         refresh_prefix=REFRESH_PREFIX,
@@ -96,11 +116,13 @@ def job_of(row: Json, project: str) -> HistoryJob:
         id=row.get("job_id") or "",
         user=row["user_email"] or row["principal_subject"] or "",
         time=row["creation_time"],
+        ended=row.get("end_time"),
         labels={label["key"]: label["value"] for label in labels} if labels else None,
         sql=row["query"] or "",
         is_legacy="LEGACY" in dialect if dialect else None,
         is_cached=bool(row.get("cache_hit")),
         is_script=row.get("statement_type") == "SCRIPT",
+        parent=row["parent_job_id"],
         script=row["session_id"] or row["parent_job_id"],
         destination=destination_table(_table(row["destination_table"])),
         referenced=_referenced(*map(_TABLE_IDS, row["referenced_tables"])),
@@ -122,6 +144,7 @@ class _RegionHistory:
 
     def jobs(self, max_bytes_billed: int | None) -> Iterator[HistoryJob]:
         for row in self.statement.rows(self.connection, max_bytes_billed):
+            self.coverage.note_job(self.project, row["creation_time"])
             # A continuous query ends only with an error. It counts at the last time that it ran.
             if row["continuous"]:
                 last = min(row["end_time"] or self.coverage.until, self.coverage.until)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 
-from bqsync.config.history import HistorySettings
+from bqsync.config.history import HistorySettings, Unseen
 from bqsync.gcp.connection import Connection
 from bqsync.insights import table_names
 from bqsync.insights.queries import PreparedQuery
 from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.schema import Json
 
 # BigQuery refreshes materialized views by itself, in jobs that are nobody's use of a table.
 REFRESH_PREFIX = "materialized_view_refresh"
@@ -21,12 +22,14 @@ class HistoryJob:
     Jobs with the same `script` see the same temporary tables. `referenced` are the tables that
     BigQuery says were read, and `fields` their columns, when there is no SQL to show them.
     `is_legacy` is None if the dialect is not known. `api` names how a use with no job was made.
-    `is_script` marks the parent of a script's statements, which are jobs of their own.
+    `is_script` marks the parent of a script's statements, which are jobs of their own, and
+    `parent` is that job's id. `is_second_source` marks a job that may have been given already.
     """
 
     project: str
     user: str
     time: datetime
+    ended: datetime | None = None
     id: str = ""
     labels: Mapping[str, str] | None = None
     api: str = ""
@@ -36,6 +39,8 @@ class HistoryJob:
     is_truncated: bool = False
     is_script: bool = False
     has_failed: bool = False
+    is_second_source: bool = False
+    parent: str | None = None
     script: str | None = None
     default_dataset: tuple[str, str] | None = None
     destination: ObjectName | None = None
@@ -51,7 +56,9 @@ class Coverage:
     `regions` is None for a source that covers them all. `failures` describe history that could not
     be read, and `denied` metadata that could not; `unread_datasets` are the requested datasets that
     a denial affected. `gaps` are the warnings that mean a user may have been missed.
-    `logged` has the times of each project's first and last audit entry of the current format.
+    `unseen` are the kinds of use that were looked for and could not be seen, each with the reason.
+    `logged` has the times of each project's first and last audit entry of each day, and `job_days`
+    the days on which a project is known to have run a job; `last_jobs` has the latest's time.
     """
 
     source: str
@@ -60,6 +67,8 @@ class Coverage:
     since: datetime
     until: datetime
     organization: bool = False
+    is_exhaustive: bool = False
+    organization_projects: list[str] = field(default_factory=list)
     user_filters: tuple[str, ...] = ()
     jobs: int = 0
     queries: int = 0
@@ -74,10 +83,23 @@ class Coverage:
     failures: list[str] = field(default_factory=list)
     denied: dict[object, str] = field(default_factory=dict)
     unread_datasets: set[str] = field(default_factory=set)
-    logged: dict[str, tuple[datetime, datetime]] = field(default_factory=dict)
+    unseen: list[tuple[Unseen, str]] = field(default_factory=list)
+    logged: dict[str, dict[date, tuple[datetime, datetime]]] = field(default_factory=dict)
+    job_days: set[tuple[str, date]] = field(default_factory=set)
+    last_jobs: dict[str, datetime] = field(default_factory=dict)
     earliest_job: datetime | None = None
     gaps: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def note_job(self, project: str, time: datetime) -> None:
+        if self.since <= time < self.until:
+            self.job_days.add((project, time.date()))
+            self.last_jobs[project] = max(self.last_jobs.get(project, time), time)
+
+    def note_entry(self, project: str, time: datetime) -> None:
+        days = self.logged.setdefault(project, {})
+        times = (time, *days.get(time.date(), ()))
+        days[time.date()] = min(times), max(times)
 
     @property
     def unparsed_share(self) -> float:
@@ -101,11 +123,13 @@ class JobStream:
     """A query for history, and the function that runs it and yields jobs.
 
     `jobs` takes the most bytes that it may bill. `permissions` are named if the query is denied.
+    If it `shows` a kind of use, its failure leaves that kind unseen, and is not an error.
     """
 
     statement: PreparedQuery
     permissions: str
     jobs: Callable[[int | None], Iterator[HistoryJob]]
+    shows: Unseen | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,14 +138,18 @@ class HistoryRequest:
 
     `with_running` adds the jobs that started before the window and ran into it. `base_tables` are
     what the datasets' views and routines read elsewhere; only `--organization` needs them.
+    `is_exhaustive` asks for every job of the organization whose SQL holds one of the `names`.
     """
 
     connection: Connection
     settings: HistorySettings
-    datasets: Collection[DatasetName]
+    datasets: Mapping[DatasetName, Json]
+    regions: Collection[str]
     coverage: Coverage
     with_running: bool
     base_tables: Collection[ObjectName]
+    is_exhaustive: bool
+    names: Collection[str]
 
 
 @dataclass(frozen=True)

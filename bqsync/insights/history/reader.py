@@ -1,15 +1,23 @@
 """Read the datasets and the job history that a command asks about, and record the coverage."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 from itertools import chain
 from typing import TypeVar
 
 from bqsync.config.history import HistorySettings, region_qualifier
-from bqsync.errors import Failure, PreflightError, ServiceError
+from bqsync.errors import Failure, PreflightError, ServiceError, UsageError
+from bqsync.insights import table_names
 from bqsync.insights.history import audit_log, information_schema
 from bqsync.insights.history.effects import JobAnalyzer, JobEffect
-from bqsync.insights.history.jobs import Coverage, HistoryJob, HistoryRequest, HistorySource
+from bqsync.insights.history.jobs import (
+    Coverage,
+    HistoryJob,
+    HistoryRequest,
+    HistorySource,
+    JobStream,
+)
 from bqsync.insights.history.organization import organization_streams
 from bqsync.insights.metadata import VIEWS, MetadataCache
 from bqsync.insights.queries import QueryPreview, explain
@@ -20,6 +28,8 @@ from bqsync.run.session import BaseSession
 
 _Result = TypeVar("_Result")
 _MULTI_REGIONS = ("region-us", "region-eu")
+# BigQuery's time is known only to about a second, so a smaller error is left alone.
+_CLOCK_SECONDS = 5
 _STREAMING_USER = "(streaming buffer)"
 _RETENTION_DAYS = {
     "jobs": information_schema.RETENTION_DAYS,
@@ -30,8 +40,13 @@ _RETENTION_DAYS = {
 class HistoryReader:
     """The metadata and history for one command. `datasets` holds the requested datasets' JSON."""
 
-    def __init__(self, session: BaseSession, settings: HistorySettings) -> None:
-        """Raises PreflightError if a dataset is absent or cannot be read."""
+    def __init__(
+        self, session: BaseSession, settings: HistorySettings, *, is_exhaustive: bool = False
+    ) -> None:
+        """Raises PreflightError if a dataset is absent or cannot be read.
+
+        `is_exhaustive` also tries the organization's jobs and the audit log.
+        """
         self._session, self._connection, self._settings = session, session.connection, settings
         self._map = session.scheduler.map
         since, until = settings.window(session.started)
@@ -42,12 +57,20 @@ class HistoryReader:
             since=since,
             until=until,
             organization=settings.organization,
+            is_exhaustive=is_exhaustive,
             user_filters=settings.users.describe(),
         )
         self.metadata = MetadataCache(self._fetch_table, self._fetch_routine)
         self.definitions = Definitions(self.metadata)
+        self.routines: dict[DatasetName, list[ObjectName]] = {}
+        self._models: dict[DatasetName, list[ObjectName] | None] = {}
         self._project_listings: dict[str, dict[DatasetName, str]] = {}
         self.datasets = self._open_datasets()
+        # The replies so far have given BigQuery's time. A slow clock here would hide recent jobs.
+        self._now = session.started
+        if abs(error := session.bigquery_time() - session.now().timestamp()) > _CLOCK_SECONDS:
+            self._now += timedelta(seconds=error)
+            self.coverage.since, self.coverage.until = settings.window(self._now)
         if settings.source == "jobs":
             self.coverage.regions = self._regions()
         self.coverage.gaps += [
@@ -60,12 +83,16 @@ class HistoryReader:
         """Return the queries that `history` would send."""
         if self._settings.organization:
             self.load_datasets(every_table=False)
-        statements = [stream.statement for stream in self._source(with_running).streams]
+        statements = [stream.statement for stream in self._sources(with_running)[0].streams]
         return QueryPreview(statements, self.coverage.failures, self.coverage.gaps)
 
     def load_datasets(self, *, every_table: bool) -> None:
         """Fetch the views and routines of the requested datasets, and optionally every table."""
         self._load(self.datasets, every_table=every_table)
+
+    def load_tables(self, dataset: DatasetName) -> None:
+        """Fetch every table of a dataset that has been listed."""
+        self._map(self.metadata.table, list(self.metadata.listed(dataset)))
 
     def load_dependants(self, others: Iterable[DatasetName] = ()) -> None:
         """Fetch the views and routines elsewhere that could depend on the requested datasets."""
@@ -89,7 +116,8 @@ class HistoryReader:
 
         `with_running` adds the jobs that started before the window, and streaming inserts.
         """
-        jobs = chain(self._jobs(with_running), self._streaming_writes() if with_running else ())
+        jobs = self._of_chosen_users(self._jobs(with_running))
+        jobs = chain(jobs, self._streaming_writes() if with_running else ())
         return JobAnalyzer(self.metadata, self.definitions, self.coverage).analyze(jobs)
 
     def finish(self) -> list[Definition]:
@@ -108,50 +136,87 @@ class HistoryReader:
         resource = self._attempt(dataset, "bigquery.datasets.get", lambda: find(dataset))
         return resource["location"] if resource else None
 
-    def models(self, dataset: DatasetName) -> list[ObjectName]:
-        """List a dataset's models. A failure is only a warning, since it hides no use."""
-        try:
-            listed = list(self._connection.catalog.models(dataset))
-        except ServiceError as error:
-            subject = f"the models of {dataset} were not listed"
-            self.coverage.warnings.append(explain(subject, error, "bigquery.models.list"))
-            return []
-        return [ObjectName.of(each["modelReference"], "modelId") for each in listed]
+    def models(self, dataset: DatasetName) -> list[ObjectName] | None:
+        """List a dataset's models. A failure gives None and a warning, since it hides no use."""
+        if dataset not in self._models:
+            try:
+                found = self._connection.catalog.models(dataset)
+                self._models[dataset] = [
+                    ObjectName.of(m["modelReference"], "modelId") for m in found
+                ]
+            except ServiceError as error:
+                subject = f"the models of {dataset} were not listed"
+                self.coverage.warnings.append(explain(subject, error, "bigquery.models.list"))
+                self._models[dataset] = None
+        return self._models[dataset]
 
-    def _source(self, with_running: bool) -> HistorySource:
+    def _sources(self, with_running: bool) -> tuple[HistorySource, HistorySource]:
+        """Return the chosen source, and a second one for the uses that it cannot show."""
+        is_exhaustive = self.coverage.is_exhaustive
+        with_organization = self._settings.organization or is_exhaustive
+        locations = (region_qualifier(each["location"]) for each in self.datasets.values())
         request = HistoryRequest(
             connection=self._connection,
             settings=self._settings,
             datasets=self.datasets,
+            regions=self.coverage.regions or tuple(dict.fromkeys(locations)),
             coverage=self.coverage,
             with_running=with_running,
-            base_tables=self._base_tables() if self._settings.organization else (),
+            base_tables=self._base_tables() if with_organization else (),
+            is_exhaustive=is_exhaustive,
+            names=self._dataset_names() if is_exhaustive else (),
         )
+        others = list(organization_streams(request)) if with_organization else []
         match self._settings.source:
             case "logging":
-                return audit_log.logging_source(request)
+                return audit_log.logging_source(request), HistorySource(others)
             case "audit-tables":
-                return audit_log.table_source(request)
+                return audit_log.table_source(request), HistorySource(others)
             case "jobs":
-                others = organization_streams(request) if self._settings.organization else ()
-                return HistorySource([*information_schema.project_streams(request), *others])
+                log = audit_log.access_source(request) if is_exhaustive else HistorySource([])
+                return HistorySource([*information_schema.project_streams(request), *others]), log
 
     def _base_tables(self) -> set[ObjectName]:
         own = (name for name in self.metadata.defined() if name.parent in self.datasets)
         needed = self.definitions.dependencies(own)
         return {name for name in needed if name.parent not in self.datasets}
 
+    def _dataset_names(self) -> set[str]:
+        """Return the names of the datasets, and of those whose definitions depend on them."""
+        return {dataset.dataset for dataset in self.datasets} | {
+            name.dataset
+            for name in self.metadata.defined()
+            if any(each.parent in self.datasets for each in self.definitions.dependencies([name]))
+        }
+
     def _jobs(self, with_running: bool) -> Iterator[HistoryJob]:
-        source = self._source(with_running)
-        for stream in source.streams:
-            # Equal shares, since a dry run overstates what job history bills.
-            share = self._session.budget.equal_share(len(source.streams))
-            try:
-                yield from self._of_chosen_users(stream.jobs(share))
-            except ServiceError as error:
-                subject = stream.statement.subject
-                self.coverage.failures.append(explain(subject, error, stream.permissions))
-        yield from self._of_chosen_users(source.remaining())
+        first, second = self._sources(with_running)
+        # Equal shares, since a dry run overstates what job history bills.
+        queries = sum(bool(each.statement.location) for each in (*first.streams, *second.streams))
+        share = self._session.budget.equal_share(queries or 1)
+        for stream in first.streams:
+            yield from self._read(stream, share)
+        for stream in second.streams:
+            yield from (replace(job, is_second_source=True) for job in self._read(stream, share))
+        # These may have no SQL, so any other account of the same job comes first.
+        for job in chain(first.remaining(), second.remaining()):
+            yield replace(job, is_second_source=bool(second.streams))
+        found = self.coverage.organization_projects
+        self.coverage.projects = tuple(dict.fromkeys([*self.coverage.projects, *found]))
+
+    def _read(self, stream: JobStream, max_bytes_billed: int | None) -> Iterator[HistoryJob]:
+        try:
+            yield from stream.jobs(max_bytes_billed)
+        except ServiceError as error:
+            reason = explain(stream.statement.subject, error, stream.permissions)
+            if stream.shows:
+                self.coverage.unseen.append((stream.shows, reason))
+            else:
+                self.coverage.failures.append(reason)
+        except UsageError as error:
+            if not stream.shows:
+                raise
+            self.coverage.unseen.append((stream.shows, str(error)))
 
     def _of_chosen_users(self, jobs: Iterable[HistoryJob]) -> Iterable[HistoryJob]:
         pattern = self._settings.users.pattern
@@ -159,7 +224,7 @@ class HistoryReader:
 
     def _streaming_writes(self) -> Iterator[HistoryJob]:
         """Yield a write for each table with a streaming buffer. No history shows `insertAll`."""
-        now = self._session.started
+        now = self._now
         for dataset in self.datasets if self.coverage.until >= now else ():
             for name in self.metadata.listed(dataset):
                 if "streamingBuffer" in (self.metadata.table(name) or {}):
@@ -213,9 +278,9 @@ class HistoryReader:
         """Yield a warning for each way in which the history may be incomplete."""
         coverage = self.coverage
         if coverage.source == "audit-tables" and not coverage.failures:
-            yield from audit_log.export_gaps(coverage)
+            yield from audit_log.export_gaps(coverage, self._settings.projects)
         if days := _RETENTION_DAYS.get(coverage.source):
-            horizon = self._session.started - timedelta(days=days)
+            horizon = self._now - timedelta(days=days)
             # An older job shows that this log is kept for longer.
             if coverage.since < horizon <= (coverage.earliest_job or horizon):
                 yield (
@@ -250,12 +315,17 @@ class HistoryReader:
         tables = self._attempt(dataset, "bigquery.tables.list", lambda: list(api.tables(dataset)))
         if tables is not None:
             types = {each["tableReference"]["tableId"]: each["type"] for each in tables}
+            types = {
+                n: kind for n, kind in types.items() if not table_names.is_own(dataset.child(n))
+            }
             ignore_case = bool(self.datasets.get(dataset, {}).get("isCaseInsensitive"))
             self.metadata.add_listing(dataset, types, ignore_case=ignore_case)
         found = self._attempt(
             dataset, "bigquery.routines.list", lambda: list(api.routines(dataset))
         )
-        return [ObjectName.of(each["routineReference"], "routineId") for each in found or ()]
+        routines = [ObjectName.of(each["routineReference"], "routineId") for each in found or ()]
+        self.routines[dataset] = routines
+        return routines
 
     def _fetch_table(self, name: ObjectName) -> Json | None:
         find = self._connection.catalog.table

@@ -3,6 +3,7 @@
 find         reads the history once, and gathers the parts below; start here
 uses         what one job does to the moved datasets
 gate         signs of use that name no table, and what the history cannot show
+copies       the source objects that have no copy
 systems      what to point at the copies
 waves        which datasets move together, and in what order
 blockers     what a sync will not carry

@@ -26,7 +26,7 @@ def find_blockers(reader: HistoryReader, leaving: Collection[DatasetName]) -> It
     metadata = reader.metadata
     for dataset in reader.datasets:
         yield from _tables(metadata, dataset, is_leaving=dataset in leaving)
-        for name in reader.models(dataset):
+        for name in reader.models(dataset) or ():
             yield Blocker(name=name, kind=Kind.MODEL, advice="train it again, or use bq cp")
     for name in sorted(metadata.defined()):
         is_routine = name.parent in leaving and metadata.kind(name) is Kind.ROUTINE

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 from bqsync.config.dbt import Exposure, Manifest
+from bqsync.config.history import Unseen
+from bqsync.config.settings import Settings
 from bqsync.errors import PreflightError, ServiceError
 from bqsync.gcp.connection import Connection
-from bqsync.insights.history.jobs import Coverage
+from bqsync.insights.history.jobs import Coverage, HistoryJob
 from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.impact.blockers import Blocker, find_blockers
-from bqsync.insights.impact.gate import SignsOfUse, blind_spots, unseen_projects
+from bqsync.insights.impact.copies import Uncopied, find_uncopied
+from bqsync.insights.impact.gate import BlindSpot, SignsOfUse, find_blind_spots, unseen_projects
 from bqsync.insights.impact.size import Size, SizeEstimator
 from bqsync.insights.impact.systems import System, SystemFinder
 from bqsync.insights.impact.uses import use_of
@@ -59,7 +62,10 @@ class MissingRef:
 
 @dataclass(frozen=True, kw_only=True)
 class Impact:
-    """The impact of a move. `crossings` are the flows that jobs carry into or out of it."""
+    """The impact of a move. `crossings` are the flows that jobs carry into or out of it.
+
+    `uncopied` is None unless the copies were checked, as they are for `--exit-code`.
+    """
 
     pairs: tuple[Pair, ...]
     usage: Usage
@@ -73,6 +79,8 @@ class Impact:
     exposures: tuple[AffectedExposure, ...]
     missing_refs: tuple[MissingRef, ...]
     unseen_projects: tuple[str, ...]
+    unseen: tuple[BlindSpot, ...]
+    uncopied: tuple[Uncopied, ...] | None
 
     @property
     def coverage(self) -> Coverage:
@@ -85,7 +93,21 @@ class Impact:
     @property
     def blind_spots(self) -> list[str]:
         """The kinds of use that this history cannot show."""
-        return list(blind_spots(self.coverage, self.unseen_projects))
+        return [each.description for each in self.unseen]
+
+    @property
+    def is_fully_checked(self) -> bool:
+        """Whether the history is complete, its blind spots are accepted, and all has a copy."""
+        return (
+            self.coverage.is_complete
+            and all(each.is_accepted for each in self.unseen)
+            and self.uncopied is not None
+            and all(each.is_excluded for each in self.uncopied)
+        )
+
+    @property
+    def can_retire(self) -> bool:
+        return self.is_fully_checked and not self.is_in_use
 
     @property
     def unread(self) -> list[TableUsage]:
@@ -115,8 +137,13 @@ def find_impact(
     manifest: Manifest | None,
     top: int,
     redacted: bool,
+    accepted: Collection[Unseen],
+    selection: Settings | None,
 ) -> Impact:
-    """Return the impact of moving the pairs' sources, from one pass over the history."""
+    """Return the impact of moving the pairs' sources, from one pass over the history.
+
+    With a `selection`, which holds the sync's filters, the copies are checked too.
+    """
     sources, coverage = reader.datasets, reader.coverage
     reader.load_datasets(every_table=True)
     reader.load_dependants(pair.destination for pair in pairs)
@@ -143,6 +170,7 @@ def find_impact(
     moved = _inside(lineage.groups, sources)
     lineage = lineage.around(upstream_of=moved, downstream_of=moved)
     related = {name.project for name in outside} | {name.project for name in targets}
+    likely = unseen_projects(coverage, sources, related)
     return Impact(
         pairs=tuple(pairs),
         usage=seen.usage.result(coverage, top=top, redacted=redacted),
@@ -157,7 +185,9 @@ def find_impact(
         missing_refs=tuple(
             _missing_refs(definitions, pairs, refs, lambda name: targets.get(name) or locate(name))
         ),
-        unseen_projects=unseen_projects(coverage, sources, related),
+        unseen_projects=likely,
+        unseen=tuple(find_blind_spots(coverage, likely, accepted)),
+        uncopied=tuple(find_uncopied(reader, pairs, selection)) if selection else None,
     )
 
 
@@ -168,18 +198,22 @@ class _Tallies:
         self._reader = reader
         self.usage = UsageBuilder(reader.metadata, reader.datasets)
         self.lineage = LineageBuilder(reader.metadata)
-        self.systems = SystemFinder()
+        self.systems = SystemFinder(reader.metadata)
         self.waves = waves
         self.size = SizeEstimator(reader.metadata, reader.coverage)
+        self._counted: set[int] = set()
 
     def read_history(self) -> None:
         reader = self._reader
         signs, is_in_use = SignsOfUse(reader), False
         find_use = lru_cache(_USES_KEPT)(partial(use_of, sources=reader.datasets))
         for job, effect in reader.history(with_running=True):
+            use = find_use(effect)
+            if use and self._is_repeat(job):
+                continue
             self.usage.add(job, effect)
             self.lineage.add(job, effect)
-            if use := find_use(effect):
+            if use:
                 self.systems.add(job, use)
                 self.waves.add(job, use)
                 self.size.add(job, use)
@@ -188,6 +222,18 @@ class _Tallies:
                 signs.add(job, effect)
         if not is_in_use:
             reader.coverage.gaps += signs.gaps()
+
+    def _is_repeat(self, job: HistoryJob) -> bool:
+        """Whether another source of history gave this use already. Otherwise, record it."""
+        if not (job.id and self._reader.coverage.is_exhaustive):
+            return False
+        key = hash((job.project, job.id))
+        if job.is_second_source and key in self._counted:
+            return True
+        # The log gives a job with no entry of its own once for each table, with no SQL.
+        if job.sql or not job.is_second_source:
+            self._counted.add(key)
+        return False
 
 
 def _crossings(edges: Iterable[Edge], sources: Collection[DatasetName]) -> Iterator[Edge]:

@@ -1,10 +1,13 @@
 """What stands between "no use was seen" and "the source is unused"."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
+from bqsync.config.history import Unseen
 from bqsync.insights.history.effects import JobEffect
 from bqsync.insights.history.jobs import Coverage, HistoryJob
 from bqsync.insights.history.reader import HistoryReader
@@ -123,24 +126,50 @@ def unseen_projects(
             found.add(account[1])
         elif reference := grant.get("view") or grant.get("routine"):
             found.add(reference["projectId"])
-    is_covered = coverage.organization or coverage.source != "jobs"
+    is_read = coverage.is_exhaustive and Unseen.OTHER_PROJECTS not in dict(coverage.unseen)
+    is_covered = is_read or coverage.organization or coverage.source != "jobs"
     return () if is_covered else tuple(sorted(found - {*coverage.projects}))
 
 
-def blind_spots(coverage: Coverage, unseen: Collection[str]) -> Iterator[str]:
-    """Yield each kind of use that this history cannot show, even when it is complete."""
-    read = ", ".join(coverage.projects)
-    if coverage.source != "jobs":
-        yield f"cached queries, and jobs that read none of its tables, in any project but {read}"
-    elif coverage.organization:
-        yield "jobs outside the organization"
-        yield f"cached queries, copies, extracts and calls of routines in any project but {read}"
-    else:
-        likely = f", such as {', '.join(unseen)}" if unseen else ""
-        yield f"jobs in any project but {read}{likely}; add --organization or --project"
-    if coverage.source == "jobs":
-        regions = ", ".join(coverage.regions or ())
-        yield f"jobs outside {regions}, such as on a replica; add --region-qualifiers"
-        yield "Storage API use, tabledata.list and cross-region copies; use --source logging"
+@dataclass(frozen=True, kw_only=True)
+class BlindSpot:
+    """A kind of use that the history could not show, and whether the caller accepts that."""
+
+    kind: Unseen
+    description: str
+    is_accepted: bool
+
+
+def find_blind_spots(
+    coverage: Coverage, likely_projects: Collection[str], accepted: Collection[Unseen]
+) -> Iterator[BlindSpot]:
+    reasons: defaultdict[Unseen, list[str]] = defaultdict(list)
+    for kind, reason in (*_not_looked_for(coverage), *coverage.unseen):
+        reasons[kind].append(reason)
     if coverage.user_filters:
-        yield f"jobs of the users that are filtered out ({'; '.join(coverage.user_filters)})"
+        reasons[Unseen.FILTERED_USERS].append("; ".join(coverage.user_filters))
+    likely = f", such as {', '.join(likely_projects)}" if likely_projects else ""
+    subjects = {
+        Unseen.OTHER_PROJECTS: f"jobs in any project but {', '.join(coverage.projects)}{likely}",
+        Unseen.STORAGE_API: "Storage API use, tabledata.list, cross-region copies, and jobs on "
+        "replicas or outside the organization",
+        Unseen.FILTERED_USERS: "jobs of the users that are filtered out",
+    }
+    for kind in (kind for kind in Unseen if kind in reasons):
+        why = listed(list(dict.fromkeys(reasons[kind])), 3)
+        description = "; ".join(filter(None, (subjects.get(kind), why)))
+        yield BlindSpot(kind=kind, description=description, is_accepted=kind in accepted)
+
+
+def _not_looked_for(coverage: Coverage) -> Iterator[tuple[Unseen, str]]:
+    if coverage.is_exhaustive:
+        return
+    if coverage.source == "jobs":
+        yield Unseen.STORAGE_API, "add --exit-code, or use --source logging"
+    if coverage.source == "jobs" and not coverage.organization:
+        yield Unseen.OTHER_PROJECTS, "add --organization or --project"
+    else:
+        yield (
+            Unseen.OTHER_PROJECTS,
+            "only those that read its tables are seen; add --exit-code",
+        )

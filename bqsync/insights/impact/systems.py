@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from bqsync.insights import table_names
 from bqsync.insights.history.jobs import HistoryJob
 from bqsync.insights.impact.uses import Use
+from bqsync.insights.metadata import MetadataCache
 from bqsync.model.names import ObjectName
 
 _SERVICE_ACCOUNT, _OUTSIDE_VIEWS, _PEOPLE = "Service account", "Outside views", "People"
@@ -72,7 +74,8 @@ class System:
 class SystemFinder:
     """Groups a stream of jobs by the system that ran them."""
 
-    def __init__(self) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
+        self._group = cache(metadata.group)
         self._systems: dict[tuple[str, str, str], System] = {}
         self._last_reads: dict[ObjectName, datetime] = {}
 
@@ -93,8 +96,11 @@ class SystemFinder:
             times = filter(None, (system.last_run, self._last_reads.get(view)))
             system.last_run = max(times, default=None)
         for system in self._systems.values():
-            system.reads, system.writes = _tables(system.reads), _tables(system.writes)
+            system.reads, system.writes = self._tables(system.reads), self._tables(system.writes)
         return tuple(sorted(self._systems.values(), key=_order))
+
+    def _tables(self, names: Iterable[ObjectName]) -> set[ObjectName]:
+        return {self._group(name) for name in names if not table_names.is_dbt_staging(name)}
 
     def _system(self, kind: str, name: str, project: str) -> System:
         if (key := (kind, name, project)) not in self._systems:
@@ -117,10 +123,6 @@ def _identify(job: HistoryJob) -> tuple[str, str]:
     if job.api:
         return job.api, job.user
     return (_SERVICE_ACCOUNT, job.user) if _MACHINE.search(job.user) else (_PEOPLE, "")
-
-
-def _tables(names: Iterable[ObjectName]) -> set[ObjectName]:
-    return {table_names.shard_group(n) for n in names if not table_names.is_dbt_staging(n)}
 
 
 def _order(system: System) -> tuple[object, ...]:

@@ -17,7 +17,6 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import Partitioning, is_special, partition_order
 from bqsync.model.schema import Json
-from bqsync.model.scratch import RunId
 from bqsync.run.session import BaseSession
 from bqsync.sql.partitions import partition_filter
 from bqsync.sql.templates import render
@@ -170,7 +169,7 @@ class Profiler:
             name = ObjectName.of(listed["tableReference"])
             if isinstance(target, ObjectName) and not _is_named_by(target, name):
                 continue
-            if not RunId.of_staging(name.name):
+            if not table_names.is_own(name):
                 yield name
 
     def _may_profile(self, table: Object, target: DatasetName | ObjectName) -> bool:

@@ -12,6 +12,7 @@ from_clause      brings tables, joins, UNNEST and pivots into a scope
 queries          follows values through CTEs, select lists and set operations
 table_functions  the rows that built-in table functions give
 writes           follows values through DML and DDL, to the target's columns
+alterations      how DDL changes a table's columns
 bare_names       the tables that DDL names without a dataset
 variables        script variables and temporary functions
 control_flow     the order in which a script's statements can run

@@ -27,6 +27,7 @@ class Definition:
     needs: frozenset[ObjectName]
     row: TracedValue = NOTHING
     other_columns: frozenset[StoredColumn] = frozenset()
+    guessed: frozenset[StoredColumn] = frozenset()
     steps: tuple[Flow, ...] = ()
     is_parsed: bool = True
     is_partial: bool = False
@@ -128,6 +129,7 @@ class Definitions:
             needs=flow.upstream,
             row=NOTHING if is_scalar else row,
             other_columns=flow.other_columns | row.sources if is_scalar else flow.other_columns,
+            guessed=flow.guessed,
             is_parsed=flow.is_parsed,
             is_partial=flow.is_partial,
         )

@@ -65,12 +65,13 @@ class ExpressionTracer(ABC):
     """Traces the expressions of one statement.
 
     `other_columns` gathers those that filter, join, group or sort. `is_partial` is set if any
-    column could not be traced.
+    column could not be traced. `guessed` are those that may not feed what they seem to.
     """
 
     def __init__(self, names: Names) -> None:
         self.names = names
         self.other_columns: set[StoredColumn] = set()
+        self.guessed: set[StoredColumn] = set()
         self.is_partial = False
         self._filters_entered = 0
 
@@ -120,8 +121,11 @@ class ExpressionTracer(ABC):
 
     def find(self, path: Sequence[str], scope: QueryScope) -> TracedValue:
         if found := scope.known(path):
-            self.is_partial |= not self._filters_entered and scope.may_be_hidden(path[0])
-            return self._member(*found)
+            value = self._member(*found)
+            if not self._filters_entered and scope.may_be_hidden(path[0]):
+                self.is_partial = True
+                self.guessed |= value.sources
+            return value
         if path[0].lower() in _PSEUDO_COLUMNS:
             return NOTHING
         if variable := self.names.variable(path[0]):
@@ -134,6 +138,13 @@ class ExpressionTracer(ABC):
         if candidates or not (self._filters_entered or path[0].lower() in _KEYWORDS):
             self.is_partial = True
         return NOTHING
+
+    def doubt_positions(self, row: TracedValue, names: Sequence[str]) -> None:
+        """Note that a row does not fit these names, so that only a column of the same name does."""
+        self.is_partial = True
+        for (own, value), name in zip(row.fields, names, strict=False):
+            if own.lower() != name.lower():
+                self.guessed |= value.sources
 
     def struct_of(self, node: exp.Expr, scope: QueryScope) -> TracedValue:
         return struct(

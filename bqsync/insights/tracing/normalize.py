@@ -12,7 +12,8 @@ from sqlglot.dialects.bigquery import BigQuery
 
 from bqsync.sql.rewrite import RESERVED
 
-_COMMENT = r"(?:--|\#)[^\r\n]*+|/\*.*?(?:\*/|\Z)"
+# Legacy SQL also has comments that start with two slashes.
+_COMMENT = r"(?:--|\#|//)[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _STRING = "|".join(
     rf"{quote}(?:[^\\{quote[0]}]++|\\.?|(?!{quote}).)*+(?:{quote}|\Z)"
     for quote in ("'''", '"""', "'", '"')
@@ -35,7 +36,7 @@ _TOKEN = re.compile(
 # Long runs of text, each up to the next comment, string or unambiguous number.
 _PLAIN_NUMBER = r"(?<![\w.-])\d++(?:\.\d++)?+(?![\w.])"
 _RUN = re.compile(
-    rf"((?:[^'\"`\#/\d-]++|{_QUOTED}|`|-(?!-)|/(?!\*)|(?!{_PLAIN_NUMBER})\d++)*+)"
+    rf"((?:[^'\"`\#/\d-]++|{_QUOTED}|`|-(?!-)|/(?![*/])|(?!{_PLAIN_NUMBER})\d++)*+)"
     rf"(?:(?=([-\#/]))(?:{_COMMENT})|{_STRING}|{_PLAIN_NUMBER}|\Z)",
     re.DOTALL,
 )
@@ -77,6 +78,12 @@ def normalize(sql: str) -> str:
 def _is_verb(word: str, before: list[str]) -> bool:
     """Whether the word starts a statement, and so cannot be a table's name."""
     return word.isalpha() and (not before or before[-1] == ";")
+
+
+def names_in(normalized: str) -> frozenset[str]:
+    """Return every word that could name a column, in lower case."""
+    text = normalized.lower()
+    return frozenset([*re.findall(r"\w+", text), *re.findall(r"`([^`]*)`", text)])
 
 
 def quick_digest(sql: str) -> str:

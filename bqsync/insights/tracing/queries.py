@@ -152,9 +152,9 @@ class Tracer(ExpressionTracer):
         if node.args.get("by_name"):
             return _by_name(node, rows)
         # Columns pair by position, which an unknown or a changed schema does not give.
-        self.is_partial |= any(
-            row.unknown or len(row.fields) != len(rows[0].fields) for row in rows
-        )
+        if any(row.unknown or len(row.fields) != len(rows[0].fields) for row in rows):
+            for row in rows:
+                self.doubt_positions(row, [name for name, _ in rows[0].fields])
         return union_of(rows)
 
 

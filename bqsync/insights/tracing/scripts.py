@@ -16,6 +16,7 @@ from bqsync.insights.tracing.values import (
 )
 from bqsync.insights.tracing.variables import (
     Assignment,
+    is_variable,
     parameter_value,
     read_assignment,
     variable_key,
@@ -32,11 +33,16 @@ _Temporary = Mapping[ObjectName, TempTable]
 
 @dataclass
 class Trace:
-    """The flows of a script, and the temporary tables that it wrote and looked for."""
+    """The flows of a script, and the temporary tables that it wrote and looked for.
+
+    `variables` has the variables and temporary functions that each statement uses, by its
+    normalised text.
+    """
 
     flows: list[Flow] = field(default_factory=list)
     temp_written: dict[ObjectName, TempTable] = field(default_factory=dict)
     temp_read: set[ObjectName] = field(default_factory=set)
+    variables: dict[str, dict[ObjectName, TempTable]] = field(default_factory=dict)
 
     @property
     def is_parsed(self) -> bool:
@@ -74,13 +80,16 @@ class _ScriptTracer:
         self._context, self._metadata, self._earlier = context, metadata, earlier
         self._flows: dict[int, Flow] = {}
         self._temp_read: set[ObjectName] = set()
+        self._variables: dict[str, dict[ObjectName, TempTable]] = {}
 
     def trace(self) -> Trace:
         at_first: _Temporary = {}
         written = follow(self._parts, at_first, self._visit, self._join)
         # Conditions come first, so that the last flow is that of the last statement.
         order = sorted(self._flows, key=lambda at: (not self._parts[at].keyword, at))
-        return Trace([self._flows[at] for at in order], dict(written), self._temp_read)
+        return Trace(
+            [self._flows[at] for at in order], dict(written), self._temp_read, self._variables
+        )
 
     def _visit(self, at: int, written: _Temporary) -> _Temporary:
         part, visible = self._parts[at], {**self._earlier, **written}
@@ -96,6 +105,9 @@ class _ScriptTracer:
             tracer = StatementTracer(part.sql, normalized, self._context, self._metadata, visible)
             self._flows[at] = tracer.flow()
             self._temp_read |= tracer.temp_read
+            for key in filter(is_variable, tracer.temp_read & written.keys()):
+                used = self._variables.setdefault(normalized, {})
+                used[key] = used.get(key, written[key]).merged(written[key])
             return {**written, **tracer.temp_written}
         if part.keyword in _CONDITIONS and "(" in normalized:
             flow = self._evaluate(f"SELECT {part.sql[len(part.keyword) :]}", visible)
@@ -113,7 +125,9 @@ class _ScriptTracer:
         for key, value in zip(assignment.keys, assignment.values(flow.row), strict=True):
             self._temp_read.add(key)
             declared = visible[key].row if assignment.keeps_type and key in visible else NOTHING
-            values[key] = TempTable(coerced(value, declared), flow.upstream, flow.other_columns)
+            values[key] = TempTable(
+                coerced(value, declared), flow.upstream, flow.other_columns, flow.guessed
+            )
         if assignment.parameters is None:
             return _without_row(flow), values
         # A function's body reads nothing until it is called.

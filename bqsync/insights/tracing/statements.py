@@ -14,6 +14,7 @@ from bqsync.errors import BqsyncError, SqlError
 from bqsync.insights import table_names
 from bqsync.insights.metadata import MetadataCache
 from bqsync.insights.tracing import bare_names
+from bqsync.insights.tracing.alterations import Alteration, read_alteration
 from bqsync.insights.tracing.parsing import parse
 from bqsync.insights.tracing.queries import Tracer
 from bqsync.insights.tracing.scopes import path_of
@@ -73,19 +74,22 @@ class TempTable:
     """What a temporary table, a script variable or a temporary function's result comes from.
 
     It is compared by identity, which hashes fast. `other_columns` are those of a function's body.
+    `guessed` is as in `Flow`.
     """
 
     row: TracedValue
     upstream: frozenset[ObjectName]
     other_columns: frozenset[StoredColumn] = frozenset()
+    guessed: frozenset[StoredColumn] = frozenset()
 
     def merged(self, other: "TempTable") -> "TempTable":
         """Add the other's sources. A loop that adds nothing must not give a new table each pass."""
         if other is self:
             return self
         row, upstream = any_of([self.row, other.row]), self.upstream | other.upstream
-        is_same = (row, upstream) == (self.row, self.upstream)
-        return self if is_same else TempTable(row, upstream, self.other_columns)
+        guessed = self.guessed | other.guessed
+        is_same = (row, upstream, guessed) == (self.row, self.upstream, self.guessed)
+        return self if is_same else TempTable(row, upstream, self.other_columns, guessed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +99,7 @@ class Flow:
     `reads` are the objects that it names; `upstream` adds the sources of the temporary tables that
     it reads. A statement that only defines a view has an upstream, and reads nothing.
     `other_columns` are read without reaching `row`: they filter, join, group or sort.
+    `guessed` are sources of `row` that are not certain, and so give no edge.
     `unresolved` are the tables that it names without a dataset, and that were not found.
     `is_partial` means that the statement was parsed, but some of its columns could not be traced.
     """
@@ -104,6 +109,8 @@ class Flow:
     upstream: frozenset[ObjectName] = frozenset()
     row: TracedValue = NOTHING
     other_columns: frozenset[StoredColumn] = frozenset()
+    guessed: frozenset[StoredColumn] = frozenset()
+    alteration: Alteration | None = None
     unresolved: tuple[str, ...] = ()
     is_parsed: bool = True
     is_partial: bool = False
@@ -133,6 +140,7 @@ class StatementTracer:
         self.temp_written: dict[ObjectName, TempTable] = {}
         self.temp_read: set[ObjectName] = set()
         self._other_columns: set[StoredColumn] = set()
+        self._guessed: set[StoredColumn] = set()
         self._named: dict[ObjectName, str] = {}
         self._reads: set[ObjectName] = set()
         self._upstream: set[ObjectName] = set()
@@ -238,6 +246,7 @@ class StatementTracer:
             # Besides ParseError, odd SQL raises all sorts in sqlglot, or gives a tree with holes.
             return None
         self._other_columns |= tracer.other_columns
+        self._guessed |= tracer.guessed
         return self._finish(row, is_partial=tracer.is_partial)
 
     def _target_row(self, tree: exp.Expr) -> TracedValue:
@@ -272,7 +281,9 @@ class StatementTracer:
     def _earlier(self, name: ObjectName) -> TempTable | None:
         if key := temp_table_key(name):
             self.temp_read.add(key)
-            return self._temp_tables.get(key)
+            if found := self._temp_tables.get(key):
+                self._guessed |= found.guessed
+            return found
         return None
 
     def _read(self, name: ObjectName) -> TracedValue:
@@ -303,6 +314,8 @@ class StatementTracer:
             upstream=frozenset(self._upstream),
             row=row,
             other_columns=frozenset(self._other_columns),
+            guessed=frozenset(self._guessed),
+            alteration=read_alteration(self._normalized),
             unresolved=tuple(self._unresolved),
             is_parsed=is_parsed,
             is_partial=is_partial or not _is_fully_known(row),
@@ -313,8 +326,15 @@ class StatementTracer:
         earlier = None if is_new else self._earlier(key)
         if earlier and self._normalized.startswith("TRUNCATE"):
             earlier = TempTable(_emptied(earlier.row), frozenset())
-        filled = TempTable(row, frozenset(self._upstream))
+        elif earlier and (alteration := read_alteration(self._normalized)):
+            earlier = replace(earlier, row=_altered(earlier.row, alteration))
+        filled = TempTable(row, frozenset(self._upstream), guessed=frozenset(self._guessed))
         self.temp_written[key] = earlier.merged(filled) if earlier else filled
+
+
+def _altered(row: TracedValue, alteration: Alteration) -> TracedValue:
+    fields = ((alteration.path_after(name), value) for name, value in row.fields)
+    return struct(((name, value) for name, value in fields if name is not None), row.unknown)
 
 
 def _emptied(row: TracedValue) -> TracedValue:

@@ -52,6 +52,11 @@ def function_key(name: str) -> ObjectName:
     return ObjectName("", "", f"{name.lower()}()")
 
 
+def is_variable(key: ObjectName) -> bool:
+    """Whether this is the key of a variable or a temporary function, and not of a table."""
+    return key.name.startswith("@") or key.name.endswith("()")
+
+
 def read_assignment(sql: str, normalized: str) -> Assignment | None:
     """Return None for any other statement. Raises SqlError if it cannot be tokenized.
 

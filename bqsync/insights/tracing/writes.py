@@ -114,6 +114,9 @@ def _positioned(
     names = listed or ([] if target_row.unknown else [name for name, _ in target_row.fields])
     # The target's columns are not known, or a schema has changed since the statement ran.
     tracer.is_partial |= len(names) != len(row.fields)
+    # New columns go at the end of a table, so only a target with too few has lost its order.
+    if len(names) < len(row.fields):
+        tracer.doubt_positions(row, names)
     if not names:
         return row
     return struct((n, coerced(v, target_row.field(n))) for n, v in renamed(row, names).fields)

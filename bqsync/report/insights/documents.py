@@ -50,6 +50,13 @@ def impact_document(impact: Impact, *, ok: bool) -> Json:
         "in_use": impact.is_in_use,
         "unseen_projects": impact.unseen_projects,
         "blind_spots": impact.blind_spots,
+        "unseen": [
+            {"kind": each.kind.value, "description": each.description, "accepted": each.is_accepted}
+            for each in impact.unseen
+        ],
+        "can_retire": impact.can_retire,
+        "without_copy": _uncopied(impact, is_excluded=False),
+        "excluded": _uncopied(impact, is_excluded=True),
         **_move(impact),
         **_usage(impact.usage),
         "crossings": [_edge(edge) for edge in impact.crossings],
@@ -119,6 +126,16 @@ def preview_document(command: str, preview: QueryPreview) -> Json:
 
 def iso_time(time: datetime | None) -> str | None:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z") if time else None
+
+
+def _uncopied(impact: Impact, *, is_excluded: bool) -> list[Json] | None:
+    if impact.uncopied is None:
+        return None
+    return [
+        {"name": str(each.name), "kind": each.kind.value, "reason": each.reason}
+        for each in impact.uncopied
+        if each.is_excluded == is_excluded
+    ]
 
 
 def _move(impact: Impact) -> Json:

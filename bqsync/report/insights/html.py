@@ -42,16 +42,20 @@ class _Dataset:
 
 
 def impact_page(impact: Impact) -> str:
+    is_checked = impact.uncopied is not None
     is_clear = not impact.is_in_use and impact.coverage.is_complete
+    if is_checked:
+        is_clear = is_clear and all(each.is_accepted for each in impact.unseen)
     title = "No use seen" if is_clear else "In use" if impact.is_in_use else "Use not ruled out"
     return _page(
         impact.lineage,
         moved={pair.source for pair in impact.pairs},
         command="impact",
         title=title,
-        tone="good" if is_clear else "warn",
+        tone="good" if impact.can_retire else "warn",
         counts=impact_text.conclusion(impact),
-        limits=[] if impact.is_in_use else [f"Not seen: {each}" for each in impact.blind_spots],
+        limits=[f"{label}: {text}" for label, text in impact_text.limits(impact)],
+        uncopied=list(impact_text.uncopied(impact)),
         facts=impact_text.size_facts(impact.size),
         size=impact.size,
         systems=impact_text.systems(impact.systems),

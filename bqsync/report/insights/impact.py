@@ -39,6 +39,8 @@ def impact_lines(impact: Impact, *, verbose: bool) -> Iterator[str]:
     first, more = impact.pairs[0], len(impact.pairs) - 1
     yield one_line(f"{first.source} -> {first.destination}{f', and {more:,} more' * bool(more)}")
     yield conclusion(impact)
+    for section in uncopied(impact):
+        yield from section.lines()
     yield from _system_lines(impact.systems, verbose=verbose)
     yield from _wave_lines(impact.waves, verbose=verbose)
     yield from blockers(impact.blockers).lines(None if verbose else _MOST_ROWS)
@@ -53,8 +55,7 @@ def impact_lines(impact: Impact, *, verbose: bool) -> Iterator[str]:
         yield from _exposures(impact, 2).lines(_MOST_ROWS)
     yield ""
     yield from terminal.coverage_lines(impact.coverage, brief=not verbose)
-    if not impact.is_in_use:
-        yield from (one_line(f"  Not seen    {each}") for each in impact.blind_spots)
+    yield from (one_line(f"  {label:<12}{text}") for label, text in limits(impact))
     if not verbose:
         yield from ("", "For users, tables and queries, add --verbose or --report FILE.html.")
 
@@ -66,8 +67,29 @@ def conclusion(impact: Impact) -> str:
         return f"In use by {counted(len(users), 'user')}, last at {last} UTC."
     whose = " by the chosen users" if coverage.user_filters else ""
     window = f"{minute(coverage.since)} to {minute(coverage.until)}"
-    caveat = "" if coverage.is_complete else ", but one may have been missed; see Coverage"
-    return f"No reads or writes{whose} seen from {window} UTC{caveat}."
+    is_blind = coverage.is_exhaustive and not all(each.is_accepted for each in impact.unseen)
+    is_sure = coverage.is_complete and not is_blind
+    caveat = "" if is_sure else ", but one may have been missed; see Coverage"
+    lacks_copies = not all(each.is_excluded for each in impact.uncopied or ())
+    copies = " Not everything has a copy." if lacks_copies else ""
+    return f"No reads or writes{whose} seen from {window} UTC{caveat}.{copies}"
+
+
+def limits(impact: Impact) -> Iterator[tuple[str, str]]:
+    """Yield a label and a text for each blind spot. They matter less once a use has been seen."""
+    for each in impact.unseen:
+        if impact.coverage.is_exhaustive or not impact.is_in_use:
+            yield "Accepted" if each.is_accepted else "Not seen", f"{each.kind}: {each.description}"
+    kinds = ",".join(each.kind for each in impact.unseen)
+    is_blind = not all(each.is_accepted for each in impact.unseen)
+    if is_blind and impact.coverage.is_exhaustive and not impact.is_in_use:
+        yield "To accept", f"--accept-unseen {kinds}"
+
+
+def uncopied(impact: Impact) -> Iterator[Section]:
+    for title, is_excluded in (("Without a copy", False), ("Excluded, and without a copy", True)):
+        found = (each for each in impact.uncopied or () if each.is_excluded == is_excluded)
+        yield Section(title, ("Name", "Kind", "Why"), [(e.name, e.kind, e.reason) for e in found])
 
 
 def systems(found: Iterable[System], limit: int | None = None) -> Section:

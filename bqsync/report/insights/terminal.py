@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from bqsync.config.history import Unseen
 from bqsync.insights.history.jobs import Coverage
 from bqsync.insights.profile.measures import ColumnProfile
 from bqsync.insights.profile.profiler import Profile
@@ -81,9 +82,15 @@ def coverage_facts(coverage: Coverage) -> list[tuple[str, str]]:
         "failed": coverage.failed_jobs,
         "in the older format": coverage.older_format_entries,
     }
+    unseen = dict(coverage.unseen)
+    has_log = coverage.is_exhaustive and Unseen.STORAGE_API not in unseen
+    has_organization = coverage.is_exhaustive and Unseen.OTHER_PROJECTS not in unseen
+    log = " and Cloud Logging" if has_log and coverage.source == "jobs" else ""
+    rest = "and the rest of the organization"
+    rest = rest if has_organization else "(jobs billed elsewhere may be unseen)"
     return [
-        ("Source", _SOURCES[coverage.source]),
-        ("Projects", f"{', '.join(coverage.projects)} (jobs billed elsewhere may be unseen)"),
+        ("Source", _SOURCES[coverage.source] + log),
+        ("Projects", f"{', '.join(coverage.projects)} {rest}"),
         ("Regions", ", ".join(coverage.regions or ["all"])),
         ("Window", f"{minute(coverage.since)} to {minute(coverage.until)} UTC"),
         *(("Users", each) for each in coverage.user_filters),
@@ -95,7 +102,7 @@ def coverage_facts(coverage: Coverage) -> list[tuple[str, str]]:
         *(("Not parsed", name) for name in coverage.unparsed_definitions),
         *(("In part", name) for name in coverage.partly_parsed_definitions),
         *(("Not read", each) for each in coverage.refusals),
-        *([] if coverage.refusals else [("Denied", "nothing")]),
+        *([] if coverage.refusals or unseen else [("Denied", "nothing")]),
         *(("Warning", each) for each in (*coverage.gaps, *coverage.warnings)),
     ]
 

@@ -1,4 +1,4 @@
-{# The WHERE clause of a query on job history. `datasets` keeps the jobs that use one of them. #}
+{# The WHERE clause of a query on job history. #}
 {% if lookback_days %}
 WHERE creation_time >= TIMESTAMP_SUB(@since, INTERVAL {{ lookback_days }} DAY)
   -- A continuous query may have started long before the window.
@@ -9,16 +9,6 @@ WHERE creation_time >= @since
   AND creation_time < @until
   AND NOT STARTS_WITH(job_id, {{ refresh_prefix | string }})
   AND NOT EXISTS (SELECT 1 FROM UNNEST(labels) AS label WHERE label.key = {{ own_label | string }})
-{% if datasets %}
-{% set names = datasets | map("string") | join(", ") %}
-  AND (
-    CONCAT(destination_table.project_id, '.', destination_table.dataset_id) IN ({{ names }})
-    OR EXISTS (
-      SELECT 1 FROM UNNEST(referenced_tables) AS used
-      WHERE CONCAT(used.project_id, '.', used.dataset_id) IN ({{ names }})
-    )
-  )
-{% endif %}
 {% with user = "COALESCE(NULLIF(user_email, ''), principal_subject)" %}
 {% include "user_filter.sql" %}
 {% endwith %}

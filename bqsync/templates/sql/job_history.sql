@@ -22,5 +22,10 @@ FROM {{ project | identifier }}.{{ region | identifier }}.INFORMATION_SCHEMA.{{ 
 {% include "job_filter.sql" %}
 {% if datasets %}
   AND project_id = @project
+  AND
+{% include "job_uses_datasets.sql" %}
+{% endif %}
+{% if by_name %}
+  AND REGEXP_CONTAINS(query, @names)
 {% endif %}
 ORDER BY creation_time, job_id
