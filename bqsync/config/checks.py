@@ -9,7 +9,7 @@ from typing import Any
 from bqsync.config.options import Option
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS, KINDS
 from bqsync.config.patterns import Pattern
-from bqsync.config.rules import SALT_VARIABLE, read_salt
+from bqsync.config.rules import SALT_VARIABLE, SHORTEST_SALT, read_salt, size_problem
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS, Spec
 from bqsync.errors import UsageError
@@ -27,6 +27,9 @@ def check(spec: Spec, today: date, default_depth: int = TIME_COLUMNS) -> tuple[S
     problems: list[str] = []
     for name, option in SPEC_OPTIONS.items():
         value = getattr(spec, name)
+        if name == "rules" and (problem := size_problem(value)):
+            problems.append(problem)
+            value = ()
         problems += option.range_problems(value)
         if option.parse:
             parsed[name] = _parse(option, option.parse, value, problems)
@@ -99,9 +102,12 @@ def _other_problems(spec: Spec, parsed: Mapping[str, Any]) -> Iterator[str]:
         yield f"--copy-types: name at least one of {', '.join(KINDS)}"
     if len(parsed["query_cmek"]) > 2:
         yield "--query-cmek: give the source's key and the destination's, and no more"
-    for rule in parsed["rules"]:
-        if rule.needs_salt and not read_salt(os.environ):
-            yield f"{rule} hashes a column, so set {SALT_VARIABLE} to a long secret text"
+    hashing = next((rule for rule in parsed["rules"] if rule.needs_salt), None)
+    if hashing and not read_salt(os.environ):
+        yield (
+            f"{hashing} hashes a column, so set {SALT_VARIABLE} to a secret text of at least "
+            f"{SHORTEST_SALT} characters, such as the output of `openssl rand -hex 16`"
+        )
     if spec.backup_dataset and Kind.MODEL in parsed["copy_types"]:
         yield "--backup-dataset cannot back up a model; copy models in a run without it"
     if spec.table_access and spec.access == "none":

@@ -1,11 +1,12 @@
 """The check of a SQL expression that a user wrote in a rule."""
 
-import sqlglot
 from sqlglot import exp
 
 from bqsync.config.values import excerpt
+from bqsync.model.sql_parser import DIALECT, parse_bounded
 
 _MOST_SQL_CHARACTERS = 100_000
+_REREADS_PER_TOKEN = 16
 _CLOCKS = (exp.CurrentDate, exp.CurrentDatetime, exp.CurrentTime, exp.CurrentTimestamp)
 _BUILT_IN = ("AEAD", "HLL_COUNT", "KEYS", "KLL_QUANTILES", "NET", "SAFE")
 _FORBIDDEN: dict[tuple[type[exp.Expression], ...], str] = {
@@ -22,9 +23,12 @@ def check_expression(what: str, text: object) -> bool:
     if not isinstance(text, str) or len(text) > _MOST_SQL_CHARACTERS:
         raise ValueError(f"{what} must be text of at most {_MOST_SQL_CHARACTERS:,} characters")
     try:
-        trees = sqlglot.parse(text, read="bigquery")
-        (wrapped,) = sqlglot.parse(f"SELECT ({text}\n)", read="bigquery")
-    except (sqlglot.errors.SqlglotError, ValueError, RecursionError):
+        trees = _parse(text)
+        (wrapped,) = _parse(f"SELECT ({text}\n)")
+    except (TimeoutError, RecursionError):
+        raise ValueError(f"{what} is nested too deeply to be checked; simplify it") from None
+    except Exception:
+        # Besides ParseError, odd arguments to a function that sqlglot knows raise other errors.
         trees, wrapped = [], None
     tree = trees[0] if len(trees) == 1 and isinstance(wrapped, exp.Select) else None
     if not isinstance(tree, exp.Condition | exp.Subquery | exp.Interval | exp.AtTimeZone):
@@ -35,6 +39,11 @@ def check_expression(what: str, text: object) -> bool:
     if any(not window.find_ancestor(exp.Select) for window in tree.find_all(exp.Window)):
         raise ValueError(f"{what} has a window function, but partitions are read one by one")
     return tree.find(exp.Table, *_CLOCKS) is not None or _calls_stored_function(tree)
+
+
+def _parse(sql: str) -> list[exp.Expr | None]:
+    tokens = DIALECT.tokenize(sql)
+    return parse_bounded(tokens, sql, _REREADS_PER_TOKEN * len(tokens))
 
 
 def _calls_stored_function(tree: exp.Expr) -> bool:

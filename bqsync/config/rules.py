@@ -1,7 +1,8 @@
-"""The `[[rules]]` of a config file or a `Spec`: which rows to copy, and which columns to mask."""
+"""The `[[rules]]` of a config file or a `Spec`: the rows to copy, the columns to mask or keep."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,11 @@ from bqsync.model.words import suggestion
 
 SALT_VARIABLE = "BQSYNC_MASK_SALT"
 HASH, NULL, SQL = "hash", "null", "sql:"
-_KEYS = ("tables", "where", "sample", "mask")
+SHORTEST_SALT = 16
+_KEYS = ("tables", "where", "sample", "mask", "keep")
+# Each rule is compiled and parsed, and tried on every table.
+_MOST_RULES, _MOST_CHARACTERS = 5_000, 1_000_000
+_ONE_NAME = re.compile(r"\^([\w-]+)\$", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +29,11 @@ class Sample:
     percent: float
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class Rule:
     """One checked rule. Each mask is HASH, NULL, or SQL followed by an expression.
 
+    `keeps` are the columns and fields that may arrive unmasked; the empty path stands for all.
     A rule is `volatile` if its SQL reads the time or another table, or calls a stored function.
     """
 
@@ -36,6 +42,7 @@ class Rule:
     where: str | None = None
     sample: Sample | None = None
     masks: tuple[tuple[Path, str], ...] = ()
+    keeps: tuple[Path, ...] = ()
     volatile: bool = False
 
     def __str__(self) -> str:
@@ -47,6 +54,38 @@ class Rule:
     @property
     def needs_salt(self) -> bool:
         return any(mask == HASH for _, mask in self.masks)
+
+    @property
+    def changes_rows(self) -> bool:
+        return bool(self.where or self.sample or self.masks)
+
+
+class RuleIndex:
+    """Finds the rules that match a name, without trying each `^name$` on every table."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._by_name: dict[str | None, list[int]] = {None: []}
+        for number, rule in enumerate(rules):
+            one = _ONE_NAME.fullmatch(rule.tables.text)
+            self._by_name.setdefault(one[1].casefold() if one else None, []).append(number)
+
+    def matching(self, name: str, ignore_case: bool) -> list[Rule]:
+        numbers = sorted([*self._by_name[None], *self._by_name.get(name.casefold(), ())])
+        rules = (self._rules[number] for number in numbers)
+        return [rule for rule in rules if rule.matches(name, ignore_case=ignore_case)]
+
+
+def size_problem(given: object) -> str | None:
+    """Say why these rules are too much to check."""
+    rules = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if len(rules) > _MOST_RULES:
+        problem = f"there are {len(rules):,} rules, over the limit of {_MOST_RULES:,}"
+    elif sum(map(len, _texts(rules))) > _MOST_CHARACTERS:
+        problem = f"the patterns and SQL of the rules pass {_MOST_CHARACTERS:,} characters"
+    else:
+        return None
+    return f"{problem}; let one rule match many tables"
 
 
 def parse_rule(given: object) -> Rule:
@@ -61,9 +100,20 @@ def parse_rule(given: object) -> Rule:
 
 
 def read_salt(environ: Mapping[str, str]) -> str | None:
-    """Return a digest of the salt. Queries get that, so the salt itself is sent nowhere."""
+    """Return a digest of the salt, if it is long enough. The salt itself is sent nowhere."""
     salt = environ.get(SALT_VARIABLE, "").strip()
-    return hashlib.sha256(salt.encode(errors="surrogateescape")).hexdigest() if salt else None
+    if len(salt) < SHORTEST_SALT:
+        return None
+    return hashlib.sha256(salt.encode(errors="surrogateescape")).hexdigest()
+
+
+def _texts(values: Iterable[object]) -> Iterator[str]:
+    """Yield the texts in these rules, at any depth. The lists of `keep` cost little."""
+    for value in values:
+        if isinstance(value, Mapping):
+            yield from _texts(value.values())
+        elif isinstance(value, str):
+            yield value
 
 
 def _rule(tables: Pattern, given: Mapping[str, Any]) -> Rule:
@@ -78,14 +128,16 @@ def _rule(tables: Pattern, given: Mapping[str, Any]) -> Rule:
     texts = {f"the mask of {'.'.join(p)}": m[len(SQL) :] for p, m in masks if m.startswith(SQL)}
     texts |= {"where": given["where"]} if "where" in given else {}
     volatile = [check_expression(what, text) for what, text in texts.items()]
-    if not (masks or "where" in given or "sample" in given):
-        raise ValueError("it does nothing; add where, sample or mask")
+    keeps = _keeps(given.get("keep", ()))
+    if not (masks or keeps or "where" in given or "sample" in given):
+        raise ValueError("it does nothing; add where, sample, mask or keep")
     return Rule(
         tables=tables,
         tables_in_any_case=Pattern(tables.text, ignore_case=True),
         where=given["where"].strip() if "where" in given else None,
         sample=_sample(given["sample"]) if "sample" in given else None,
         masks=masks,
+        keeps=keeps,
         volatile=any(volatile),
     )
 
@@ -108,6 +160,16 @@ def _masks(given: object, parent: Path) -> Iterator[tuple[Path, str]]:
                 f'the mask of {".".join(path)} is {excerpt(mask)}; write "hash", "null" or '
                 '"sql:EXPRESSION"'
             )
+
+
+def _keeps(given: object) -> tuple[Path, ...]:
+    """`address.*` is the same as `address`, and `*` is the whole row."""
+    if not isinstance(given, list | tuple):
+        raise ValueError('write keep as a list, such as ["id", "address.city"] or ["*"]')
+    paths = tuple(path[:-1] if path[-1] == "*" else path for path in map(_path, given))
+    for path in (path for path in paths if "*" in "".join(path)):
+        raise ValueError(f'keep takes names or "*", and no pattern: {excerpt(".".join(path))}')
+    return paths
 
 
 def _sample(given: object) -> Sample:

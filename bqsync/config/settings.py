@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from bqsync.config.patterns import Pattern
-from bqsync.config.rules import Rule
+from bqsync.config.rules import Rule, RuleIndex
 from bqsync.config.spec import Spec
 from bqsync.model.actions import Query
 from bqsync.model.matches import Match
@@ -62,6 +62,17 @@ class Settings:
     def mapping(self) -> dict[DatasetName, DatasetName]:
         return {pair.source: pair.destination for pair in (*self.refs, *self.pairs)}
 
+    @cached_property
+    def has_masks(self) -> bool:
+        return any(rule.masks for rule in self.rules)
+
+    def rules_matching(self, name: str, ignore_case: bool) -> list[Rule]:
+        return self._rule_index.matching(name, ignore_case)
+
+    @cached_property
+    def _rule_index(self) -> RuleIndex:
+        return RuleIndex(self.rules)
+
     @property
     def buckets(self) -> tuple[Folder, ...]:
         """The buckets that files pass through, in order: none, one or two."""
@@ -73,10 +84,14 @@ class Settings:
         return sides.crosses or self.two_identities
 
     def job_project(self, destination: DatasetName, reads_source: bool = False) -> str:
-        """The project that runs a pair's jobs, or those of them that only read its source."""
+        """The project that runs a pair's jobs, or those of them that only read its source.
+
+        Whoever can list a project's jobs sees the salt in them, so a job that carries it is
+        placed as one that reads the source.
+        """
         if reads_source and self.spec.src_analysis_project:
             return self.spec.src_analysis_project
-        if reads_source and self.two_identities:
+        if reads_source and (self.two_identities or (self.salt and not self.spec.analysis_project)):
             return next(p.source.project for p in self.pairs if p.destination == destination)
         return self.spec.analysis_project or destination.project
 

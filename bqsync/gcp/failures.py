@@ -85,6 +85,19 @@ _ADVICE = {
     ),
 }
 _BAD_ROW = "Error while reading data"
+# BigQuery's errors for a value that a conversion or a column cannot take. Each quotes the value.
+_BAD_VALUE = re.compile(
+    r"\bBad \w+ value|\bInvalid (\w+ (value|string)|date|time|timestamp|datetime)\b.{0,20}:"
+    r"|Failed to parse input string|cannot round-trip|\boverflow: |but got a value"
+    r"|ST_GeogFrom\w+ failed"
+)
+# A job that ends for one of these reasons has not failed on a row.
+_NOT_ABOUT_A_ROW = {
+    *_BY_REASON,
+    *("billingTierLimitExceeded", "bytesBilledLimitExceeded", "resourcesExceeded"),
+    *("stopped", "timeout"),
+}
+_TAKES_NO_KEY = re.compile(r"cannot set kms key name", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"(?<=//)\S+@")
 
 
@@ -112,10 +125,24 @@ def job_failure(job: Json) -> ServiceError | None:
         return None
     reason = result.get("reason", "")
     message = result.get("message") or reason
+    reference = job.get("jobReference", {})
+    name = f"job {reference.get('jobId')} in {reference.get('projectId')}"
     if _BAD_ROW in message:
-        name = job.get("jobReference", {}).get("jobId")
-        message = f"a row could not be loaded; job {name} says why, and may quote its values"
+        message = f"a row could not be loaded; {name} says why, and may quote its values"
+    elif _BAD_VALUE.search(message) and reason not in _NOT_ABOUT_A_ROW:
+        message = f"a query failed on a value; {name} says why, and may quote it"
     return _error(message, reason, Failure.PERMANENT)
+
+
+def without_values(error: ServiceError, job: str) -> ServiceError:
+    """Withhold the error of a job that ran a user's SQL, since ERROR(x) can quote anything."""
+    about_a_key = is_key_demand(error) or is_key_denial(error) or _TAKES_NO_KEY.search(str(error))
+    if error.reason in _NOT_ABOUT_A_ROW or about_a_key:
+        return error
+    message = (
+        f"a query with the SQL of its rules failed; {job} says why, and may quote a row's values"
+    )
+    return ServiceError(message, error.failure, error.reason)
 
 
 def is_table_quota(error: ServiceError) -> bool:

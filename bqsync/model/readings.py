@@ -15,7 +15,8 @@ class Reading:
 
     Only a query can read them. `replaced` pairs top-level columns with SQL expressions. `rules`
     says in words what the filter and the expressions do, and `digest` changes when they or the salt
-    do. A `volatile` reading can change while its table does not.
+    do. `filters` counts the wheres and samples in the condition. A `volatile` reading can change
+    while its table does not.
     """
 
     table: ObjectName
@@ -24,6 +25,7 @@ class Reading:
     replaced: tuple[tuple[str, str], ...] = ()
     rules: str = ""
     digest: str = ""
+    filters: int = 0
     volatile: bool = False
 
     def __str__(self) -> str:

@@ -1,8 +1,8 @@
 """What a source object should look like at the destination."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from bqsync.compare import diff
 from bqsync.compare.models import descriptive
@@ -14,12 +14,13 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
 from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.schema import Json, without
-from bqsync.planning import security
+from bqsync.planning import exposure, security
 from bqsync.planning.kept_labels import with_kept_labels
+from bqsync.planning.reach import Reach
 from bqsync.planning.rules import rule_warnings, rules_for
-from bqsync.sql.rewrite import Reference, Rewrite, rewrite_sql
+from bqsync.sql.rewrite import Reference, Rewrite, TokenizedSql, rewrite_sql
 from bqsync.sql.templates import identifier, string
-from bqsync.state.rules import with_rules_label
+from bqsync.state.rules import is_masked, with_rules_label
 from bqsync.state.stamps import has_inherited_key
 
 _NOT_CARRIED = {
@@ -27,6 +28,7 @@ _NOT_CARRIED = {
     Kind.SNAPSHOT: "snapshots are not synced; restore it to a table to have it copied",
     Kind.UNKNOWN: "bqsync does not know this kind of object",
 }
+_NOT_SQL = "its code is not SQL, so what it writes can be neither checked nor renamed"
 _CONNECTIONS = {
     "remoteFunctionOptions": "connection",
     "sparkOptions": "connection",
@@ -38,7 +40,7 @@ _CONNECTIONS = {
 class Desired:
     """An object as it should be at the destination, with every name, key and tag mapped.
 
-    `hazards` are the ways in which a procedure could still write to the source side.
+    `hazards` are the ways in which a procedure could write outside the destinations.
     """
 
     resource: Json
@@ -61,7 +63,8 @@ class Translator:
 
     def __init__(self, settings: Settings, sides: Sequence[Sides]) -> None:
         self._settings = settings
-        self._sources = {pair.source for pair in settings.pairs}
+        self._sides, self._reach = sides, Reach(settings, sides)
+        self._hazards: dict[tuple[DatasetName, str, bool], tuple[str, ...]] = {}
         self._case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
         self._rewrites: dict[tuple[DatasetName, str, bool, bool], Rewrite] = {}
 
@@ -70,6 +73,7 @@ class Translator:
         if source.refusal:
             raise UnsyncableError(*source.refusal)
         if source.kind is Kind.MODEL and Kind.MODEL in self._settings.kinds:
+            self._check_columns(match, source)
             return Desired(with_kept_labels(self._settings, match, descriptive(source.resource)))
         if source.kind in _NOT_CARRIED:
             raise _skip("unsupported", _NOT_CARRIED[source.kind])
@@ -96,7 +100,10 @@ class Translator:
     def _table(self, match: Match, source: Object, resource: Json) -> Desired:
         sides, destination = match.sides, match.destination
         assert source.reading or not rules_for(self._settings, match), "rules were not applied"
-        resource = with_rules_label(resource, source.reading)
+        self._check_columns(match, source)
+        resource = with_rules_label(
+            resource, source.reading, destination.labels if destination else None
+        )
         warnings: list[str] = []
         if source.fields:
             existing = destination.fields if destination else []
@@ -119,6 +126,9 @@ class Translator:
         policies, left_out = security.without_deleted_grantees(source.row_policies or ())
         warnings += left_out
         rewrites = {p: self._rewrite(sides, p.predicate) for p in policies}
+        for policy, new in rewrites.items():
+            named = [(r, r.source.parent in self._case_insensitive) for r in new.references]
+            exposure.check_row_policy(self._settings, match, policy.name, policy.predicate, named)
         return Desired(
             resource,
             tuple(replace(policy, predicate=new.sql) for policy, new in rewrites.items()),
@@ -133,7 +143,8 @@ class Translator:
     def _view(self, sides: Sides, resource: Json) -> Desired:
         section = "view" if "view" in resource else "materializedView"
         view = resource[section]
-        new = self._rewrite(sides, view["query"], view.get("useLegacySql", False), qualify=False)
+        legacy = view.get("useLegacySql", False)
+        new, _ = self._checked(sides, view["query"], legacy=legacy, qualify=False)
         # A materialized view takes the key of its base table.
         resource = without(resource, "encryptionConfiguration")
         resource[section] = view | {"query": new.sql}
@@ -147,35 +158,53 @@ class Translator:
                 f"location; create it by hand over one in {sides.destination.location}",
             )
         body, procedure = resource.get("definitionBody", ""), _is_procedure(resource)
-        if resource.get("language", "SQL") != "SQL" or not body:
-            named = self._named_in_code(body) if procedure else ()
-            return Desired(resource, hazards=tuple(named))
-        new = self._rewrite(sides, body)
+        if resource.get("language", "SQL") != "SQL":
+            return Desired(resource, hazards=(_NOT_SQL,) if procedure else ())
+        if not body:
+            return Desired(resource)
+        new, hazards = self._checked(sides, body, writes=procedure)
         return Desired(
             resource | {"definitionBody": new.sql},
             references=new.references,
             warnings=tuple(_warnings(sides, new)),
-            hazards=tuple(self._hazards(sides, new)) if procedure else (),
+            hazards=hazards,
         )
 
-    def _hazards(self, sides: Sides, body: Rewrite) -> Iterator[str]:
-        for warning in body.warnings:
-            if warning.code == "dynamic-sql":
-                yield str(warning)
-        source, destination = sides.source.name.project, sides.destination.name.project
-        for target in (reference for reference in body.references if reference.is_target):
-            dataset = target.destination.parent
-            unmapped = target.source.parent not in self._settings.mapping
-            if dataset in self._sources or (unmapped and dataset.project == source != destination):
-                yield (
-                    f"line {target.line}: it writes to or calls {target.destination}, on the "
-                    f"source side; add --ref {dataset}={destination}.{dataset.dataset}"
-                )
+    def _checked(
+        self,
+        sides: Sides,
+        sql: str,
+        *,
+        legacy: bool = False,
+        qualify: bool = True,
+        writes: bool = False,
+    ) -> tuple[Rewrite, tuple[str, ...]]:
+        """Rewrite a definition and check what it reads. If it `writes`, find its hazards too."""
+        new, key = self._rewrite(sides, sql, legacy, qualify), (sides.source.name, sql, writes)
+        if key not in self._hazards:
+            text = TokenizedSql(sql, legacy=legacy)
+            self._reach.check(sides, text, new)
+            self._hazards[key] = tuple(self._reach.hazards(sides, text, new)) if writes else ()
+        return new, self._hazards[key]
 
-    def _named_in_code(self, body: str) -> Iterator[str]:
-        for source in sorted(self._sources):
-            if re.search(rf"\b{re.escape(source.dataset)}\b", body):
-                yield f"its code names {source.dataset}, and only SQL is rewritten"
+    def _check_columns(self, match: Match, source: Object) -> None:
+        exposure.check_columns_kept(self._settings, match, source)
+        if masked := self._masked_copies.get(match.sides.destination.name):
+            exposure.check_nothing_new(match, source, masked)
+
+    @cached_property
+    def _masked_copies(self) -> dict[DatasetName, Object]:
+        """For a run with no masks, a masked copy in each destination that has one in scope."""
+        settings = self._settings
+        if settings.has_masks or settings.spec.allow_unmasked:
+            return {}
+        return {
+            sides.destination.name: copy
+            for sides in self._sides
+            for copy in sides.destination.objects
+            if is_masked(copy.labels)
+            and settings.in_scope(copy.kind, sides.source.name.child(copy.name.name))
+        }
 
     def _rewrite(
         self, sides: Sides, sql: str, legacy: bool = False, qualify: bool = True

@@ -19,7 +19,7 @@ from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId, job_prefix
 from bqsync.run.budget import Budget
 from bqsync.run.scheduler import StoppedError, Work
-from bqsync.sql.masks import SALT_PARAMETER
+from bqsync.sql.masks import RULE_MARKER, SALT_PARAMETER
 
 _Result = TypeVar("_Result")
 
@@ -43,6 +43,7 @@ class JobOrder:
 
     The job's id is made from `step` and the destination `dataset`. `writes` is the table or
     partition whose rate limit applies. A job that only `reads_source` runs as that side's identity.
+    One that `has_salt` runs in that side's project too, out of sight of the destination's users.
     """
 
     step: str
@@ -50,6 +51,7 @@ class JobOrder:
     location: str
     writes: Piece | None = None
     reads_source: bool = False
+    has_salt: bool = False
 
 
 class JobRunner:
@@ -95,8 +97,9 @@ class JobRunner:
         return _with_retries(partial(self._attempt, order, configure))
 
     def dry_run(self, dataset: DatasetName, query: Query) -> Job:
-        project = self._job_project(dataset, query.reads_source)
-        return self._jobs(query.reads_source).dry_run(project, query, self._parameters(query))
+        parameters = self._parameters(query)
+        project = self._job_project(dataset, query.reads_source or bool(parameters))
+        return self._jobs(query.reads_source).dry_run(project, query, parameters)
 
     def unfinished(self, datasets: Iterable[DatasetName], reads_source: bool) -> Iterator[JobId]:
         """List the jobs that any run started for these destinations, and that have not ended."""
@@ -111,6 +114,7 @@ class JobRunner:
         self, order: JobOrder, query_for: Callable[[int], Query], estimate: int = 0
     ) -> Work[Job]:
         """Run a billed statement within the budget. `estimate` is used if BigQuery gives none."""
+        order = replace(order, has_salt=bool(self._parameters(query_for(0))))
         return self._with_key_on_demand(
             self._project_of(order),
             lambda keyed: self._query(order, lambda n: keyed(query_for(n)), estimate),
@@ -279,13 +283,13 @@ class JobRunner:
             self._note_quota(job.error, order, kind)
         elif created_ms := job.figure("creationTime"):
             self._note_duration(kind, (job.ended_ms - created_ms) / 1000)
-        return job.error or job
+        return _shown(job.error, job_id, configuration) if job.error else job
 
     def _jobs(self, reads_source: bool) -> Jobs:
         return (self._connection.source if reads_source else self._connection).jobs
 
     def _project_of(self, order: JobOrder) -> str:
-        return self._job_project(order.dataset, order.reads_source)
+        return self._job_project(order.dataset, order.reads_source or order.has_salt)
 
     def _note_quota(self, error: ServiceError, order: JobOrder, kind: str) -> None:
         if order.writes and failures.is_table_quota(error):
@@ -302,6 +306,13 @@ class JobRunner:
         for owner in (self._project_of(order), table):
             if spent := self._exhausted_quotas.get((kind, owner)):
                 raise ServiceError(str(spent), spent.failure, spent.reason)
+
+
+def _shown(error: ServiceError, job: JobId, configuration: Json) -> ServiceError:
+    """Return a job's error in a form that quotes no row."""
+    if RULE_MARKER not in configuration.get("query", {}).get("query", ""):
+        return error
+    return failures.without_values(error, f"job {job.name} in {job.project}")
 
 
 def _poll(jobs: Jobs, job: JobId) -> Job:

@@ -1,12 +1,15 @@
 """SQL expressions that mask a column, and that sample rows. Each keeps its column's type."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from bqsync.model.schema import Json, Path
-from bqsync.sql.expressions import convert, member, struct, uncollated
+from bqsync.model.schema import Json, Path, walk
+from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
+from bqsync.sql.rewrite import find_references, rewrite_sql
 from bqsync.sql.templates import identifier
 
 SALT_PARAMETER = "bqsync_salt"
+# Precedes a user's SQL, so that the errors of its jobs, which can quote values, are withheld.
+RULE_MARKER = "/* rule */"
 # Hashed dates and times lie between 1970 and 2069.
 _DAYS = 36_525
 _SAMPLE_STEPS = 1_000_000
@@ -41,7 +44,10 @@ def masked(value: str, field: Json, masks: Mapping[Path, Mask], level: int = 0) 
             for child in field["fields"]
         )
 
-    return convert(value, field, rebuilt, level) if masks else uncollated(value, field)
+    if masks or any(inner.get("collation") for _, inner in walk(field.get("fields", ()))):
+        return convert(value, field, rebuilt, level)
+    # COLLATE takes one string, and no array.
+    return convert(value, field, lambda one: uncollated(one, field), level)
 
 
 def below(masks: Mapping[Path, Mask], field: Json) -> dict[Path, Mask]:
@@ -75,7 +81,27 @@ def null(_value: str, field: Json, _level: int) -> str:
 
 def enclosed(expression: str) -> str:
     """Put a user's expression in parentheses. It may end in a comment."""
-    return f"({expression}\n)" if "#" in expression or "--" in expression else f"({expression})"
+    end = "\n" if "#" in expression or "--" in expression else ""
+    return f"{RULE_MARKER} ({expression}{end})"
+
+
+def qualified(expression: str, project: str, fields: Collection[Path]) -> str:
+    """Give `project` to each table and function that is named without one. Raises SqlError.
+
+    `fields` are the paths of the row, in lower case. A subquery may read an array among them.
+
+    >>> qualified("id IN (SELECT id FROM sales.guests, address.ids)", "shop", {("address", "ids")})
+    'id IN (SELECT id FROM shop.sales.guests, address.ids)'
+    """
+    start, end = "SELECT (", f"\n) FROM t AS {ROW}"
+    named = find_references(f"{start}{expression}{end}", default_project=project)
+    paths = {(found.name.dataset.lower(), found.name.name.lower()) for found in named}
+    paths |= {(found.name.project.lower(), found.name.dataset.lower()) for found in named}
+    # As aliases, the records hide datasets of the same name, as they do in BigQuery.
+    end += "".join(f", t AS {identifier(path[0])}" for path in sorted(paths) if path in fields)
+    sql = f"{start}{expression}{end}"
+    new = rewrite_sql(sql, {}, source_project=project, destination_project=project, qualify=True)
+    return new.sql[len(start) : -len(end)]
 
 
 def sampled(value: str, field: Json, percent: float) -> str:

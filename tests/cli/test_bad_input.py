@@ -107,6 +107,9 @@ CONFIGS = {
     "price": (f"price_per_tib = '{'9' * 100_000}x'", "is not a number"),
     "text": (f"only = '{'[' * 300_000}'", "limit of 250,000 characters"),
     "path": (r'dbt_manifest = "a\u0000"', "is not a file's name"),
+    "many rules": ('[[rules]]\ntables = "t"\nwhere = "a"\n' * 6000, "limit of 5,000"),
+    "long rules": (f'[[rules]]\ntables = "t"\nwhere = "{"a+" * 45_000}1"\n' * 20, "characters"),
+    "deep rule": (f'[[rules]]\ntables = "t"\nwhere = "{"DATE(" * 26}a{")" * 26}"', "too deeply"),
     "many keys": ("\n".join(f"k{n} = 1" for n in range(5000)), "100 problems"),
 }
 

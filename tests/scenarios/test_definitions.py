@@ -338,6 +338,89 @@ def test_a_procedure_that_writes_to_the_old_project_is_refused_until_mapped(near
     assert [sandbox.row_count(f"{p}.logs.runs") for p in ("old-p", "new-p")] == [0, 1]
 
 
+UNSAFE = [
+    "DELETE FROM prod.t WHERE TRUE",
+    "TRUNCATE TABLE `other-p.prod.t`",
+    "DROP SCHEMA prod CASCADE",
+    "CALL prod.purge()",
+    "EXECUTE IMMEDIATE 'DELETE FROM prod.t WHERE TRUE'",
+    "EXECUTE IMMEDIATE FORMAT('DELETE FROM %s WHERE TRUE', 'x')",
+    "DECLARE q STRING; IF TRUE THEN EXECUTE IMMEDIATE q; END IF",
+    "SET @@dataset_id = 'prod'; DELETE FROM t WHERE TRUE",
+    "EXPORT DATA OPTIONS (uri = 'gs://prod/*', format = 'CSV', overwrite = TRUE) AS SELECT 1",
+    "CALL BQ.REFRESH_MATERIALIZED_VIEW('prod.sums')",
+]
+SAFE = [
+    "CREATE TEMP TABLE x AS SELECT * FROM prod.t; INSERT sales.orders (id) SELECT id FROM x",
+    "EXECUTE IMMEDIATE FORMAT('SELECT COUNT(*) FROM %s', 'x')",
+    "EXECUTE IMMEDIATE 'CREATE TEMP TABLE x AS SELECT ? AS n' USING 1",
+]
+
+
+def test_a_procedure_may_write_only_to_the_destinations_within_one_project_too(near):
+    near.table(near.dataset("old-p", "prod", "US") + ".t", "id:INT64", [{"id": 1}])
+    copy = near.dataset("old-p", "copy", "US")
+    near.options["pairs"] = [f"{near.src}={copy}"]
+    for name, bodies in (("unsafe", UNSAFE), ("safe", SAFE)):
+        for number, body in enumerate(bodies):
+            create_routine(near, f"{{src}}.{name}{number}", f"BEGIN {body}; END", strictMode=False)
+    spark = {"connection": "projects/old-p/locations/us/connections/c", "mainFileUri": "gs://a/b"}
+    create_routine(near, "{src}.spark", "", language="PYTHON", sparkOptions=spark)
+
+    result = near.try_sync()
+
+    assert routines(near, copy) == [f"safe{number}" for number in range(len(SAFE))]
+    assert {o.code for o in result.outcomes if o.state.is_fault} == {"unsafe-routine"}
+    near.try_sync(refs=["old-p.prod=old-p.prod"])
+    assert "unsafe0" in routines(near, copy)
+
+
+TABLES = "SELECT table_name FROM `{src}`.INFORMATION_SCHEMA.TABLES WHERE "
+
+
+@pytest.mark.parametrize(
+    ("condition", "refused"),
+    [
+        ("table_schema = 'sales'", True),
+        ("'SALES' = UPPER(table_schema)", True),
+        ("table_schema IN ('hr', 'sales')", True),
+        ("table_schema LIKE '%les'", True),
+        ("table_catalog = 'old-p'", True),
+        ("table_schema LIKE 'sales%'", False),
+        ("table_name IN ('orders', 'sales')", False),
+    ],
+)
+def test_a_view_of_metadata_that_spells_out_an_old_name_is_refused(near, condition, refused):
+    create(near, "{src}.v", view={"query": near.name(TABLES + condition), "useLegacySql": False})
+
+    found = outcome(near.try_sync(), "v")
+
+    if refused:
+        assert (found.code, near.names("{dst}")) == ("old-name", ["orders"])
+        assert near.verify().verdict != "equal"
+    else:
+        assert {"table_name": "orders"} in near.sql("SELECT * FROM `{dst}.v`")
+
+
+def test_a_view_of_metadata_may_name_a_dataset_that_keeps_its_name(near):
+    copy = near.dataset("new-p", "sales", "US")
+    near.sql(f"CREATE VIEW `{{src}}.v` AS {TABLES} table_schema = 'sales'")
+
+    near.sync(pairs=[f"{near.src}={copy}"])
+
+    assert {"table_name": "orders"} in near.sql(f"SELECT * FROM `{copy}.v`")
+
+
+def test_a_call_that_looks_built_in_and_so_keeps_its_old_name_is_refused(near):
+    source, copy = (near.dataset("old-p", name, "US") for name in ("ml", "ml_copy"))
+    near.sql(f"CREATE FUNCTION `{source}.score`() AS (1)")
+    create_routine(near, f"{source}.report", "SELECT ml.score();", strictMode=False)
+
+    result = near.try_sync(pairs=[f"{source}={copy}"])
+
+    assert (outcome(result, "report").code, routines(near, copy)) == ("old-name", ["score"])
+
+
 def test_other_strings_that_name_the_source_only_warn(near):
     create_routine(near, "{src}.hello", "SELECT 'see {src}.orders';")
 

@@ -57,9 +57,13 @@ def people(*numbers):
     ]
 
 
+def masking(mask, tables="^t$"):
+    return {"tables": tables, "mask": mask, "keep": ["*"]}
+
+
 def arrange(site):
     site.sandbox.create_table(f"{site.src}.t", SCHEMA, people(1, 2, 3), timePartitioning=BY_DAY)
-    site.options["rules"] = [{"tables": "^t$", "mask": MASKS}]
+    site.options["rules"] = [masking(MASKS)]
 
 
 class LeakWatch:
@@ -180,11 +184,71 @@ def test_the_salt_is_in_no_request_label_plan_or_log(near, sandbox, caplog):
     assert "email as hash" in outcome(plan, "t").route
 
 
+def salted_projects(sandbox):
+    """The projects of the requests that carried the salt, dry runs among them."""
+    sent = (call.body for call in sandbox.calls if "queryParameters" in repr(call.body))
+    return {body["jobReference"]["projectId"] for body in sent}
+
+
+def test_jobs_that_carry_the_salt_run_in_the_sources_project(site, sandbox):
+    arrange(site)
+    site.options["max_bytes_billed"] = 10**12
+
+    site.sync()
+    assert site.verify().verdict == "equal"
+
+    assert salted_projects(sandbox) == {"old-p"}
+    listed = [job.to_api_repr() for job in site.bq.list_jobs(project="new-p")]
+    assert listed and "bqsync_salt" not in repr(listed)
+
+
+@pytest.mark.parametrize("option", ["analysis_project", "src_analysis_project"])
+def test_the_user_may_name_the_project_that_sees_the_salt(near, sandbox, option):
+    arrange(near)
+
+    near.sync(**{option: "jobs-p"})
+
+    assert salted_projects(sandbox) == {"jobs-p"}
+
+
+@pytest.mark.parametrize("short", ["", "a", "fifteen letters", " " * 20 + "a"])
+def test_a_short_salt_is_refused(near, monkeypatch, short):
+    arrange(near)
+    monkeypatch.setenv("BQSYNC_MASK_SALT", short)
+
+    with pytest.raises(bqsync.UsageError, match="at least 16 characters"):
+        near.sync()
+
+    assert near.names("{dst}") == []
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        masking({"id": "sql:CAST(email AS INT64)"}),
+        masking({"name": "sql:IF(id > 0, ERROR(email), '')"}),
+        {"tables": "^t$", "where": "IF(id > 0, ERROR(email), TRUE)"},
+    ],
+    ids=["cast", "error", "where"],
+)
+def test_sql_that_fails_on_a_value_names_its_job_and_not_the_value(site, sandbox, caplog, rule):
+    arrange(site)
+    site.sync(rules=[])
+    caplog.set_level(logging.DEBUG)
+
+    proof, result = site.verify(rules=[rule]), site.try_sync(rules=[rule])
+
+    failed = [job for job in sandbox.jobs() if "PLANTED" in repr(job["status"])]
+    assert failed[-1]["jobReference"]["jobId"] in outcome(result, "t").reason
+    assert (result.ok, proof.verdict) == (False, bqsync.Verdict.NOT_CHECKED)
+    assert "PLANTED" not in repr([proof, result, caplog.text])
+
+
 def test_another_salt_copies_the_table_again_with_a_warning(near, sandbox, monkeypatch):
     arrange(near)
     near.sync()
     before = {row["email"] for row in sandbox.rows(f"{near.dst}.t")}
-    monkeypatch.setenv("BQSYNC_MASK_SALT", "another")
+    monkeypatch.setenv("BQSYNC_MASK_SALT", "another long secret")
     assert "another salt" in near.verify().warnings[0]
 
     found = outcome(near.sync(), "t")
@@ -210,7 +274,7 @@ def test_a_run_with_no_mask_does_not_overwrite_a_masked_table(near, sandbox, rul
 def test_a_run_that_lacks_one_mask_does_not_unmask_its_column(near, sandbox, lost, gained):
     arrange(near)
     near.sync()
-    rules = [{"tables": "t", "mask": without(MASKS, lost) | gained}]
+    rules = [masking(without(MASKS, lost) | gained)]
 
     refused = outcome(near.try_sync(rules=rules), "t")
 
@@ -226,7 +290,7 @@ def test_a_mask_may_widen_to_its_record_or_go_with_its_column(near, sandbox):
     near.sql("ALTER TABLE `{src}.t` DROP COLUMN name")
     mask = without(MASKS, "name", "address.phone") | {"address": "null"}
 
-    near.sync(rules=[{"tables": "t", "mask": mask}])
+    near.sync(rules=[masking(mask)])
 
     assert [row["address"] for row in sandbox.rows(f"{near.dst}.t")] == [None] * 3
 

@@ -87,6 +87,33 @@ def test_a_filter_that_reads_another_table_follows_that_one(near, sandbox):
     near.assert_synced()
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"where": "id IN (SELECT id FROM sales.guests)"},
+        {"where": "EXISTS(SELECT 1 FROM `sales.guests` AS g, trip.stops AS s WHERE g.id = s)"},
+        {"where": "id = sales.first()"},
+        {"mask": {"id": "sql:(SELECT MIN(id) FROM sales.guests)"}, "where": "id = 1"},
+    ],
+    ids=["table", "array of the row", "function", "mask"],
+)
+def test_a_name_in_a_rule_means_the_sources_table(near, sandbox, rule):
+    near.dataset("new-p", "sales", "US")
+    for project, guest in (("old-p", 1), ("new-p", 2)):
+        sandbox.create_table(f"{project}.sales.guests", "id:INT64", [{"id": guest}])
+        near.sql(f"CREATE FUNCTION `{project}.sales.first`() AS ({guest})")
+    fields = [field("id", "INT64"), record("trip", field("stops", "INT64") | {"mode": "REPEATED"})]
+    sandbox.create_table(
+        "old-p.sales.t", fields, [{"id": n, "trip": {"stops": [n]}} for n in (1, 2)]
+    )
+    near.options["rules"] = [{"tables": "^t$"} | rule, {"tables": ".", "keep": ["*"]}]
+
+    near.sync()
+
+    assert [row["id"] for row in sandbox.rows(f"{near.dst}.t")] == [1]
+    assert near.verify().verdict == "equal"
+
+
 def test_rows_that_leave_the_filter_in_mid_run_are_planned_again(near, sandbox):
     arrange(near)
     sandbox.append_rows(f"{near.src}.t", visits(4, "DE", "DE"))
@@ -134,7 +161,7 @@ MISFITS = {
 
 
 def test_a_rule_that_does_not_fit_refuses_its_table(near, sandbox, monkeypatch):
-    monkeypatch.setenv("BQSYNC_MASK_SALT", "salt")
+    monkeypatch.setenv("BQSYNC_MASK_SALT", "a long secret text")
     fields = [field("id", "INT64") | {"mode": "REQUIRED"}, field("day", "DATE")]
     fields.append(record("address", field("phone")))
     for number in range(len(MISFITS)):
@@ -154,6 +181,7 @@ def test_require_masks_refuses_a_tagged_column_with_no_mask(near, sandbox):
         sandbox.create_table(f"{near.src}.{name}", fields, [{"email": "a", "phone": "1"}])
     rules = [
         {"tables": "^(one|both)$", "mask": {"email": "null"}},
+        {"tables": ".", "keep": ["*"]},
         {"tables": "both", "mask": {"phone": "null"}},
     ]
 
@@ -166,7 +194,7 @@ def test_require_masks_refuses_a_tagged_column_with_no_mask(near, sandbox):
 
 def test_with_no_bucket_a_table_with_rules_does_not_cross_locations(far, sandbox):
     sandbox.create_table(f"{far.src}.t", SCHEMA, visits(1, "DE"))
-    rules = [{"tables": "t", "mask": {"country": "null"}}]
+    rules = [{"tables": "t", "mask": {"country": "null"}, "keep": ["*"]}]
 
     result = far.try_sync(rules=rules, src_bucket=None, dst_bucket=None)
 

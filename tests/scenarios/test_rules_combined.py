@@ -5,10 +5,11 @@ from rich.console import Console
 
 from bqsync.report.sync.terminal import show_plan
 from tests.support.backups import Backups, contents
+from tests.support.edge_values import field, record
 from tests.support.site import outcome
 from tests.support.tables import BY_DAY, daily_rows, patch_dataset
 
-MASK = {"tables": "^t$", "mask": {"email": "null"}}
+MASK = {"tables": "^t$", "mask": {"email": "null"}, "keep": ["*"]}
 
 
 def people(site, name="t"):
@@ -40,7 +41,7 @@ def test_a_masked_table_is_restored(near, sandbox):
     backups.assert_restored(before)
 
 
-@pytest.mark.parametrize("rules", [[], [{"tables": "^t$", "mask": {"id": "null"}}]])
+@pytest.mark.parametrize("rules", [[], [{"tables": "^t$", "mask": {"id": "null"}, "keep": ["*"]}]])
 def test_a_restore_removes_a_mask_only_if_allowed(near, rules):
     people(near)
     near.sync(rules=rules)
@@ -74,14 +75,37 @@ def test_verify_tells_a_filter_from_a_row_policy(near, predicate, verdict):
     assert near.verify().verdict.name.lower() == verdict
 
 
-def test_a_row_policy_on_a_masked_column_is_named(near):
-    people(near)
+@pytest.mark.parametrize(
+    ("predicate", "refused"),
+    [
+        ("COUNTRY != 'DE'", True),
+        ("t.`country` != 'DE'", True),
+        ("home.zip IS NULL", True),
+        ("home IS NOT NULL", True),
+        ("id NOT IN (SELECT id FROM `{src}.blocked`)", True),
+        ("id NOT IN (SELECT s.code FROM `{src}.secret` AS s)", True),
+        ("id NOT IN (SELECT id FROM `{src}.secret`)", False),
+        ("home.city != 'country' /* country */", False),
+    ],
+)
+def test_a_row_policy_must_read_what_it_reads_at_the_source(near, sandbox, predicate, refused):
+    fields = [field("id", "INT64"), field("country"), record("home", field("city"), field("zip"))]
+    sandbox.create_table(f"{near.src}.t", fields, [{"id": 1, "country": "DE"}])
+    for name in ("blocked", "secret"):
+        sandbox.create_table(f"{near.src}.{name}", "id:INT64,code:INT64")
     add_policy(near, "everyone", "TRUE")
-    add_policy(near, "known", "EMAIL IS NULL")
+    add_policy(near, "some_rows", predicate)
+    rules = [
+        {"tables": "^t$", "mask": {"country": "null", "home.zip": "null"}},
+        {"tables": "secret", "mask": {"code": "null"}},
+        {"tables": "blocked", "where": "id > 5"},
+        {"tables": ".", "keep": ["*"]},
+    ]
 
-    (warning,) = outcome(near.plan(rules=[MASK]), "t").warnings
+    found = outcome(near.try_sync(rules=rules), "t")
 
-    assert "known reads the masked column email" in warning
+    assert ("row policy some_rows reads" in found.reason) == refused
+    assert ("t" not in near.names("{dst}")) == refused
 
 
 def test_as_of_says_that_it_does_not_reach_into_a_rule(near):
@@ -97,7 +121,9 @@ def test_a_short_plan_shows_rules_and_why_there_is_no_clone(near, capsys):
     people(near)
     people(near, "plain")
 
-    show_plan(near.plan(rules=[MASK], clone=True), Console(width=500))
+    show_plan(
+        near.plan(rules=[MASK, {"tables": "plain", "keep": ["*"]}], clone=True), Console(width=500)
+    )
 
     (route,) = (line for line in capsys.readouterr().out.splitlines() if "route: " in line)
     assert "email" in route and "not a clone" in route

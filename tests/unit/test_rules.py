@@ -3,7 +3,7 @@
 import pytest
 
 from bqsync.config.load import make_invocation, merge
-from bqsync.config.rules import parse_rule
+from bqsync.config.rules import RuleIndex, parse_rule
 from bqsync.errors import UsageError
 from bqsync.state.rules import MaskedColumns, rules_digest
 
@@ -27,6 +27,7 @@ from bqsync.state.rules import MaskedColumns, rules_digest
         "a = @bqsync_salt",
         "ROW_NUMBER() OVER () = 1",
         "(" * 5000 + "a" + ")" * 5000,
+        *(f"{name}(" * 26 + "a" + ")" * 26 for name in ("DATE", "STRUCT", "TIMESTAMP")),
     ],
     ids=lambda sql: sql[:30],
 )
@@ -50,6 +51,9 @@ def test_anything_but_one_expression_is_refused_by_the_rules_name(key, sql):
         ("-1", False),
         ("DATE '2024-01-01'", False),
         ("NET.HOST(a)", False),
+        ("DATE(DATETIME(TIMESTAMP(DATE(a), 'UTC'), 'Europe/Berlin'))", False),
+        ("STRUCT(STRUCT(STRUCT(STRUCT(DATE(a) AS a) AS b) AS c) AS d)", False),
+        ("IF(a, 1, " * 15 + "0" + ")" * 15, False),
         ("EXISTS(SELECT 1 FROM UNNEST(tags) AS tag WHERE tag = 'x')", False),
         ("SAFE.NEW_BUILT_IN(a)", False),
         ("`p.d.f`(a)", True),
@@ -74,11 +78,25 @@ def test_an_expression_is_accepted(sql, volatile):
         ({"tables": "t", "mask": {"a": "hash", "A": "null"}}, "twice"),
         ({"tables": "t", "sample": {"by": "a", "percent": 0}}, "above 0"),
         ({"tables": "t", "sample": 10}, "write sample as"),
+        ({"tables": "t", "keep": "*"}, "write keep as a list"),
+        ({"tables": "t", "keep": []}, "does nothing"),
+        ({"tables": "t", "keep": ["e*"]}, "no pattern"),
+        ({"tables": "t", "keep": [1]}, "not the name of a column"),
     ],
 )
 def test_a_bad_rule_says_what_is_wrong(rule, words):
     with pytest.raises(UsageError, match=words):
         parse_rule(rule)
+
+
+@pytest.mark.parametrize(
+    ("name", "ignore_case", "expected"),
+    [("a", False, ["^a$", ".", "^a$"]), ("A", False, ["."]), ("A", True, ["^a$", ".", "^a$"])],
+)
+def test_rules_are_found_in_their_order(name, ignore_case, expected):
+    rules = [parse_rule({"tables": t, "keep": ["*"]}) for t in ("^a$", ".", "^b$", "^a$")]
+
+    assert [rule.tables.text for rule in RuleIndex(rules).matching(name, ignore_case)] == expected
 
 
 def test_a_targets_rules_add_to_those_at_the_top(tmp_path):
@@ -99,4 +117,4 @@ def test_the_stored_label_says_which_columns_are_masked():
     stored = MaskedColumns.read({"bqsync-rules": label})
 
     assert (stored.count, stored.among({*masked, ("id",), ("address",)})) == (2, masked)
-    assert len(f"v1-{rules_digest([], [(f'c{n}',) for n in range(10_000)])}-masked") <= 63
+    assert len(f"v2-9-{rules_digest([], [(f'c{n}',) for n in range(10_000)])}-masked") <= 63

@@ -11,6 +11,7 @@ references  decides which of them name an object, and which object
 edits       makes the text edits that rename one reference
 strings     finds the string literals that name a dataset
 rename      `rewrite_sql`, which puts these together
+unchecked   finds what SQL reads or writes without a name that could be renamed
 """
 
 from bqsync.sql.rewrite.paths import RESERVED

@@ -43,7 +43,11 @@ def has_dynamic_sql(text: TokenizedSql) -> bool:
     """Tell whether a string can decide what a statement acts on."""
     if any(a.key == "EXECUTE" and b.key == "IMMEDIATE" for a, b in pairwise(text.words)):
         return True
-    return any(w.key == "SET" and _DEFAULT_DATASET.match(text.sql, w.end) for w in text.words)
+    return any(sets_default_dataset(text, word) for word in text.words)
+
+
+def sets_default_dataset(text: TokenizedSql, word: Word) -> bool:
+    return word.key == "SET" and bool(_DEFAULT_DATASET.match(text.sql, word.end))
 
 
 def find_mentions(

@@ -8,33 +8,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sqlglot import exp
-from sqlglot.dialects.bigquery import BigQuery
-from sqlglot.parsers.bigquery import BigQueryParser
 from sqlglot.tokenizer_core import Token, TokenType
 
+from bqsync.model.sql_parser import parse_bounded
 from bqsync.sql.rewrite.clauses import ROW_CHANGES, AliasScope, Site, StatementPaths, implicit_alias
 from bqsync.sql.rewrite.paths import DottedPath
 from bqsync.sql.rewrite.words import Word
 
-_DIALECT = BigQuery()
 _BLOCKS = (exp.Select, exp.Update, exp.Delete, exp.Merge)
 _MAX_DEPTH = 20
 _REREADS_PER_TOKEN = 4
 
 # For the path at each offset: its scope if it is a FROM item, or None if it is a column.
 Roles = dict[int, AliasScope | None]
-
-
-class _BoundedParser(BigQueryParser):
-    """Gives up where backtracking would take exponential time, as on STRUCT(STRUCT(...))."""
-
-    rereads_left = 0
-
-    def _retreat(self, index: int) -> None:
-        self.rereads_left -= self._index - index
-        if self.rereads_left < 0:
-            raise TimeoutError  # Not a ParseError, which would only prompt another try.
-        super()._retreat(index)
 
 
 def correct(sql: str, words: list[Word], found: StatementPaths) -> StatementPaths:
@@ -98,9 +84,7 @@ def _parse(sql: str, words: list[Word], paths: dict[int, DottedPath]) -> exp.Exp
             token = Token(TokenType.IDENTIFIER, "path", token.line, token.col, word.start, end - 1)
         tokens.append(token)
     try:
-        parser = _BoundedParser(dialect=_DIALECT, error_message_context=0)
-        parser.rereads_left = _REREADS_PER_TOKEN * len(tokens)
-        return parser.parse(tokens, sql)[0]
+        return parse_bounded(tokens, sql, _REREADS_PER_TOKEN * len(tokens))[0]
     except Exception:
         # Besides ParseError, odd arguments to a function that sqlglot knows raise other errors.
         return None

@@ -16,17 +16,19 @@ from tests.support.edge_values import field, record
 
 SOURCE, STAGING = ObjectName.parse("p.d.t"), ObjectName.parse("p.d.staging")
 PLAIN = [field(f"a_{kind}", kind) for kind in masks.HASHABLE]
+COLLATED = field("words") | {"mode": "REPEATED", "collation": "und:ci"}
+DEEP = record("deep", field("y"), field("z"), COLLATED, record("more", COLLATED))
 FIELDS = [
     *PLAIN,
     *(each | {"name": f"many_{each['name']}", "mode": "REPEATED"} for each in PLAIN),
-    record("inner", field("x"), record("deep", field("y"), field("z")) | {"mode": "REPEATED"}),
+    record("inner", field("x"), COLLATED, DEEP | {"mode": "REPEATED"}),
 ]
 
 
 @pytest.mark.xdist_group("zetasql")
 @pytest.mark.parametrize("mask", ["hash", "null"])
 def test_every_mask_gives_the_type_of_its_column(mask, monkeypatch):
-    monkeypatch.setenv("BQSYNC_MASK_SALT", "salt")
+    monkeypatch.setenv("BQSYNC_MASK_SALT", "a long secret text")
     rule = {
         "tables": "t",
         "where": "a_INTEGER > 0 -- why",

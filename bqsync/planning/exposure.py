@@ -1,0 +1,145 @@
+"""Refuse a table whose copy would show values or rows that the rules are meant to hide."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from bqsync.config.settings import Settings
+from bqsync.model.matches import Match, match_objects
+from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.plan import Outcome, State, UnsyncableError
+from bqsync.model.schema import Fields, Path, folded
+from bqsync.planning.rules import WAY_OUT, dotted, label_reading, masked_paths, paths_of, rules_for
+from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
+from bqsync.state.rules import (
+    is_masked,
+    was_read_as,
+)
+
+_NAMES_SHOWN = 20
+
+
+def check_columns_kept(settings: Settings, match: Match, source: Object) -> None:
+    """In a run with masks, refuse a table or model with a column that no rule masks or keeps."""
+    if not settings.has_masks:
+        return
+    rules = settings.rules_matching(source.name.name, match.sides.source.case_insensitive)
+    allowed = masked_paths(rules) | {folded(path) for rule in rules for path in rule.keeps}
+    if () in allowed:
+        return
+    names = [dotted(path) for path in _bare(source.fields, (), allowed)]
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    shown += f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    if not rules:
+        reason = f"this run has masks, and no rule matches it{f' ({shown})' if names else ''}"
+        way_out = 'add one that masks or keeps its columns, such as keep = ["*"], or exclude it'
+        raise UnsyncableError("unmasked", f"{reason}; {way_out}")
+    if names:
+        reason = f"no rule masks or keeps {shown}; add each to mask or to keep"
+        raise UnsyncableError("unmasked", reason)
+    if not source.fields and source.kind is not Kind.TABLE:
+        raise UnsyncableError("unmasked", 'its columns are not known, so it needs keep = ["*"]')
+
+
+def check_nothing_new(match: Match, source: Object, masked_copy: Object) -> None:
+    """Refuse a new table or column in a run that has lost all the masks of its dataset."""
+    copy = match.destination
+    if copy and (is_masked(copy.labels) or paths_of(source) <= paths_of(copy)):
+        return
+    reason = (
+        f"it {'has new columns' if copy else 'is new'}, and this run has no masks although "
+        f"{masked_copy.name.name} was masked; {WAY_OUT}"
+    )
+    raise UnsyncableError("unmasked", reason)
+
+
+def check_row_policy(
+    settings: Settings,
+    match: Match,
+    name: str,
+    predicate: str,
+    references: Sequence[tuple[Reference, bool]],
+) -> None:
+    """Refuse a row policy that would test other values at the destination, and so show other rows.
+
+    Each of `references` comes with whether its dataset ignores case.
+    """
+    if not settings.rules:
+        return
+    words = TokenizedSql(predicate).words
+    calls = {at - 1 for at, word in enumerate(words) if word.key == "("}
+    paths = [
+        path
+        for at, word in enumerate(words)
+        if at not in calls and (path := folded(tuple(unchecked.names_in(word))))
+    ]
+    table = match.source_name.name.lower()
+    own = [*paths, *(path[path.index(table) + 1 :] for path in paths if table in path)]
+    if found := _overlap(own, masked_paths(rules_for(settings, match))):
+        raise _policy_refusal(name, f"the masked column {found}", "keep that column")
+    # Any part of a path may be an alias, and a star reads every column.
+    others = [path[at:] for path in paths for at in range(len(path))]
+    others += [()] if any(word.key == "*" for word in words) else []
+    for reference, ignore_case in references:
+        if reference.source.parent not in {pair.source for pair in settings.pairs}:
+            continue
+        rules = settings.rules_matching(reference.source.name, ignore_case)
+        if any(rule.where or rule.sample for rule in rules):
+            raise _policy_refusal(name, f"the filtered {reference.source}", "copy all its rows")
+        if found := _overlap(others, masked_paths(rules)):
+            what = f"the masked column {found} of {reference.source}"
+            raise _policy_refusal(name, what, "keep that column")
+
+
+def why_stale_shard(settings: Settings, match: Match) -> str | None:
+    """Say why the copy of a shard outside the date window must not stay as it is."""
+    copy, name = match.destination, match.source_name
+    if not (settings.rules and copy and settings.is_outside_shard(copy.kind, name)):
+        return None
+    if settings.spec.prune_outside_window or not settings.in_scope(copy.kind, name):
+        return None
+    rules = rules_for(settings, match)
+    if not rules or was_read_as(copy.labels, label_reading(settings, rules, name)):
+        return None
+    return (
+        "it is outside the date window, and was not copied under this run's masks and filters; "
+        "run once without the window, or give --prune-outside-window"
+    )
+
+
+def stale_shards(settings: Settings, sides: Sides) -> Iterator[Outcome]:
+    """Yield a refusal for each shard that the date window keeps from getting its rules."""
+    for match in match_objects(sides) if settings.spec.window_shards else ():
+        if reason := why_stale_shard(settings, match):
+            source = match.source.name if match.source else None
+            yield Outcome(
+                subject=match.subject,
+                source=source,
+                state=State.REFUSED,
+                reason=reason,
+                code="unmasked",
+            )
+
+
+def _bare(fields: Fields, parent: Path, allowed: Collection[Path]) -> Iterator[Path]:
+    """Yield the fields that are not allowed, naming a record alone if none of it is."""
+    for field in fields:
+        path = (*parent, field["name"])
+        if folded(path) in allowed:
+            continue
+        if field.get("fields") and any(each[: len(path)] == folded(path) for each in allowed):
+            yield from _bare(field["fields"], path, allowed)
+        else:
+            yield path
+
+
+def _overlap(read: Collection[Path], masked: Collection[Path]) -> str | None:
+    """Name a masked path that is read, in whole or in part."""
+    found = (m for m in sorted(masked) if any(m[: len(p)] == p[: len(m)] for p in read))
+    return next(map(dotted, found), None)
+
+
+def _policy_refusal(name: str, what: str, way_out: str) -> UnsyncableError:
+    return UnsyncableError(
+        "rule",
+        f"the row policy {name} reads {what}, so it would show other rows than at the source; "
+        f"{way_out}, or exclude this table",
+    )
