@@ -19,6 +19,8 @@ from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Window
 
 NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
+# A list is not read past this many problems, as a bad item can be slow to refuse.
+_MOST_PROBLEMS = 100
 
 
 def check(spec: Spec, today: date, default_depth: int = TIME_COLUMNS) -> tuple[Settings, list[str]]:
@@ -84,6 +86,8 @@ def _parse(option: Option, parse: Callable[[Any], object], value: Any, problems:
             except UsageError as error:
                 has_flag = not (option.positional or option.file_only)
                 problems.append(f"{option.flag}: {error}" if has_flag else str(error))
+                if len(problems) >= _MOST_PROBLEMS:
+                    return
 
     if value is None:
         return None

@@ -1,12 +1,15 @@
 """The check of a SQL expression that a user wrote in a rule."""
 
+from functools import lru_cache
+
 from sqlglot import exp
 
 from bqsync.config.values import excerpt
 from bqsync.model.sql_parser import DIALECT, parse_bounded
 
 _MOST_SQL_CHARACTERS = 100_000
-_REREADS_PER_TOKEN = 16
+# Nested calls such as DATE(DATE(x)) are read again at each level, which long SQL cannot afford.
+_REREADS_PER_TOKEN, _MOST_REREADS = 16, 100_000
 _CLOCKS = (exp.CurrentDate, exp.CurrentDatetime, exp.CurrentTime, exp.CurrentTimestamp)
 _BUILT_IN = ("AEAD", "HLL_COUNT", "KEYS", "KLL_QUANTILES", "NET", "SAFE")
 _FORBIDDEN: dict[tuple[type[exp.Expression], ...], str] = {
@@ -23,27 +26,36 @@ def check_expression(what: str, text: object) -> bool:
     if not isinstance(text, str) or len(text) > _MOST_SQL_CHARACTERS:
         raise ValueError(f"{what} must be text of at most {_MOST_SQL_CHARACTERS:,} characters")
     try:
+        return _is_volatile(text)
+    except ValueError as fault:
+        raise ValueError(f"{what} {fault}") from None
+
+
+# Many rules may repeat one expression.
+@lru_cache(maxsize=8192)
+def _is_volatile(text: str) -> bool:
+    try:
         trees = _parse(text)
         (wrapped,) = _parse(f"SELECT ({text}\n)")
     except (TimeoutError, RecursionError):
-        raise ValueError(f"{what} is nested too deeply to be checked; simplify it") from None
+        raise ValueError("is nested too deeply to be checked; simplify it") from None
     except Exception:
         # Besides ParseError, odd arguments to a function that sqlglot knows raise other errors.
         trees, wrapped = [], None
     tree = trees[0] if len(trees) == 1 and isinstance(wrapped, exp.Select) else None
     if not isinstance(tree, exp.Condition | exp.Subquery | exp.Interval | exp.AtTimeZone):
-        raise ValueError(f"{what} is not one SQL expression: {excerpt(text)}")
+        raise ValueError(f"is not one SQL expression: {excerpt(text)}")
     for kinds, fault in _FORBIDDEN.items():
         if tree.find(*kinds):
-            raise ValueError(f"{what} {fault}")
+            raise ValueError(fault)
     if any(not window.find_ancestor(exp.Select) for window in tree.find_all(exp.Window)):
-        raise ValueError(f"{what} has a window function, but partitions are read one by one")
+        raise ValueError("has a window function, but partitions are read one by one")
     return tree.find(exp.Table, *_CLOCKS) is not None or _calls_stored_function(tree)
 
 
 def _parse(sql: str) -> list[exp.Expr | None]:
     tokens = DIALECT.tokenize(sql)
-    return parse_bounded(tokens, sql, _REREADS_PER_TOKEN * len(tokens))
+    return parse_bounded(tokens, sql, min(_REREADS_PER_TOKEN * len(tokens), _MOST_REREADS))
 
 
 def _calls_stored_function(tree: exp.Expr) -> bool:

@@ -17,7 +17,7 @@ HASH, NULL, SQL = "hash", "null", "sql:"
 SHORTEST_SALT = 16
 _KEYS = ("tables", "where", "sample", "mask", "keep")
 # Each rule is compiled and parsed, and tried on every table.
-_MOST_RULES, _MOST_CHARACTERS = 5_000, 1_000_000
+_MOST_RULES, _MOST_CHARACTERS = 5_000, 250_000
 _ONE_NAME = re.compile(r"\^([\w-]+)\$", re.ASCII)
 
 
@@ -81,7 +81,7 @@ def size_problem(given: object) -> str | None:
     rules = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     if len(rules) > _MOST_RULES:
         problem = f"there are {len(rules):,} rules, over the limit of {_MOST_RULES:,}"
-    elif sum(map(len, _texts(rules))) > _MOST_CHARACTERS:
+    elif sum(map(len, set(_texts(rules)))) > _MOST_CHARACTERS:
         problem = f"the patterns and SQL of the rules pass {_MOST_CHARACTERS:,} characters"
     else:
         return None

@@ -107,9 +107,6 @@ CONFIGS = {
     "price": (f"price_per_tib = '{'9' * 100_000}x'", "is not a number"),
     "text": (f"only = '{'[' * 300_000}'", "limit of 250,000 characters"),
     "path": (r'dbt_manifest = "a\u0000"', "is not a file's name"),
-    "many rules": ('[[rules]]\ntables = "t"\nwhere = "a"\n' * 6000, "limit of 5,000"),
-    "long rules": (f'[[rules]]\ntables = "t"\nwhere = "{"a+" * 45_000}1"\n' * 20, "characters"),
-    "deep rule": (f'[[rules]]\ntables = "t"\nwhere = "{"DATE(" * 26}a{")" * 26}"', "too deeply"),
     "many keys": ("\n".join(f"k{n} = 1" for n in range(5000)), "100 problems"),
 }
 
@@ -122,6 +119,24 @@ def test_an_extreme_config_is_refused_briefly(bqsync, text, cause):
 
     assert (ran.code, cause in ran.err) == (2, True), ran.err
     assert max(map(len, ran.err.splitlines())) < 300
+
+
+RULES = {
+    "limit of 5,000": ["a"] * 6000,
+    "250,000 characters": ["a+" * 45_000 + str(n) for n in range(3)],
+    "nested too deeply": ["DATE(" * 26 + "a" + ")" * 26],
+    "100 problems": ["a b c"] * 200,
+}
+
+
+@pytest.mark.parametrize("cause", RULES)
+def test_rules_that_would_take_minutes_to_check_are_refused(on_sandbox, shop, cause):
+    rules = (f'[[rules]]\ntables = "."\nwhere = "{where}"\n' for where in RULES[cause])
+    Path("bqsync.toml").write_text("".join(rules))
+
+    ran = on_sandbox("plan", shop, "--dst-location", "US")
+
+    assert (ran.code, cause in ran.err) == (2, True), ran.err
 
 
 def test_flag_files_that_multiply_are_refused(bqsync):
