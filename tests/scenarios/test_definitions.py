@@ -345,6 +345,7 @@ UNSAFE = [
     "CALL prod.purge()",
     "EXECUTE IMMEDIATE 'DELETE FROM prod.t WHERE TRUE'",
     "EXECUTE IMMEDIATE FORMAT('DELETE FROM %s WHERE TRUE', 'x')",
+    "EXECUTE IMMEDIATE 'SELECT 1' || '; DROP TABLE prod.t'",
     "DECLARE q STRING; IF TRUE THEN EXECUTE IMMEDIATE q; END IF",
     "SET @@dataset_id = 'prod'; DELETE FROM t WHERE TRUE",
     "EXPORT DATA OPTIONS (uri = 'gs://prod/*', format = 'CSV', overwrite = TRUE) AS SELECT 1",

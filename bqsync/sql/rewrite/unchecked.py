@@ -15,7 +15,7 @@ _METADATA = {"INFORMATION_SCHEMA", "__TABLES__", "__TABLES_SUMMARY__"}
 # A string that is compared with one of these columns is no dataset's name.
 _OTHER_NAMES = {"TABLE_NAME", "TABLE_ID", "COLUMN_NAME", "ROUTINE_NAME", "FIELD_PATH"}
 _NAME = re.compile(r"\w+(?:-\w+)*")
-_QUERY = re.compile(r"[\s(]*(?:SELECT|WITH)\b[^;]*;?\s*", re.IGNORECASE)
+_QUERY = re.compile(r"[\s(]*(?:SELECT|WITH)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +36,12 @@ def dynamic_statements(text: TokenizedSql) -> Iterator[DynamicSql]:
             continue
         first = next((w for w in words[2:] if w.key not in ("(", "CONCAT", "FORMAT")), None)
         start = first.token.text if first and first.is_string else None
+        strings = " ".join(word.token.text for word in words if word.is_string)
         is_whole = len(words) == 3 or (len(words) > 3 and words[3].key in ("INTO", "USING"))
         yield DynamicSql(
             text.line(words[0].start),
             start if is_whole and first is words[2] else None,
-            bool(start and _QUERY.fullmatch(start)),
+            bool(start and _QUERY.match(start)) and ";" not in strings.rstrip("; \n"),
         )
 
 
