@@ -121,6 +121,24 @@ def test_an_extreme_config_is_refused_briefly(bqsync, text, cause):
     assert max(map(len, ran.err.splitlines())) < 300
 
 
+RULES = {
+    "limit of 5,000": ["a"] * 6000,
+    "250,000 characters": ["a+" * 45_000 + str(n) for n in range(3)],
+    "nested too deeply": ["DATE(" * 26 + "a" + ")" * 26],
+    "100 problems": ["a b c"] * 200,
+}
+
+
+@pytest.mark.parametrize("cause", RULES)
+def test_rules_that_would_take_minutes_to_check_are_refused(on_sandbox, shop, cause):
+    rules = (f'[[rules]]\ntables = "."\nwhere = "{where}"\n' for where in RULES[cause])
+    Path("bqsync.toml").write_text("".join(rules))
+
+    ran = on_sandbox("plan", shop, "--dst-location", "US")
+
+    assert (ran.code, cause in ran.err) == (2, True), ran.err
+
+
 def test_flag_files_that_multiply_are_refused(bqsync):
     for n in range(40):
         Path(f"{n}.flags").write_text(f"--flagfile={n + 1}.flags\n" * 2)
