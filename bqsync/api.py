@@ -192,7 +192,7 @@ def status(
     spec: Spec, credentials: AnyCredentials | None = None, *, on_progress: OnProgress | None = None
 ) -> Status:
     """Return how far each destination is behind its source. Reads metadata only."""
-    with open_session(spec, credentials, on_progress) as session:
+    with open_session(spec, credentials, on_progress, needs_sources=False) as session:
         return read_status(session)
 
 
@@ -241,11 +241,11 @@ def detach(
     dry_run: bool = False,
     stop: Event | None = None,
 ) -> SyncResult:
-    """Remove bqsync's labels from each destination's tables, and refuse later syncs into it.
+    """Refuse all later syncs into each destination. Needs no source.
 
     `undo` lets syncs write to it again. With `dry_run`, the outcomes are only planned.
     """
-    with open_session(spec, credentials, stop=stop) as session:
+    with open_session(spec, credentials, stop=stop, needs_sources=False) as session:
         return run_detach(session, undo=undo, dry_run=dry_run)
 
 
@@ -253,7 +253,7 @@ def read_sources(spec: Spec, credentials: AnyCredentials | None = None) -> tuple
     """Return each pair with its source read in full. The destination need not exist."""
     with open_session(spec, credentials) as session:
         datasets = preflight(session, moves_rows=False, needs_destination=False)
-        found = read_inventory(session, datasets, trust_marks=False, sources_only=True).sides
+        found = read_inventory(session, datasets, sources_only=True).sides
         return tuple(_within_scope(sides, session.settings) for sides in found)
 
 

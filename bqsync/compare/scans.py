@@ -6,12 +6,12 @@ from functools import cached_property
 
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
+from bqsync.model.digests import digest
 from bqsync.model.fingerprints import Fingerprints, QueryResult, QueryResults
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.plan import Risk, State, Step, UnsyncableError, billed
 from bqsync.model.schema import policy_tags, walk
-from bqsync.model.stamps import digest
 from bqsync.model.words import counted
 from bqsync.sql.columns import Selection
 from bqsync.sql.fingerprints import (

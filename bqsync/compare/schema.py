@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from bqsync.model.digests import digest
 from bqsync.model.schema import Fields, Json, Path, folded, map_fields, walk, without
-from bqsync.model.stamps import digest
 
 # What a patch cannot change on an existing column.
 _FIXED = ("name", "type", "maxLength", "precision", "scale", "collation", "rangeElementType")

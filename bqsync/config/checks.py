@@ -13,7 +13,7 @@ from bqsync.config.rules import SALT_VARIABLE, SHORTEST_SALT, read_salt, size_pr
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS, Spec
 from bqsync.errors import UsageError
-from bqsync.model.fingerprints import TIME_COLUMNS
+from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
 from bqsync.model.names import Pair
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Window
@@ -23,7 +23,7 @@ NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
 _MOST_PROBLEMS = 100
 
 
-def check(spec: Spec, today: date, default_depth: int = TIME_COLUMNS) -> tuple[Settings, list[str]]:
+def check(spec: Spec, today: date, default_depth: int | None = None) -> tuple[Settings, list[str]]:
     """Return settings made of the valid parts of the spec, and the problems with the rest."""
     parsed: dict[str, Any] = {}
     problems: list[str] = []
@@ -36,6 +36,8 @@ def check(spec: Spec, today: date, default_depth: int = TIME_COLUMNS) -> tuple[S
         if option.parse:
             parsed[name] = _parse(option, option.parse, value, problems)
     problems += _other_problems(spec, parsed)
+    if default_depth is None:
+        default_depth = TIME_COLUMNS if spec.time_columns else ALL_COLUMNS
     query_keys = parsed["query_cmek"] or (None,)
     time_columns = parsed["time_columns"].text if parsed["time_columns"] else DEFAULT_TIME_COLUMNS
     settings = Settings(

@@ -45,7 +45,7 @@ class Settings:
     # A digest of the salt of hashed masks.
     salt: str | None = field(repr=False)
     as_of: datetime | str | None
-    # The sources are backups, which are no copy's origin: no stamp or mark is made from them.
+    # The sources are backups, which are no copy's origin: no record names them.
     is_restore: bool = False
     # A SQL script is to carry the plan out, with no job or call of the API.
     by_script: bool = False

@@ -82,7 +82,7 @@ class Spec:
     require_masks: bool = option(
         False, Topic.READING, "Refuse a table with a policy-tagged column that no rule masks.")
     allow_unmasked: bool = option(
-        False, Topic.READING, "Allow replacing a masked table by one with no mask.")
+        False, Topic.READING, "Allow a run that lacks a mask or a filter of the copy.")
     as_of: datetime | str | None = option(
         None, Topic.READING,
         "Read every table as it was at one instant: now, or a time such as 2025-01-31T09:00Z.",
@@ -158,7 +158,7 @@ class Spec:
     allow_public_access: bool = option(
         False, Topic.WRITING, "Copy grants to allUsers and allAuthenticatedUsers.")
     allow_unsafe_routines: bool = option(
-        False, Topic.WRITING, "Create procedures that could still write to the source.")
+        False, Topic.WRITING, "Create procedures that could write outside the destinations.")
     allow_overwrite: bool = option(
         False, Topic.WRITING,
         "Allow replacing and dropping what bqsync did not write, or was edited at the destination.",
@@ -223,7 +223,7 @@ class Spec:
     src_analysis_project: str | None = option(
         None, Topic.JOBS,
         "The project for jobs that only read a source. Default: as for other jobs; with two "
-        "identities, the source's.",
+        "identities or a hashed mask, the source's.",
         "PROJECT", defines_copy=False)
     max_bytes_billed: int | None = option(
         None, Topic.JOBS, "Stop before the query that would take the run past this, such as 10GB.",

@@ -15,7 +15,7 @@ _BY_CODE = {
     "needs-bucket": "add --src-bucket BUCKET --dst-bucket BUCKET",
     "unmapped-tag": "add --policy-tag SOURCE_TAG=TAG",
     "other-location": "add --ref SOURCE_DATASET=DATASET",
-    "unmasked": "add --config FILE, with a rule that masks it",
+    "unmasked": "add --config FILE, with a rule that masks or keeps it; or the option named",
     "shrink": "add --max-shrink PERCENT, if the loss is meant",
     "mass-delete": "add --no-remove-deleted-tables or, if the loss is meant, the option named",
 }

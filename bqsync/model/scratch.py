@@ -5,8 +5,8 @@ import secrets
 from dataclasses import dataclass
 from typing import Self
 
+from bqsync.model.digests import digest
 from bqsync.model.names import DatasetName, Folder, ObjectName
-from bqsync.model.stamps import digest
 
 LEDGER = "_bqsync_ledger"
 _RUN = r"[0-9]{10}r[0-9a-f]{8}"

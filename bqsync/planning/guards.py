@@ -173,7 +173,7 @@ def check_references(context: Context, match: Match, desired: Desired) -> None:
     if desired.hazards and not context.settings.spec.allow_unsafe_routines:
         raise UnsyncableError(
             "unsafe-routine",
-            f"it could still write to the source side: {desired.hazards[0]} "
+            f"it could write outside the destinations: {desired.hazards[0]} "
             "(or give --allow-unsafe-routines)",
         )
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from bqsync.compare.resources import normal_routine, normal_table
 from bqsync.model import actions
+from bqsync.model.digests import digest
 from bqsync.model.intentions import Assumed, Intention
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.objects import Kind, Object, RowPolicy
@@ -22,7 +23,6 @@ from bqsync.model.plan import (
     UnsyncableError,
 )
 from bqsync.model.schema import Json
-from bqsync.model.stamps import digest
 from bqsync.planning.context import Context
 from bqsync.planning.rebuild import unfinished_swaps
 

@@ -26,6 +26,7 @@ from bqsync.planning import kept_labels, rebuild
 from bqsync.planning.access import plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
+from bqsync.planning.exposure import stale_shards
 from bqsync.planning.grants import grants_left_out
 from bqsync.planning.guards import deletions, is_removed, loss_refusals, refused_since_ms
 from bqsync.planning.ledger import LedgerPlanner
@@ -102,6 +103,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
 
     outcomes = [plan.outcome for name in datasets for plan in (datasets[name], *members[name])]
     outcomes += [outcome for sides in all_sides for outcome in _gone(sides)]
+    outcomes += [outcome for sides in usable for outcome in stale_shards(context.settings, sides)]
     return Plan(
         pairs=context.settings.pairs,
         source_location=all_sides[0].source.location,

@@ -8,13 +8,13 @@ from bqsync.compare.partitions import is_recorded_source, rules_label, unchanged
 from bqsync.compare.scans import is_protected
 from bqsync.config.settings import Settings
 from bqsync.model import actions
+from bqsync.model.digests import digest
 from bqsync.model.ledger import Entry, Intent, Record, Version, Write, definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partition
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, State, Step
-from bqsync.model.stamps import digest
 from bqsync.planning.backups import is_change
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
@@ -44,7 +44,9 @@ def planned_record(context: Context, plan: ObjectPlan) -> Record | None:
     record = _carried_over(match)
     if plan.is_held:
         # It only gains protection, so nothing more is known of its rows.
-        unknown = Record(kind=match.kind, source=match.source_name, destination=match.destination_name)
+        unknown = Record(
+            kind=match.kind, source=match.source_name, destination=match.destination_name
+        )
         record = match.record if match.record and not match.record.is_reversed else unknown
         return replace(record, options="", given=plan.given, intent=None)
     table = match.destination

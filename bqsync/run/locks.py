@@ -74,8 +74,8 @@ class Locks:
 
     def wait_for_jobs(self, datasets: Collection[DatasetName]) -> bool:
         """Wait for the jobs that earlier runs left running. Say whether there were any."""
-        session = self._session
-        apart = session.settings.two_identities or session.settings.spec.src_analysis_project
+        session, settings = self._session, self._session.settings
+        apart = settings.two_identities or settings.spec.src_analysis_project or settings.salt
 
         def watch(job: JobId, reads_source: bool) -> Work[None]:
             yield from session.jobs.watch(Job.running(job), reads_source)

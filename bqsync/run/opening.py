@@ -12,7 +12,6 @@ from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, Identity, identities
-from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
 from bqsync.run.preflight import expand_patterns, preflight
 from bqsync.run.session import BaseSession, OnProgress, Session
 
@@ -31,7 +30,6 @@ def open_session(
 
     Without `needs_sources`, a `*` that cannot be expanded is left among the session's problems.
     """
-    depth = depth or (TIME_COLUMNS if spec.time_columns else ALL_COLUMNS)
     settings, misuses = check(spec, today(), depth)
     if not settings.pairs:
         raise UsageError(*misuses)

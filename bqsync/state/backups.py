@@ -11,12 +11,12 @@ from typing import Self, cast
 
 from bqsync.errors import BqsyncError
 from bqsync.model.backups import Backup, BackupRun, RunCommand
+from bqsync.model.digests import digest
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy
 from bqsync.model.readings import from_ms
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId, dataset_token
-from bqsync.model.stamps import digest
 
 _LABEL = "bqsync-backup"
 _RUN = r"[0-9]{10}r[0-9a-f]{8}"

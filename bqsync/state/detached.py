@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from bqsync.model.digests import digest
 from bqsync.model.names import Pair
 from bqsync.model.objects import Sides
 from bqsync.model.schema import Json
-from bqsync.model.stamps import digest
 from bqsync.state.labels import DETACHED_LABEL
 
 UNDO_PATCH = {DETACHED_LABEL: None}

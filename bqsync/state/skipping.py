@@ -2,10 +2,10 @@
 
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS
+from bqsync.model.digests import digest
 from bqsync.model.ledger import Record, Version
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.stamps import digest
 
 # Below this many tables and views, reading each is quicker than the queries that replace it.
 MANY_OBJECTS = 20

@@ -117,6 +117,10 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
     findings.differences += (f"only the destination grants {g}" for g in sorted(grants.extra))
     if rules_changed(destination=destination.resource, desired=desired.resource):
         findings.warnings.append("it was copied under other rules, or another salt")
+        window, copies = settings.window, destination.partitions
+        unseen = window and not all(window.covers(destination.partitioning, p) for p in copies)
+        if unseen and source.reading and source.reading.digest:
+            findings.differences.append("its rows outside the date window lack this run's rules")
     elif not findings.differences and (
         minor := definitions.minor_differences(destination, desired)
     ):

@@ -11,6 +11,7 @@ from bqsync.model.partitioning import Window
 from bqsync.model.plan import Prices
 from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning.desired import Translator
+from bqsync.planning.exposure import why_stale_shard
 from bqsync.planning.pruning import is_pruned_shard
 from bqsync.run.inventory import read_inventory
 from bqsync.run.orphans import Orphans, find_orphans, is_copy
@@ -31,7 +32,9 @@ def verify(session: Session) -> Proof:
     translator = Translator(settings, inventory.sides)
     findings, excluded = [], []
     for match in _matches(sides for sides in inventory.sides if not sides.problem):
-        if reason := _why_excluded(settings, match):
+        if reason := why_stale_shard(settings, match):
+            findings.append(Findings(match, differences=[reason]))
+        elif reason := _why_excluded(settings, match):
             name = match.source_name if match.source else match.destination_name
             excluded.append(Exclusion(kind=match.kind, name=name, reason=reason))
         else:

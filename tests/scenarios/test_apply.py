@@ -151,7 +151,7 @@ def test_a_changed_salt_is_refused_and_no_salt_is_saved(near, sandbox, tmp_path,
     sandbox.create_table(f"{near.src}.t", "id:INT64,email:STRING", [{"id": 1, "email": "a@b"}])
     review = Review(near, tmp_path)
     monkeypatch.setenv("BQSYNC_MASK_SALT", "the first of two long salts")
-    review.save(rules=[{"tables": "t", "mask": {"email": "hash"}}])
+    review.save(rules=[{"tables": "t", "mask": {"email": "hash"}}, {"tables": ".", "keep": ["*"]}])
     assert (
         bqsync.config.rules.read_salt({"BQSYNC_MASK_SALT": "the first of two long salts"})[:12]
         not in review.file.read_text()

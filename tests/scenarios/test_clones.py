@@ -172,7 +172,7 @@ def test_only_tables_unchanged_since_the_instant_are_cloned(ci, sandbox, clock):
 
 def test_a_masked_table_is_not_overwritten_by_a_clone(ci):
     seed(ci)
-    ci.sync(rules=[{"tables": "t", "mask": {"id": "null"}}])
+    ci.sync(rules=[{"tables": "t", "mask": {"id": "null"}, "keep": ["*"]}])
 
     assert (outcome(ci.try_sync(), "t").code, base(ci)) == ("unmasked", None)
     ci.assert_synced(allow_unmasked=True)

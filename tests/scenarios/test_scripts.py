@@ -192,7 +192,7 @@ def test_rules_apply_in_a_script_which_never_holds_the_salt(site, monkeypatch):
     salt = "a salt of more than enough characters"
     monkeypatch.setenv("BQSYNC_MASK_SALT", salt)
     site.table("{src}.t", "id:INT64,email:STRING", [{"id": n, "email": "a@b.c"} for n in (1, 2)])
-    rules = [{"tables": "t", "where": "id = 1", "mask": {"email": "hash"}}]
+    rules = [{"tables": "t", "where": "id = 1", "mask": {"email": "hash"}, "keep": ["*"]}]
     value = hashlib.sha256(salt.encode()).hexdigest()
     parameter = bigquery.ScalarQueryParameter("bqsync_salt", "STRING", value)
 
@@ -200,6 +200,8 @@ def test_rules_apply_in_a_script_which_never_holds_the_salt(site, monkeypatch):
         site, bigquery.QueryJobConfig(query_parameters=[parameter]), rules=rules
     )
 
+    salted = [line for line in script.instructions if "bqsync_salt" in line]
+    assert salted and all("--project_id=old-p" in line for line in salted)
     assert script.text.index("bqsync-rules") < script.text.index("MERGE")
     assert "--parameter=bqsync_salt::" in script.text
     assert not any(text in script.text for text in ("COPY", "CLONE", salt, value))

@@ -39,7 +39,7 @@ def parameter_in_export(scratch: Scratch) -> None:
 def rules_sync(scratch: Scratch) -> None:
     """A filter and a mask can be applied to a table that requires a partition filter."""
     scratch.patch(scratch.days(), requirePartitionFilter=True)
-    rules = [{"tables": "t", "where": "id != 2", "mask": {"id": "sql:-id"}}]
+    rules = [{"tables": "t", "where": "id != 2", "mask": {"id": "sql:-id"}, "keep": ["*"]}]
     scratch.sync(scratch.destination, rules=rules)
     expect(_copied_ids(scratch) == [-3, -1], "other rows arrived")
     scratch.verify(scratch.destination, rules=rules)

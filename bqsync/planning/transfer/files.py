@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from bqsync.model import actions
 from bqsync.model.actions import FileFormat, Piece, Query, Share
+from bqsync.model.digests import digest
 from bqsync.model.names import Folder
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import Risk, Step, billed
 from bqsync.model.schema import Fields
 from bqsync.model.scratch import RunId
-from bqsync.model.stamps import digest
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.transfer import sizes
 from bqsync.planning.transfer.routes import FileRoute, Move

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from bqsync.model.digests import digest
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.plan import Subject
-from bqsync.model.stamps import digest
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)

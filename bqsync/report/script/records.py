@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from bqsync.compare.diff import definition_sql
 from bqsync.model import actions
+from bqsync.model.digests import digest
 from bqsync.model.ledger import Record
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Inventory, Kind, Object
 from bqsync.model.plan import Plan, Risk, Step, Subject
-from bqsync.model.stamps import digest
 from bqsync.planning.records import needs_intent
 from bqsync.report.script.blocks import Block
 from bqsync.sql.templates import render

@@ -59,7 +59,11 @@ def render_script(plan: Plan, *, two_identities: bool = False) -> Script:
     texts += [
         _text(_runnable(block, plan.destination_location, two_identities)) for block in blocks
     ]
-    salt = [f"Give bq query the salt: {SALT_FLAG}"] if any(map(needs_salt, texts)) else []
+    salt = (
+        [f"Run this in the source's project, and give bq query the salt: {SALT_FLAG}"]
+        if any(map(needs_salt, texts))
+        else []
+    )
     return Script(
         text="\n".join([header(plan) + comment(*salt), *(texts or [comment("Nothing to do.")])]),
         files={path: "\n".join(files[path]) for path in sorted(files)},

@@ -98,9 +98,9 @@ def _files(plan: Plan, context: Context, blocks: Sequence[Block]) -> Iterator[_F
     apart = settings.needs_files(context.inventory.sides[0])
     for at_source, location in ((True, plan.source_location), (False, plan.destination_location)):
         own = [block for block in blocks if (apart and _reads_source(block)) == at_source]
-        project = settings.job_project(destination, at_source)
         identity = ("source" if at_source else "destination") if settings.two_identities else ""
         for sql in _within_limit(own):
+            project = settings.job_project(destination, at_source or needs_salt(sql))
             yield _File(sql, location, project, identity)
 
 

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 from bqsync.gcp.clock import Rate
 from bqsync.gcp.jobs import Job
 from bqsync.model import actions
+from bqsync.model.digests import digest
 from bqsync.model.ledger import Record, Version
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import Loss, Prices, Step, Subject
 from bqsync.model.schema import Json
-from bqsync.model.stamps import digest
 from bqsync.run.execute.tables import TableWriter
 from bqsync.run.jobs import JobOrder
 from bqsync.run.ledger import published_by

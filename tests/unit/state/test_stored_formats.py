@@ -9,11 +9,11 @@ from bqsync.compare.history import columns_layout
 from bqsync.state.checksums import checksum
 from bqsync.state.marks import Mark
 
+from bqsync.model.digests import DataState, ShallowCheck, Stamp, origin
 from bqsync.model.names import DatasetName, Folder
 from bqsync.model.objects import Partition
 from bqsync.model.partitioning import Partitioning, Window
 from bqsync.model.scratch import RunId
-from bqsync.model.stamps import DataState, ShallowCheck, Stamp, origin
 from bqsync.state.labels import OUR_LABELS, Lease
 from bqsync.state.stamps import RETRIES_REMEMBERED, has_inherited_key, read_stamp, stamp_labels
 from tests.support.edge_values import field
