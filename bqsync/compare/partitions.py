@@ -105,7 +105,7 @@ class PartitionComparison:
             changes.copy(name, cause)
         elif cause is None and (counts_only or not self.settings.spec.do_day_partition_deep_check):
             self._found_equal(name, changes, None)
-        elif cause in _REWRITTEN and (cause is not Cause.MODIFIED or self._depth == ALL_COLUMNS):
+        elif cause in _REWRITTEN and not (cause is Cause.MODIFIED and self._has_chosen_check):
             if not (counts_only or self._copy_is_cheaper):
                 return ALL_COLUMNS
             changes.copy(name, cause)
@@ -255,6 +255,15 @@ class PartitionComparison:
             return depth
         chosen = checked_columns(self.settings, self.source.fields, depth)
         return ALL_COLUMNS if self.source.reading or chosen.complete or not chosen.fields else depth
+
+    @cached_property
+    def _has_chosen_check(self) -> bool:
+        """Whether an option says how a modified partition is checked, and fits this table."""
+        settings = self.settings
+        if settings.spec.check_depth is None and settings.spec.time_columns is None:
+            return False
+        chosen = checked_columns(settings, self.source.fields, settings.depth)
+        return settings.depth == COUNTS_ONLY or bool(chosen.fields)
 
     @cached_property
     def _check(self) -> ShallowCheck:

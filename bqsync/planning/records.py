@@ -66,7 +66,7 @@ def planned_record(context: Context, plan: ObjectPlan) -> Record | None:
 
 
 def resumed_record(context: Context, match: Match, ready: Object, steps: Sequence[Step]) -> Record:
-    """Return the record of a swap that an earlier run began, with the partitions that it planned."""
+    """Return the record of a swap that an earlier run began, with that run's partitions."""
     record = match.record or Record(
         kind=Kind.TABLE, source=match.source_name, destination=match.destination_name
     )
@@ -168,7 +168,7 @@ def _intent(context: Context, match: Match, plan: ObjectPlan, steps: Sequence[St
 
 def _writes(steps: Sequence[Step], table: ObjectName) -> Iterator[Write]:
     """Yield the jobs that publish rows, with those that stand in if BigQuery refuses one."""
-    for step in (each for step in steps for each in (step, *step.fallback)):
+    for step in (each for first in steps for each in (first, *first.fallback)):
         names = actions.partitions_written(step.action, table)
         if names and not isinstance(step.action, actions.Drop):
             yield Write(digest(step.id), names)

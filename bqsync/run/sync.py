@@ -139,7 +139,7 @@ class Sync:
 
 
 def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetName]:
-    """Return the datasets that may have running jobs, leftovers, unrecorded rows or stale access."""
+    """Return the datasets that may have running jobs, leftovers or stale access."""
     failed = (step for step in plan.steps if endings[step.id])
     return {
         step.subject.dataset

@@ -57,7 +57,7 @@ def views_between(translator: Translator, matches: Sequence[Match]) -> list[Matc
 
 
 class _TimesCheck:
-    """The check of one pair's times and rows. `unchanged` stays empty unless every task succeeds."""
+    """The check of one pair's times and rows. `unchanged` stays empty if any task fails."""
 
     def __init__(
         self, session: Session, sides: Sides, matches: Sequence[Match], finds_streams: bool

@@ -1,4 +1,4 @@
-"""Prove that each destination equals its source, without writing and without trusting the ledger."""
+"""Prove that each destination equals its source, without writing or trusting the ledger."""
 
 from bqsync.verification.verifier import verify
 

@@ -68,7 +68,7 @@ class TableWriter:
         )
 
     def create_ledger(self, action: actions.CreateLedger) -> Work[None]:
-        """Create the ledger, unless another pair just has, and clear the expiry that it inherits."""
+        """Create the ledger, unless another pair just has, and clear any inherited expiry."""
         yield from self._jobs.wait(self._jobs.pacer.reserve("tables.insert", CREATE_RATE))
         try:
             table = self._catalog.create_table(action.table, action.resource)
