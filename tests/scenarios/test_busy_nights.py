@@ -3,7 +3,7 @@
 import pytest
 
 from bqsync.model.plan import State
-from bqsync.state import marks
+from bqsync.state import skipping
 from tests.scenarios.test_marks import (
     BY_DAY,
     EDIT,
@@ -20,7 +20,7 @@ from tests.support.site import outcome
 @pytest.fixture
 def shop(near, sandbox, monkeypatch):
     """Not yet synced. `daily` has rows on January 1 and 2."""
-    monkeypatch.setattr(marks, "MANY_OBJECTS", 3)
+    monkeypatch.setattr(skipping, "MANY_OBJECTS", 3)
     sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
     sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
     sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)
@@ -84,7 +84,7 @@ def test_only_the_views_under_a_changed_one_are_read_and_they_decide_its_order(s
 
 def test_a_mark_of_another_version_is_renewed_by_a_run_with_nothing_to_copy(shop, monkeypatch):
     shop.sync()
-    monkeypatch.setattr(marks, "__version__", "99.0")
+    monkeypatch.setattr(skipping, "__version__", "99.0")
     assert not shop.plan().has_changes
     shop.sync()
     assert read_in_full(shop) == EVERYTHING

@@ -5,7 +5,7 @@ import pytest
 from bqsync.compare.depth import tracks_modification
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS
 from bqsync.report.sync.summary import shallow_notes
-from bqsync.state import marks
+from bqsync.state import skipping
 from tests.support.changes import copied, seed_days
 from tests.support.edge_values import field, record
 from tests.support.site import outcome
@@ -72,7 +72,7 @@ def test_a_stamp_written_under_the_weaker_rule_stops_hiding_a_change(near):
 
 @pytest.mark.parametrize("many_objects", [1, 20], ids=["marked", "read"])
 def test_every_run_names_the_tables_that_rest_on_a_shallow_check(near, monkeypatch, many_objects):
-    monkeypatch.setattr(marks, "MANY_OBJECTS", many_objects)
+    monkeypatch.setattr(skipping, "MANY_OBJECTS", many_objects)
     seed_days(near)
     near.sync()
     near.sql(UPDATE)

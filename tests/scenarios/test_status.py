@@ -8,7 +8,7 @@ from google.cloud import bigquery
 import bqsync
 from bqsync.model.names import DatasetName
 from bqsync.sql import metadata
-from bqsync.state import marks
+from bqsync.state import skipping
 from tests.support.changes import BY_DAY
 
 HOUR = 3600
@@ -37,7 +37,7 @@ def shop(near, sandbox):
 
 @pytest.fixture(params=[3, 20], ids=["marked", "unmarked"])
 def synced(request, shop, clock, monkeypatch):
-    monkeypatch.setattr(marks, "MANY_OBJECTS", request.param)
+    monkeypatch.setattr(skipping, "MANY_OBJECTS", request.param)
     clock.sleep(HOUR)
     shop.sync()
     clock.sleep(24 * HOUR)

@@ -44,7 +44,7 @@ def shop(near):
 
 
 def test_merge_adds_and_mirror_also_revokes_and_verify_agrees(shop, monkeypatch):
-    monkeypatch.setattr("bqsync.state.marks.MANY_OBJECTS", 1)
+    monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
     shop.assert_synced()
     for name in OBJECTS:
         grant(shop, f"{{src}}.{name}", BOB)

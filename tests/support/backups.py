@@ -2,7 +2,6 @@
 
 import bqsync
 from bqsync.compare.resources import normal_routine, normal_table
-from bqsync.state.stamps import stamp_labels_in
 from tests.support.tables import BY_DAY, DAYS, daily_rows, recreate
 
 
@@ -42,11 +41,9 @@ class Backups:
     def _is_clone(self, name):
         return len(name.rpartition(".")[2].split("_")) == 6
 
-    def assert_restored(self, before, run="last", stamps=True):
+    def assert_restored(self, before, run="last"):
         """Each object of `before` is back, nothing is left over, and a rerun writes nothing."""
         now = contents(self.site)
-        for found in () if stamps else (*now.values(), *before.values()):
-            found.pop("stamp", None)
         for name, found in before.items():
             assert now.get(name) == found, f"{name} was {found}, and is {now.get(name)}"
         assert not [name for name in now if name.startswith("_bqsync")]
@@ -67,7 +64,6 @@ def contents(site):
         is_table = table["type"] == "TABLE"
         found[name.rpartition(".")[2]] = {
             "resource": resource,
-            "stamp": stamp_labels_in(table),
             "rows": sorted(map(repr, sandbox.rows(name))) if is_table else None,
             "partitions": sandbox.partitions(name),
             "policies": sorted(p["filterPredicate"] for p in sandbox.row_policies(name)),

@@ -4,6 +4,8 @@ import os
 import random
 from collections import Counter, defaultdict
 
+from tests.support.site import LEDGER
+
 BY_DAY = {"type": "DAY", "field": "day"}
 _READY = "bqsync-ready"
 
@@ -23,7 +25,7 @@ def lease_of(site, dataset=None):
 
 
 def leftovers(site):
-    tables = [name for name in site.sandbox.tables() if "._bqsync_" in name]
+    tables = [name for name in site.sandbox.tables() if "._bqsync_" in name and LEDGER not in name]
     return tables + [name for bucket in site.buckets for name in site.sandbox.objects(bucket)]
 
 

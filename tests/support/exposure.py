@@ -2,6 +2,7 @@
 
 from bqsync.model.objects import key_of
 from bqsync.model.schema import policy_tags
+from tests.support.site import LEDGER
 
 
 class ExposureWatch:
@@ -20,6 +21,8 @@ class ExposureWatch:
 
     def _look(self, moment):
         for name in filter(self._sandbox.row_count, self._sandbox.tables(self._dataset)):
+            if name.endswith(LEDGER):
+                continue
             self.checked.add(name)
             self.exposures += [(name, lack, moment) for lack in self._lacks(name)]
 

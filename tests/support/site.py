@@ -156,7 +156,7 @@ class Site:
 
     def assert_same_rows(self, *tables):
         listed = (t.table_id for t in self.bq.list_tables(self.src) if t.table_type == "TABLE")
-        for table in tables or listed:
+        for table in tables or (name for name in listed if name != LEDGER):
             assert self.rows(f"{{dst}}.{table}") == self.rows(f"{{src}}.{table}"), table
 
     def assert_converged(self, **options):
