@@ -24,7 +24,8 @@ from bqsync.sandbox.warehouse import Json, Rows, StoredDataset, StoredTable, Tab
 class Cloud:
     def __init__(self, settings: SandboxSettings, clock: Callable[[], float]) -> None:
         self.settings = settings
-        self.clock = clock
+        self._outer_clock, self._waited_seconds = clock, 0.0
+        clock = self.clock
         self.usage = UsageCounters()
         self.faults = Faults()
         self.keys = Keys()
@@ -47,6 +48,13 @@ class Cloud:
         # The fault that applies to the current call.
         self.current_fault: Fault | None = None
 
+    def clock(self) -> float:
+        return self._outer_clock() + self._waited_seconds
+
+    def wait(self, seconds: float) -> None:
+        """Move the sandbox's clock on, for a script that waits."""
+        self._waited_seconds += seconds
+
     def pause(self, seconds: float) -> None:
         """Release the lock for a while, so that other calls can run. The caller must hold it."""
         threading.Condition(self.lock).wait(seconds)
@@ -55,6 +63,10 @@ class Cloud:
         partitioned = table is not None and table.partitioning is not None
         limit = "partitioned_table_updates_per_10s" if partitioned else "table_updates_per_10s"
         self.quotas.spend(limit, dotted(table_id))
+
+    def require_load_permissions(self, uri: str) -> None:
+        self.permissions.require("storage.objects.get", uri)
+        self.permissions.require("storage.buckets.get", "/".join(uri.split("/")[:3]))
 
     def _check_protection(self, resource: Json, dataset: StoredDataset) -> None:
         self.keys.check(key_in(resource), dataset.location, dataset.project)
@@ -77,7 +89,7 @@ class Cloud:
     def _read_files(self, load: LoadRequest) -> Rows:
         parts = []
         for uri in load.uris:
-            self.permissions.require("storage.objects.get", uri)
+            self.require_load_permissions(uri)
             if not (blobs := self.store.matching(uri)):
                 raise not_found(f"URI {uri}")
             for blob in blobs:

@@ -89,6 +89,15 @@ class Contents:
         with self._cloud.lock:
             self._table(name).has_unapplied_upserts = unapplied
 
+    def touch_partition(self, name: str) -> None:
+        """Move the modified time of `table$partition`, or of an unpartitioned table's rows.
+
+        No row changes, as when BigQuery reclusters. The table's own time moves too.
+        """
+        table_id, partition = table_named(name).split_decorator()
+        with self._cloud.lock:
+            self._cloud.warehouse.table(table_id).touch_partition(partition)
+
     def delete_account(self, member: str) -> None:
         """Make the row policies that name an IAM member name it as deleted."""
         with self._cloud.lock:

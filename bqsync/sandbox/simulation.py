@@ -11,6 +11,7 @@ from bqsync.sandbox.conditions.usage import Call, UsageCounters
 from bqsync.sandbox.contents import Contents
 from bqsync.sandbox.gateway import Gateway
 from bqsync.sandbox.warehouse import Json
+from bqsync.sandbox.warehouse.values import parse_zone
 
 
 class Simulation(SandboxSettings, Contents):
@@ -41,6 +42,11 @@ class Simulation(SandboxSettings, Contents):
     @property
     def usage(self) -> UsageCounters:
         return self._cloud.usage
+
+    @property
+    def retained_bytes(self) -> int:
+        """The bytes of the tables dropped from datasets with physical billing, which stay billed."""
+        return self._cloud.warehouse.retained_bytes
 
     def reset_usage(self) -> None:
         with self._cloud.lock:
@@ -104,6 +110,11 @@ class Simulation(SandboxSettings, Contents):
     def move_project(self, project: str, organization: str) -> None:
         """Put a project in another organization, which clones and snapshots cannot cross."""
         self._cloud.warehouse.organizations[project] = organization
+
+    def set_time_zone(self, project: str, zone: str) -> None:
+        """Give a project a `default_time_zone`, for the queries that run in it."""
+        parse_zone(zone)
+        self._cloud.warehouse.time_zones[project] = zone
 
     def mask_tag(self, tag: str) -> None:
         self._cloud.warehouse.masked_tags[tag] = {"*"}

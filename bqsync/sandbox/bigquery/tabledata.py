@@ -27,6 +27,7 @@ def list_rows(cloud: Cloud, request: HttpRequest) -> Json:
         table = cloud.warehouse.table(table_id)
         if table.type not in ("TABLE", "SNAPSHOT"):
             raise invalid(f"Cannot list a table of type {table.type}.")
+        table.check_not_fine_grained("list the rows of")
         rows = cloud.engine.read_as(table, cloud.settings.caller_email, partition).rows
         assert rows is not None
     selection = request.params.get("selectedFields")

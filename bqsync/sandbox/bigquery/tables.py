@@ -17,6 +17,7 @@ from bqsync.sandbox.conditions.keys import key_in, with_version
 from bqsync.sandbox.errors import access_denied, invalid
 from bqsync.sandbox.warehouse import StoredTable, TableId
 from bqsync.sandbox.warehouse.rules import table_type
+from bqsync.sandbox.warehouse.table import FINE_GRAINED
 from bqsync.sandbox.web.messages import HttpRequest, Json, merge_patch, omit, pick, required
 from bqsync.sandbox.web.paging import page
 from bqsync.sandbox.web.routing import Routes, child_in_body
@@ -39,6 +40,7 @@ _SET_BY_BIGQUERY = (
     "cloneDefinition",
     "snapshotDefinition",
     "policyMember",
+    FINE_GRAINED,
     *_SIZES,
 )
 _LISTED = (

@@ -97,6 +97,8 @@ def _change_table(
     session = scope.plan.session
     if table.type != TABLE_TYPES[kind]:
         raise invalid_query(f"Cannot {verb} {kind} {table.id}, which has type {table.type}")
+    if not session.query.dry_run:
+        session.query.spend_update(table.id)
     if verb == "DROP":
         cursor.expect_end()
         if not session.query.dry_run:
@@ -126,7 +128,9 @@ def _rename(table: StoredTable, name: str, scope: NameScope) -> None:
         raise invalid_query(
             f"Cannot rename {table.id}: it has key constraints or a streaming buffer"
         )
+    table.check_not_mutated("rename")
     if not session.query.dry_run:
+        session.query.spend_update(new_id)
         dataset = session.dataset(new_id.project, new_id.dataset)
         dataset.tables[name] = dataset.tables.pop(table.id.name)
         # The table is recreated with its old creation time, from which the default counts.

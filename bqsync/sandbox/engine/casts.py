@@ -1,15 +1,17 @@
 """Explicit casts, implicit coercion and common supertypes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, time
+from datetime import datetime, time
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
 from bqsync.sandbox.engine import collation
 from bqsync.sandbox.engine.database import VALUE_ERRORS, Function, call
+from bqsync.sandbox.engine.datetimes import civil
+from bqsync.sandbox.engine.time_zones import default_zone, format_instant
 from bqsync.sandbox.engine.value import SqlValue, constant, duckdb_type, make_array, make_struct
 from bqsync.sandbox.errors import invalid_query
 from bqsync.sandbox.warehouse import values
@@ -50,7 +52,7 @@ _CONVERSIONS: dict[tuple[str, str], Function] = {
     **{(a, b): partial(_to_decimal, b) for a in NUMBERS for b in ("NUMERIC", "BIGNUMERIC")},
     **{
         pair: convert
-        for kind in (*NUMBERS, *TIMES, "BOOL", "INTERVAL")
+        for kind in (*NUMBERS, "DATE", "DATETIME", "TIME", "BOOL", "INTERVAL")
         for pair, convert in (
             (("STRING", kind), values.PARSERS[kind]),
             ((kind, "STRING"), values.FORMATTERS.get(kind, str)),
@@ -64,13 +66,18 @@ _CONVERSIONS: dict[tuple[str, str], Function] = {
     ("STRING", "BYTES"): str.encode,
     ("BYTES", "STRING"): bytes.decode,
     ("DATE", "DATETIME"): lambda day: datetime.combine(day, time()),
-    ("DATE", "TIMESTAMP"): lambda day: datetime.combine(day, time(), UTC),
     ("DATETIME", "DATE"): datetime.date,
     ("DATETIME", "TIME"): datetime.time,
-    ("DATETIME", "TIMESTAMP"): lambda civil: civil.replace(tzinfo=UTC),
-    ("TIMESTAMP", "DATE"): datetime.date,
-    ("TIMESTAMP", "TIME"): datetime.time,
-    ("TIMESTAMP", "DATETIME"): lambda moment: moment.replace(tzinfo=None),
+}
+# These also take a time zone.
+_ZONED_CONVERSIONS: dict[tuple[str, str], Callable[[Any, str], Any]] = {
+    ("STRING", "TIMESTAMP"): values.parse_timestamp,
+    ("DATE", "TIMESTAMP"): lambda day, zone: values.in_zone(civil(day), zone),
+    ("DATETIME", "TIMESTAMP"): values.in_zone,
+    ("TIMESTAMP", "STRING"): format_instant,
+    ("TIMESTAMP", "DATE"): lambda instant, zone: civil(instant, zone).date(),
+    ("TIMESTAMP", "TIME"): lambda instant, zone: civil(instant, zone).time(),
+    ("TIMESTAMP", "DATETIME"): civil,
 }
 
 
@@ -95,13 +102,13 @@ def cast(value: SqlValue, target: Type, safe: bool = False) -> SqlValue:
         return SqlValue(
             f"CAST({value.sql} AS {duckdb_type(target)})", target, integer_sql=integer_sql
         )
-    return call(converter(value.type, target), [value], target, safe=safe)
+    return call(converter(value.type, target, default_zone.get()), [value], target, safe=safe)
 
 
 def cast_literal(value: SqlValue, target: Type) -> SqlValue:
     """Cast a literal now, so that a bad one fails even where it is never evaluated."""
     try:
-        converted = converter(value.type, target)(value.constant)
+        converted = converter(value.type, target, default_zone.get())(value.constant)
     except VALUE_ERRORS as error:
         message = f"Could not cast literal {value.constant!r} to type {target}: {error}"
         raise invalid_query(message) from error
@@ -163,23 +170,25 @@ def equivalent(a: Type, b: Type) -> bool:
 
 
 @cache
-def converter(source: Type, target: Type) -> Function:
+def converter(source: Type, target: Type, zone: str = "") -> Function:
     """The cast as a function of one canonical value that is not NULL."""
     if equivalent(source, target):
         return lambda value: value
     if source.kind in ("ARRAY", "STRUCT") and _same_shape(source, target):
         pairs = zip(source.members, target.members, strict=True)
-        inner = [converter(a, b) for (_, a), (_, b) in pairs]
+        inner = [converter(a, b, zone) for (_, a), (_, b) in pairs]
         if source.kind == "ARRAY":
             return lambda array: [None if v is None else inner[0](v) for v in array]
         return lambda struct: tuple(
             None if v is None else convert(v) for convert, v in zip(inner, struct, strict=True)
         )
     if (source.kind, target.kind) == ("RANGE", "STRING"):
-        text = converter(source.element, STRING)
+        text = converter(source.element, STRING, zone)
         return lambda bounds: "[{}, {})".format(*(text(b) if b else "UNBOUNDED" for b in bounds))
     if (source.kind, target.kind) == ("STRING", "RANGE"):
-        return partial(_parse_range, converter(STRING, target.element))
+        return partial(_parse_range, converter(STRING, target.element, zone))
+    if zoned := _ZONED_CONVERSIONS.get((source.kind, target.kind)):
+        return lambda value: zoned(value, zone)
     if (source.kind, target.kind) not in _CONVERSIONS:
         raise invalid_query(f"Invalid cast from {source} to {target}")
     return _CONVERSIONS[source.kind, target.kind]

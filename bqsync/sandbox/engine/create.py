@@ -26,6 +26,7 @@ from bqsync.sandbox.warehouse import (
 )
 from bqsync.sandbox.warehouse.rules import normalise_table, table_type
 from bqsync.sandbox.warehouse.schema import Schema
+from bqsync.sandbox.warehouse.table import FINE_GRAINED
 
 ROUTINE_TYPES = {
     "TABLE FUNCTION": "TABLE_VALUED_FUNCTION",
@@ -45,6 +46,7 @@ _COPIED_BY_LIKE = (
     *("schema", "timePartitioning", "rangePartitioning", "clustering", "requirePartitionFilter"),
     *("description", "labels", "encryptionConfiguration"),
 )
+_COPIED_WITH_ROWS = ("expirationTime", "resourceTags", FINE_GRAINED)
 
 
 def read_kind(cursor: TokenCursor, verb: str) -> str:
@@ -236,7 +238,12 @@ class _Creation:
         if old and old.type != type_:
             raise invalid(f"{old.id} is a {old.type}, and cannot be replaced by a {type_}")
         self.result.ddl_operation = "REPLACE" if exists else "CREATE"
-        return self.temporary or not self.session.query.dry_run
+        if self.temporary or self.session.query.dry_run:
+            return self.temporary
+        # Datasets, routines and row policies have no `type_`, and limits of their own.
+        if type_ and self.result.target:
+            self.session.query.spend_update(self.result.target)
+        return True
 
     def _table_name(self) -> tuple[TableId, StoredTable | None]:
         if self.temporary:
@@ -263,16 +270,17 @@ class _Creation:
                 raise access_denied(f"Table {model.id}: {word} needs every row and column")
             if copied:
                 warehouse.check_egress(model.id)
+                model.check_not_mutated(word.lower())
+                resource |= copy.deepcopy(
+                    {k: v for k, v in model.resource.items() if k in _COPIED_WITH_ROWS}
+                )
                 self.result.referenced_tables = [model.id]
             if word == "CLONE":
                 now = self.session.now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
                 origin = {"baseTableReference": model.id.reference(), f"{clone_kind}Time": now}
                 resource[f"{clone_kind}Definition"] = origin
-                resource |= {
-                    key: copy.deepcopy(model.resource[key])
-                    for key in ("tableConstraints", "resourceTags")
-                    if key in model.resource
-                }
+                if "tableConstraints" in model.resource:
+                    resource["tableConstraints"] = copy.deepcopy(model.resource["tableConstraints"])
             if clone_kind == "snapshot":
                 resource.get("timePartitioning", {}).pop("expirationMs", None)
         elif word == "(":

@@ -13,6 +13,7 @@ from bqsync.sandbox.engine.syntax import TokenCursor
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import Json
 from bqsync.sandbox.warehouse.schema import standard_kind
+from bqsync.sandbox.warehouse.table import FINE_GRAINED
 from bqsync.sandbox.warehouse.values import parse_timestamp
 
 _INTEGER_ALIASES = ("INT", "SMALLINT", "BIGINT", "TINYINT", "BYTEINT")
@@ -40,6 +41,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "kms_key_name": ("encryptionConfiguration.kmsKeyName", str),
     "default_rounding_mode": ("defaultRoundingMode", str),
     "rounding_mode": ("roundingMode", str),
+    "enable_fine_grained_mutations": (FINE_GRAINED, bool),
     "max_staleness": ("maxStaleness", str),
     "enable_refresh": ("materializedView.enableRefresh", bool),
     "refresh_interval_minutes": ("materializedView.refreshIntervalMs", lambda n: _days(n / 1440)),

@@ -280,11 +280,14 @@ def _apply(clauses: list[_Clause], target: _Target) -> DmlCounts:
     table = target.table
     empty = Rows.concat(table.schema, [])
     kept = _without(target.scan, removed) if target.scan and removed else {}
+    remaining = dict(kept)
     for key in [key for key in added if key not in kept]:
         kept[key] = table.partitions[key].rows if key in table.partitions else empty
     check_partitions_changed(len(kept))
     if kept:
         target.plan.session.save_for_rollback(table)
+        if remaining:
+            table.keep_garbage(remaining)
         parts = {
             key: Rows.concat(table.schema, [rows, *added.get(key, ())])
             for key, rows in kept.items()

@@ -16,6 +16,7 @@ from bqsync.sandbox.engine.messages import (
 from bqsync.sandbox.engine.plan import StatementPlan
 from bqsync.sandbox.engine.scope import NameScope, select_list
 from bqsync.sandbox.engine.session import QuerySession
+from bqsync.sandbox.engine.time_zones import default_zone
 from bqsync.sandbox.errors import UnsupportedError, invalid, invalid_query
 from bqsync.sandbox.warehouse import Json, StoredRoutine, StoredTable, Warehouse
 
@@ -111,6 +112,7 @@ class Engine:
             )
             usual_limit = sys.getrecursionlimit()
             sys.setrecursionlimit(max(usual_limit, _RECURSION_LIMIT))
+            zone = default_zone.set(self._warehouse.time_zones.get(query.project, ""))
             try:
                 yield session
             except VALUE_ERRORS as error:
@@ -120,6 +122,7 @@ class Engine:
             finally:
                 # A transaction that is still open has failed or was never committed.
                 session.roll_back()
+                default_zone.reset(zone)
                 sys.setrecursionlimit(usual_limit)
 
 

@@ -11,6 +11,7 @@ from bqsync.sandbox.engine.casts import cast, cast_literal, coerce, supertype, u
 from bqsync.sandbox.engine.database import call
 from bqsync.sandbox.engine.scope import NameScope
 from bqsync.sandbox.engine.syntax import Node, allow_only, type_from
+from bqsync.sandbox.engine.time_zones import default_zone
 from bqsync.sandbox.engine.value import (
     SqlValue,
     constant,
@@ -292,7 +293,8 @@ def _interval(node: exp.Interval, scope: NameScope) -> SqlValue:
 
 
 def _extract(node: exp.Extract, scope: NameScope) -> SqlValue:
-    part, source, zone = calls.date_part(node.this), node.expression, []
+    part, source = calls.date_part(node.this), node.expression
+    zone = [constant(STRING, default_zone.get())]
     if isinstance(source, exp.AtTimeZone):
         zone = [coerce(compile_expression(source.args["zone"], scope), STRING, "AT TIME ZONE")]
         source = source.this

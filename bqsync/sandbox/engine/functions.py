@@ -12,6 +12,7 @@ from bqsync.sandbox.engine.database import Function, call, call_kernel
 from bqsync.sandbox.engine.operators import mismatch
 from bqsync.sandbox.engine.session import QuerySession
 from bqsync.sandbox.engine.syntax import KNOWN_FUNCTIONS
+from bqsync.sandbox.engine.time_zones import with_default_zone
 from bqsync.sandbox.engine.value import SqlValue, constant, make_struct, once, untyped_null
 from bqsync.sandbox.errors import ApiError, UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import json_text
@@ -64,6 +65,8 @@ def call_overload(
     options: Mapping[str, Any] | None = None,
     safe: bool = False,
 ) -> SqlValue:
+    arguments = with_default_zone(name, arguments)
+
     def coercions(signature: library.Signature) -> int:
         return sum(a.type != t for a, t in zip(arguments, signature.parameters, strict=False))
 

@@ -47,6 +47,7 @@ def run_grant_or_revoke(verb: str, cursor: TokenCursor, scope: NameScope) -> Que
         raise invalid_query(f"{table.id} is of type {table.type}, not {kind}")
     result.needs = [("bigquery.tables.setIamPolicy", ".".join(table.id))]
     if not session.query.dry_run:
+        session.query.spend_update(table.id)
         bindings = _changed_bindings(table, verb, roles, members)
         iam.store_policy(table, bindings, session.warehouse.tick())
     return result

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import farmhash
 
-from bqsync.sandbox.engine import datetimes, json_functions, texts
+from bqsync.sandbox.engine import datetimes, json_functions, texts, time_zones
 from bqsync.sandbox.engine.casts import TIMES, make_range
 from bqsync.sandbox.engine.database import Function
 from bqsync.sandbox.warehouse import geography, values
@@ -260,8 +260,9 @@ for _kind in TIMES:
     _define(f"{_kind}_DIFF", "T T STRING -> INT64", datetimes.difference, _over)
     _define(f"{_kind}_TRUNC", "T STRING -> T", datetimes.truncate, _over)
     _define(f"FORMAT_{_kind}", "STRING T -> STRING", datetimes.format_moment, _over)
-_define("TIMESTAMP_TRUNC", "T STRING STRING -> T", datetimes.truncate, "TIMESTAMP")
-_define("FORMAT_TIMESTAMP", "STRING TIMESTAMP STRING -> STRING", datetimes.format_moment)
+for _kind in _DATED.split():
+    _define(f"{_kind}_TRUNC", "T STRING STRING -> T", datetimes.truncate, "TIMESTAMP")
+    _define(f"FORMAT_{_kind}", "STRING TIMESTAMP STRING -> STRING", datetimes.format_moment)
 _define("LAST_DAY", "T STRING? -> DATE", datetimes.last_day, "DATE DATETIME")
 _define("PARSE_DATE", "STRING STRING -> DATE", lambda *a: datetimes.parse_moment(*a).date())
 _define("PARSE_TIME", "STRING STRING -> TIME", lambda *a: datetimes.parse_moment(*a).time())
@@ -284,7 +285,7 @@ _define("RANGE_END", "RANGE<T> -> T", operator.itemgetter(1), _DATED)
 _define("PARSE_JSON", "STRING -> JSON", json_functions.parse_json)
 for _kind in ("STRING", "INT64", "FLOAT64", "BOOL"):
     _define(_kind, f"JSON -> {_kind}", partial(json_functions.to_scalar, _kind))
-_define("STRING", "TIMESTAMP -> STRING", values.FORMATTERS["TIMESTAMP"])
+_define("STRING", "TIMESTAMP STRING? -> STRING", time_zones.format_instant)
 _define("JSON_TYPE", "JSON -> STRING", json_functions.type_name)
 _define("JSON_QUERY JSON_EXTRACT", "STRING STRING -> STRING", json_functions.query_text)
 _define("JSON_QUERY JSON_EXTRACT", "JSON STRING -> JSON", json_functions.query_json)

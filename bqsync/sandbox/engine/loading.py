@@ -34,6 +34,7 @@ def run_load(cursor: TokenCursor, scope: NameScope) -> QueryReply:
     if not security.sees_every_row(table, session.query.caller):
         raise access_denied(f"Table {table.id}: User does not have full row access to write it.")
     if not session.query.dry_run:
+        session.query.spend_update(table.id)
         request = LoadRequest(
             uris=options["uris"],
             fields=table.fields,

@@ -39,6 +39,10 @@ class QueryRequest:
     kms_key: str | None = None
     # Whether the caller has a permission on a resource.
     allows: Callable[[str, str], bool] = lambda *_: True
+    # Charges a statement to a table's rate limit, or raises.
+    spend_update: Callable[[TableId], None] = lambda _: None
+    # Lets this many seconds pass.
+    wait: Callable[[float], None] = lambda _: None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from bqsync.sandbox.engine.value import SqlValue
 from bqsync.sandbox.errors import UnsupportedError, invalid_query
 from bqsync.sandbox.warehouse import StoredDataset, StoredTable, TableId
 from bqsync.sandbox.warehouse.partitions import UNPARTITIONED
+from bqsync.sandbox.warehouse.table import FINE_GRAINED
 from bqsync.sandbox.warehouse.types import SCALARS, Type, struct_of
 from bqsync.sandbox.warehouse.values import EPOCH
 
@@ -143,10 +144,10 @@ def _yes(condition: object) -> str:
 
 
 def _partitions(table: StoredTable) -> Iterator[Record]:
-    for partition_id, stored in table.partitions.items():
+    for partition_id, stored in table.listed_partitions().items():
         size = stored.size_bytes
         yield partition_id, stored.num_rows, size, size, _time(stored.modified_ms), "ACTIVE"
-    if table.type == "TABLE" and not table.partitioning and not table.partitions:
+    if table.type == "TABLE" and not (table.partitioning or table.partitions or table.garbage):
         yield None, 0, 0, 0, _time(table.emptied_ms), "ACTIVE"
     if table.buffer and table.partitioning:
         # Buffered rows show as a special partition, but are not counted.
@@ -157,12 +158,15 @@ def _tables(table: StoredTable) -> Iterator[Record]:
     kind = (
         "CLONE" if "cloneDefinition" in table.resource else _TABLE_TYPES.get(table.type, table.type)
     )
-    yield kind, _yes(table.type == "TABLE"), "NO", _time(table.resource["creationTime"])
+    created, fine_grained = table.resource["creationTime"], table.resource.get(FINE_GRAINED)
+    yield kind, _yes(table.type == "TABLE"), "NO", _time(created), _yes(fine_grained)
 
 
 def _legacy_tables(table: StoredTable) -> Iterator[Record]:
     times = (int(table.resource[key]) for key in ("creationTime", "lastModifiedTime"))
-    yield *times, table.num_rows, table.size_bytes, _TYPE_CODES.get(table.type, 1)
+    listed = table.listed_partitions().values()
+    rows, size_bytes = sum(p.num_rows for p in listed), sum(p.size_bytes for p in listed)
+    yield *times, rows, size_bytes, _TYPE_CODES.get(table.type, 1)
 
 
 def _row_policies(table: StoredTable) -> Iterator[Record]:
@@ -221,7 +225,10 @@ _BY_TABLE: dict[str, tuple[Type, Callable[[StoredTable], Iterator[Record]]]] = {
         _partitions,
     ),
     "TABLES": (
-        _columns(f"{_TABLE} table_type is_insertable_into is_typed creation_time:TIMESTAMP"),
+        _columns(
+            f"{_TABLE} table_type is_insertable_into is_typed creation_time:TIMESTAMP "
+            "is_fine_grained_mutations_enabled"
+        ),
         _tables,
     ),
     "VIEWS": (_columns(f"{_TABLE} view_definition check_option use_standard_sql"), _views),

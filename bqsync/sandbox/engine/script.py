@@ -164,6 +164,7 @@ class ScriptRunner:
 
     def _run(self, statements: list[Statement]) -> None:
         for statement in statements:
+            self.session.start_statement()
             if isinstance(statement, Block):
                 self._block(statement)
             elif isinstance(statement, Loop):
@@ -192,6 +193,10 @@ class ScriptRunner:
                     return
             if self.session.query.dry_run:
                 return
+            if not loop.body:
+                # SQL has no sleep, so scripts wait by an empty loop on the clock.
+                self.session.query.wait(1)
+            self.session.start_statement()
 
     def _iterations(self, loop: Loop) -> Iterator[None]:
         if loop.word != "FOR":

@@ -53,6 +53,10 @@ class QuerySession:
     def now(self) -> datetime:
         return EPOCH + timedelta(milliseconds=self.warehouse.tick())
 
+    def start_statement(self) -> None:
+        """Each statement of a script has its own `now`."""
+        vars(self).pop("now", None)
+
     def use_location(self, location: str) -> bool:
         """Set the job's location if it has none yet. Return whether `location` is the job's."""
         self._location = self._location or canonical_location(location)

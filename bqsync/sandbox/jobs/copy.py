@@ -22,11 +22,12 @@ from bqsync.sandbox.jobs.queue import Effect, StoredJob
 from bqsync.sandbox.warehouse import PartitionScheme, Rows, StoredTable, TableId
 from bqsync.sandbox.warehouse.partitions import SPECIAL_PARTITIONS
 from bqsync.sandbox.warehouse.schema import walk_fields
-from bqsync.sandbox.warehouse.table import check_partitions_changed
+from bqsync.sandbox.warehouse.table import FINE_GRAINED, check_partitions_changed
 from bqsync.sandbox.web.messages import Json, epoch_ms, omit, pick, required, timestamp, unsupported
 
 _DISPOSITIONS = ("WRITE_EMPTY", "WRITE_APPEND", "WRITE_TRUNCATE")
 _MOST_SOURCES = 1200
+_GIVEN_TO_NEW_TABLES = ("requirePartitionFilter", "schema", "resourceTags", FINE_GRAINED)
 _SOURCE_TYPES = {
     "COPY": ("TABLE",),
     "CLONE": ("TABLE", "SNAPSHOT"),
@@ -85,6 +86,7 @@ def _read(cloud: Cloud, job: StoredJob, named: TableId, operation: str) -> _Copi
         raise invalid(f"{table_id} is not allowed for this operation: it is a {table.type}")
     _require_full_access(cloud, table)
     _require_original_columns(table)
+    table.check_not_mutated("copy")
     cloud.warehouse.check_egress(table_id)
     if table.has_unapplied_upserts:
         raise invalid(f"Table {table.id} has unapplied upsert data, and cannot be copied")
@@ -187,6 +189,8 @@ class _CopyWrite:
             self._check_existing(table)
             with destination.truncating(table, self.source.fields):
                 self._write(table, self.source.fields)
+            if self.job.crosses_regions:
+                table.resource.pop("resourceTags", None)
             self._copy_settings(table)
         else:
             self._check_existing(table)
@@ -199,7 +203,7 @@ class _CopyWrite:
 
     def _definition(self) -> Json:
         source = self.source
-        definition = deepcopy(pick(source.resource, *LAYOUT, "requirePartitionFilter", "schema"))
+        definition = deepcopy(pick(source.resource, *LAYOUT, *_GIVEN_TO_NEW_TABLES))
         base, now = {"baseTableReference": source.id.reference()}, self.job.created_ms
         if self.operation == "CLONE":
             definition["cloneDefinition"] = base | {"cloneTime": timestamp(now)}
@@ -244,8 +248,8 @@ class _CopyWrite:
         """Give a new or replaced table the source's settings, other than schema and rows."""
         table.row_policies = self._policies_for(table)
         table.resource |= deepcopy(pick(self.source.resource, "tableConstraints"))
-        if self.job.crosses_regions:
-            table.resource.pop("resourceTags", None)
+        # Google documents this across regions, and is silent on it within one.
+        if self.operation == "COPY" and "destinationExpirationTime" not in self.job.settings:
             table.resource |= pick(self.source.resource, "expirationTime")
 
     def _policies_for(self, table: StoredTable) -> dict[str, Json]:

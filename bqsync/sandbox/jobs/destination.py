@@ -78,6 +78,8 @@ class JobDestination:
             raise invalid(f"{self.id} is not allowed for this operation: it is a {table.type}")
         if self.disposition == "WRITE_EMPTY" and len(table.read(self.partition, buffered=True)):
             raise duplicate(f"Table {self.id}")
+        if self.partition and self.disposition.startswith("WRITE_TRUNCATE"):
+            table.check_not_fine_grained("overwrite a partition of")
         if not self.replaces_table:
             if self.key and self.key != key_in(table.resource):
                 raise invalid(

@@ -86,7 +86,7 @@ class _LoadWrite:
         if not files and not 0 < len(uris) <= _MOST_URIS:
             raise invalid(f"A load job takes 1 to {_MOST_URIS} source URIs")
         for uri in uris:
-            self._cloud.permissions.require("storage.objects.get", uri)
+            self._cloud.require_load_permissions(uri)
             if not (blobs := self._cloud.store.matching(uri)):
                 raise not_found(f"URI {uri}")
             files += [blob.content for blob in blobs]

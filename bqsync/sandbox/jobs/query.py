@@ -74,6 +74,8 @@ def _query_of(cloud: Cloud, job: StoredJob) -> QueryRequest:
         maximum_bytes_billed=None if cap is None else int(cap),
         kms_key=key_in(settings, KEY_SETTING),
         allows=cloud.permissions.allows,
+        spend_update=lambda name: cloud.spend_table_update(name, cloud.warehouse.find_table(name)),
+        wait=cloud.wait,
     )
 
 

@@ -31,6 +31,10 @@ class Warehouse:
         self.denied_tags: dict[str, set[str]] = {}
         # The projects that are not named here share one organization.
         self.organizations: dict[str, str] = {}
+        # The `default_time_zone` of each project that has one.
+        self.time_zones: dict[str, str] = {}
+        # The bytes of dropped tables that physical billing goes on charging for.
+        self.retained_bytes = 0
 
     def now_ms(self) -> int:
         return self.clock.now_ms()
@@ -92,6 +96,7 @@ class Warehouse:
             del dataset.tables[table.id.name]
             return None
         table.expire_partitions()
+        table.collect_garbage()
         return table
 
     def table(self, table_id: TableId) -> StoredTable:
@@ -137,8 +142,10 @@ class Warehouse:
         return table
 
     def drop_table(self, table_id: TableId) -> None:
-        name = self.table(table_id).id.name
-        del self.dataset(table_id.project, table_id.dataset).tables[name]
+        table, dataset = self.table(table_id), self.dataset(table_id.project, table_id.dataset)
+        if dataset.resource.get("storageBillingModel") == "PHYSICAL" and not table.clone_depth:
+            self.retained_bytes += table.size_bytes
+        del dataset.tables[table.id.name]
 
     def routine(self, routine_id: TableId) -> StoredRoutine:
         routines = self.dataset(routine_id.project, routine_id.dataset).routines

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -22,6 +22,9 @@ MAX_PARTITIONS_PER_JOB = 4_000
 _MAX_CHUNKS = 16
 _MAX_CLONE_DEPTH = 3
 _LONGEST_TIME_TRAVEL_MS = 168 * 3600 * 1000
+_GARBAGE_MS = 5 * 24 * 3600 * 1000
+# The resource's key for `enable_fine_grained_mutations`, which the API does not show.
+FINE_GRAINED = "fineGrainedMutations"
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,9 @@ class StoredTable(Entity):
         self.clone_depth = 0
         # A CDC table whose latest changes only queries can see.
         self.has_unapplied_upserts = False
+        # When fine-grained DML last changed rows, and the old rows that metadata still counts.
+        self.mutated_ms: int | None = None
+        self.garbage: dict[str | None, StoredPartition] = {}
         self.buffered_since_ms = 0
         # The rows streamed in each minute, by the minute's start.
         self.streamed: Counter[int] = Counter()
@@ -129,11 +135,51 @@ class StoredTable(Entity):
     def size_bytes(self) -> int:
         return sum(partition.size_bytes for partition in self.partitions.values())
 
+    def listed_partitions(self) -> dict[str | None, StoredPartition]:
+        """The partitions as metadata shows them, with rows that fine-grained DML has deleted."""
+        listed = self.garbage | self.partitions
+        for key in self.garbage.keys() & self.partitions.keys():
+            rows = _appended(listed[key], self.garbage[key].rows.reshaped(self.schema, drop=True))
+            listed[key] = replace(listed[key], rows=rows)
+        return listed
+
+    def keep_garbage(self, remaining: Mapping[str | None, Rows]) -> None:
+        """Note that DML is about to leave only these of the partitions' rows."""
+        if not self.resource.get(FINE_GRAINED):
+            return
+        self.mutated_ms = self._clock.now_ms()
+        for key, rows in remaining.items():
+            stored, earlier = self.partitions[key], self.garbage.get(key)
+            # Only their number and rough size ever show, so any rows serve.
+            gone = [Rows(stored.rows.schema, stored.rows.arrow.slice(len(rows)))]
+            gone += [earlier.rows.reshaped(self.schema, drop=True)] if earlier else []
+            self.garbage[key] = replace(stored, rows=Rows.concat(self.schema, gone))
+
+    def collect_garbage(self) -> None:
+        if self.mutated_ms and self._clock.now_ms() >= self.mutated_ms + _GARBAGE_MS:
+            self.garbage = {}
+
+    def check_not_mutated(self, verb: str) -> None:
+        if self.mutated_ms:
+            raise invalid(f"Cannot {verb} {self.id}: it has been changed by fine-grained DML")
+
+    def check_not_fine_grained(self, verb: str) -> None:
+        if self.resource.get(FINE_GRAINED):
+            raise invalid(f"Cannot {verb} {self.id}: it has fine-grained DML enabled")
+
+    def touch_partition(self, partition: str | None) -> None:
+        """Give a partition, and so its table, a new modified time."""
+        if partition not in self.partitions:
+            raise invalid(f"Table {self.id} has no rows in the partition {partition}")
+        touched = replace(self.partitions[partition], modified_ms=self.touch())
+        self.partitions = self.partitions | {partition: touched}
+
     def describe(self) -> Json:
         """The resource as tables.get returns it. Sizes leave out the streaming buffer."""
-        size = str(self.size_bytes)
-        described = self.resource | {
-            "numRows": str(self.num_rows),
+        listed = self.listed_partitions().values()
+        size = str(sum(partition.size_bytes for partition in listed))
+        described = {key: value for key, value in self.resource.items() if key != FINE_GRAINED} | {
+            "numRows": str(sum(partition.num_rows for partition in listed)),
             "numBytes": size,
             "numLongTermBytes": "0",
             "numTotalLogicalBytes": size,
@@ -208,6 +254,7 @@ class StoredTable(Entity):
 
     def delete_partition(self, partition: str) -> None:
         self._check_decorator(partition)
+        self.check_not_fine_grained("delete a partition of")
         if partition in SPECIAL_PARTITIONS:
             raise invalid(f"Cannot delete the special partition {partition} by decorator")
         self._commit({}, {partition}, self.schema)
