@@ -147,7 +147,9 @@ def _on_buckets(settings: Settings) -> Iterator[Permission]:
         need = _Needs("destination", bucket)
         yield from need("objects.create objects.get objects.list objects.delete", "for files", role)
         reader = "roles/storage.legacyBucketReader"
-        yield from need("buckets.get", "to check its settings", reader, required=False)
+        is_loaded_from = bucket == buckets[-1]
+        purpose = "to load files" if is_loaded_from else "to check its settings"
+        yield from need("buckets.get", purpose, reader, required=is_loaded_from)
     if buckets:
         yield from _Needs("source", buckets[0])("objects.create objects.delete", "for files", role)
 

@@ -45,7 +45,7 @@ class Simulation(SandboxSettings, Contents):
 
     @property
     def retained_bytes(self) -> int:
-        """The bytes of the tables dropped from datasets with physical billing, which stay billed."""
+        """The bytes dropped from datasets with physical billing, which stay billed."""
         return self._cloud.warehouse.retained_bytes
 
     def reset_usage(self) -> None:

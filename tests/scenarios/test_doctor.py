@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 
 import pytest
 
@@ -222,3 +223,18 @@ def test_a_reversed_pair_is_turned_round(near, doctor):
     (problem,) = doctor(near, pairs=[f"{near.dst}={near.src}"]).problems
 
     assert problem.fix == f"bqsync doctor {near.src}={near.dst}"
+
+
+@pytest.mark.parametrize(("bucket", "is_needed"), [("eu-stage", True), ("us-stage", False)])
+def test_getting_a_bucket_is_required_where_loads_read(far, sandbox, doctor, bucket, is_needed):
+    far.table("{src}.t", "id:INT64", [{"id": 1}])
+    sandbox.deny("storage.buckets.get", f"gs://{bucket}")
+
+    found = doctor(far)
+
+    (missing,) = (need for need in found.permissions if need.held is False)
+    assert (missing.name, missing.required) == ("storage.buckets.get", is_needed)
+    assert found.ok is not is_needed
+    with suppress(bqsync.BqsyncError):
+        far.try_sync()
+    assert bool(sandbox.table(f"{far.dst}.t")) is not is_needed

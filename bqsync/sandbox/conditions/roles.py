@@ -39,6 +39,7 @@ ROLES = {
     "roles/storage.objectViewer": ("storage.objects.get", "storage.objects.list"),
     "roles/storage.objectCreator": ("storage.objects.create",),
     "roles/storage.objectAdmin": ("storage.objects.*",),
+    "roles/storage.legacyBucketReader": ("storage.buckets.get", "storage.objects.list"),
     "roles/storage.admin": ("storage.*",),
     "roles/iam.serviceAccountTokenCreator": ("iam.serviceAccounts.getAccessToken",),
 }

@@ -12,7 +12,7 @@ from bqsync.sandbox.warehouse.values import format_clock, parse_zone
 default_zone: ContextVar[str] = ContextVar("default_zone", default="")
 
 # For each function, the kinds of the arguments after which a time zone may follow.
-_ZONE_FOLLOWS = {
+_ZONE_FOLLOWS: dict[str, list[tuple[str, ...]]] = {
     **{name: [("TIMESTAMP",)] for name in ("DATE", "DATETIME", "TIME", "STRING")},
     "TIMESTAMP": [("STRING",), ("DATE",), ("DATETIME",)],
     "PARSE_TIMESTAMP": [("STRING", "STRING")],
