@@ -26,6 +26,9 @@ def needs_no_pin(move: Move) -> bool:
     # Only a pin can be checked for rows that were written after the instant of --as-of.
     if not move.creates or context.crosses or context.settings.by_script or context.settings.as_of:
         return False
+    if source.backup_of:
+        # The statement would give the table its backup's expiry.
+        return False
     many = len(sides.source.objects) - len(sides.destination.objects) >= MANY
     keyed = source.key or desired.key or sides.destination.default_key
     protected = keyed or source.row_policies != () or policy_tags(source.fields)

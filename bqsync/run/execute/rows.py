@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bqsync.errors import BqsyncError, ServiceError
+from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp.jobs import Job, encrypted_with
 from bqsync.model import actions
 from bqsync.model.actions import Expected, Piece, Query
@@ -12,6 +12,7 @@ from bqsync.model.names import Folder
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Step
 from bqsync.model.schema import Json
+from bqsync.model.scratch import RunId
 from bqsync.run.execute.files import FileMover, WrittenFiles, load_uris
 from bqsync.run.jobs import MASKED, JobOrder
 from bqsync.run.partitions import list_partitions
@@ -43,12 +44,14 @@ class RowMover:
         self._rows_loaded: Counter[Folder] = Counter()
 
     def copy(self, step: Step, action: actions.Copy) -> Work[Job]:
-        settings = {
-            "sourceTables": [action.source.decorated.reference()],
-            **_destination(action),
-        }
-        order = _order(step, action.location, action.destination)
-        job = yield from self._jobs.job(order, lambda _: {"copy": settings})
+        """Run a copy job. A staging table that is copied whole first loses its expiry."""
+        source = action.source
+        if RunId.of_staging(source.table.name) and not (source.partition or action.append):
+            # The copy may take the expiry along, and a killed run could not clear it afterwards.
+            yield from self._jobs.pace(source)
+            self._catalog.patch_table(source.table, {"expirationTime": None}, etag=None)
+        settings = {"sourceTables": [source.decorated.reference()]}
+        job = yield from self._write(step, action, "copy", settings)
         if action.expected:
             yield from self._check_copy(step, job, action.expected, action.destination)
         return job
@@ -138,10 +141,20 @@ class RowMover:
             "schema": {"fields": list(action.fields)},
             **(avro if action.format == "AVRO" else {}),
             **{key: value for key, value in (action.creates or {}).items() if key in _CREATED_WITH},
-            **_destination(action),
         }
+        return (yield from self._write(step, action, "load", settings))
+
+    def _write(
+        self, step: Step, action: actions.Copy | actions.Load, kind: str, settings: Json
+    ) -> Work[Job]:
         order = _order(step, action.location, action.destination)
-        return (yield from self._jobs.job(order, lambda _: {"load": settings}))
+        settings = settings | _destination(action)
+        try:
+            return (yield from self._jobs.job(order, lambda _: {kind: settings}))
+        except ServiceError as error:
+            if action.creates and error.failure is Failure.EXISTS:
+                raise BqsyncError("someone else created it during the run; run again") from error
+            raise
 
     def change_rows(self, step: Step, action: actions.ChangeRows) -> Work[Job]:
         order = _order(step, action.query.location, Piece(action.table))
@@ -155,7 +168,8 @@ class RowMover:
     def run_ddl(self, step: Step, query: Query) -> Work[Job]:
         """Run a statement that is not billed, and so needs no share of the budget."""
         settings = {"query": query.sql, "useLegacySql": False}
-        order = _order(step, query.location)
+        renamed = Piece(step.action.staging) if isinstance(step.action, actions.Rename) else None
+        order = _order(step, query.location, renamed)
         return (yield from self._jobs.job(order, lambda _: {"query": settings}))
 
     def copy_into_place(self, step: Step, action: actions.CopyIntoPlace) -> Work[Job]:
@@ -245,6 +259,9 @@ def _destination(action: actions.Copy | actions.Load) -> Json:
 def _disposition(action: actions.Copy | actions.Load) -> str:
     if action.append:
         return "WRITE_APPEND"
-    whole = not action.destination.partition and not action.creates
+    if action.creates:
+        # Someone may have made the table since the plan.
+        return "WRITE_EMPTY"
+    whole = not action.destination.partition
     # This one leaves the schema and the constraints as they are. Copy jobs do not have it.
     return "WRITE_TRUNCATE_DATA" if whole and isinstance(action, actions.Load) else "WRITE_TRUNCATE"
