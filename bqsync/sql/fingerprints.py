@@ -177,6 +177,14 @@ def _hashable(record: str, selected: Json, actual: Json | None, level: int) -> s
             return f"TO_JSON_STRING({value})"
         if actual["type"] == "GEOGRAPHY":
             return f"ST_ASTEXT({value})"
+        # The JSON text of an instant is not documented to ignore the project's time zone.
+        if actual["type"] == "TIMESTAMP":
+            return f"UNIX_MICROS({value})"
+        if actual.get("rangeElementType", {}).get("type") == "TIMESTAMP":
+            ends = struct(
+                (f"UNIX_MICROS(RANGE_{end}({value}))", end[0]) for end in ("START", "END")
+            )
+            return f"IF({value} IS NULL, NULL, {ends})"
         return uncollated(value, actual)
 
     return convert(member(record, actual["name"]), actual, change, level)

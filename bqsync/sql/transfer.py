@@ -69,6 +69,14 @@ _CODECS = {
     # Without orientation, a polygon larger than a hemisphere becomes its complement.
     "GEOGRAPHY": ("BYTES", "ST_ASBINARY({value})", "ST_GEOGFROMWKB({value}, oriented => TRUE)"),
 }
+# A cast would write the bounds in the project's time zone, where year 1 or 9999 may not fit.
+_TIMESTAMP_RANGE_CODEC = (
+    "STRING",
+    "IF({value} IS NULL, NULL, CONCAT("
+    "'[', IFNULL(STRING(RANGE_START({value}), 'UTC'), 'UNBOUNDED'), "
+    "', ', IFNULL(STRING(RANGE_END({value}), 'UTC'), 'UNBOUNDED'), ')'))",
+    _CODECS["RANGE"][2],
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,6 +272,8 @@ def _value(value: str, field: Json, level: int, members: _Members, scalar: str) 
 
 
 def _codec(field: Json) -> tuple[str, str, str]:
+    if field.get("rangeElementType", {}).get("type") == "TIMESTAMP":
+        return _TIMESTAMP_RANGE_CODEC
     return _CODECS.get(field["type"], (field["type"], "{value}", "{value}"))
 
 
