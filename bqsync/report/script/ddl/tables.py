@@ -16,6 +16,7 @@ from bqsync.report.script.ddl.parts import (
     column_gaps,
     column_options,
     default,
+    end_line_comment,
     keyword,
     property_gaps,
     single_query,
@@ -41,6 +42,8 @@ _OPTIONS = {
 }
 _UNSET = {"require_partition_filter": "FALSE", "labels": "[]", "tags": "[]"}
 _ALTERABLE = ("name", "mode", "defaultValueExpression", *properties(options.COLUMN))
+# Each column as it was, and as it is to be.
+_ColumnPairs = Sequence[tuple[Json, Json]]
 
 
 def create_schema(name: DatasetName, resource: Json) -> Ddl:
@@ -90,10 +93,13 @@ def create_row_policy(table: ObjectName, policy: RowPolicy, *, replace: bool) ->
 def change_grants(
     name: ObjectName, kind: Kind, *, add: Sequence[Grant], remove: Sequence[Grant]
 ) -> Ddl:
+    members: dict[tuple[str, str], list[str]] = {}
+    for verb, grants in (("GRANT", add), ("REVOKE", remove)):
+        for grant in grants:
+            members.setdefault((verb, grant.role), []).append(grant.member)
     return [
-        render("ddl/grant", verb=verb, noun=NOUNS[kind], name=name, grant=grant)
-        for verb, grants in (("GRANT", add), ("REVOKE", remove))
-        for grant in grants
+        render("ddl/grant", verb=verb, role=role, noun=NOUNS[kind], name=name, members=each)
+        for (verb, role), each in members.items()
     ]
 
 
@@ -151,14 +157,9 @@ def _view(name: ObjectName, resource: Json, replace: bool) -> Ddl:
         query=qualified(view["query"], name),
         replace=replace,
     )
-    descriptions = [
-        render("ddl/set_options", noun="VIEW", name=name, column=field["name"], options=found)
-        for field in ([] if named else fields)
-        if (found := option_values(field, options.COLUMN))
-    ]
     return [
         statement,
-        *descriptions,
+        *_set_column_options(name, Kind.VIEW, [({}, field) for field in fields if not named]),
         *_description_gaps(fields, depth=2),
         *property_gaps(view, {"query", "useExplicitColumnNames", "privacyPolicy"}, "the view"),
         *property_gaps(resource, {*_IDENTITY, *properties(options.VIEW)}),
@@ -254,7 +255,7 @@ def alter_table(
     if kind not in _OPTIONS or (kind is Kind.VIEW and "view" in changed):
         return create_table(name, kind, after, repeatable=True)
     after = before | {key: after.get(key) for key in changed}
-    found: Ddl = [*_set_options(name, kind, None, before, after, _OPTIONS[kind])]
+    found = set_options(name, kind, _changed_options(before, after, _OPTIONS[kind]))
     if "schema" in changed:
         found += _columns(name, kind, fields_of(before), fields_of(after), repeatable)
     if "defaultCollation" in changed:
@@ -267,18 +268,17 @@ def alter_table(
 
 
 def add_foreign_keys(name: ObjectName, keys: Iterable[Json]) -> Ddl:
-    statements: Ddl = [
-        render(
-            "ddl/add_foreign_key",
-            name=name,
+    added = [
+        {
             # BigQuery calls a key without a name fk$1, which DDL cannot declare.
-            constraint=None if "$" in key.get("name", "") else key.get("name"),
-            columns=[pair["referencingColumn"] for pair in key["columnReferences"]],
-            parent=ObjectName.of(key["referencedTable"]),
-            parent_columns=[pair["referencedColumn"] for pair in key["columnReferences"]],
-        )
+            "constraint": None if "$" in key.get("name", "") else key.get("name"),
+            "columns": [pair["referencingColumn"] for pair in key["columnReferences"]],
+            "parent": ObjectName.of(key["referencedTable"]),
+            "parent_columns": [pair["referencedColumn"] for pair in key["columnReferences"]],
+        }
         for key in keys
     ]
+    statements = [render("ddl/add_foreign_key", name=name, keys=added)] if added else []
     return [*statements, Gap(f"drop any {'other ' if statements else ''}foreign keys")]
 
 
@@ -304,22 +304,25 @@ def set_options(name: ObjectName, kind: Kind, values: Mapping[str, str]) -> Ddl:
     """Set options to SQL values. DDL cannot alter an external table."""
     if not values or kind not in _OPTIONS:
         return []
-    return [render("ddl/set_options", noun=NOUNS[kind], name=name, column=None, options=values)]
+    return [render("ddl/set_options", noun=NOUNS[kind], name=name, options=values)]
 
 
-def _set_options(
-    name: ObjectName, kind: Kind, field: str | None, before: Json, after: Json, table: OptionTable
-) -> Iterator[str]:
+def _changed_options(before: Json, after: Json, table: OptionTable) -> dict[str, str]:
     old, new = option_values(before, table), option_values(after, table)
     changes = {key: value for key, value in new.items() if old.get(key) != value}
-    changes |= {key: _UNSET.get(key, "NULL") for key in old if key not in new}
-    if changes:
-        yield render("ddl/set_options", noun=NOUNS[kind], name=name, column=field, options=changes)
+    return changes | {key: _UNSET.get(key, "NULL") for key in old if key not in new}
+
+
+def _set_column_options(name: ObjectName, kind: Kind, pairs: _ColumnPairs) -> Iterator[str]:
+    changes = {now["name"]: _changed_options(was, now, options.COLUMN) for was, now in pairs}
+    if columns := {column: found for column, found in changes.items() if found}:
+        yield render("ddl/set_column_options", noun=NOUNS[kind], name=name, columns=columns)
 
 
 def _columns(
     name: ObjectName, kind: Kind, before: Fields, after: Fields, repeatable: bool
 ) -> Iterator[str | Gap]:
+    """Alter the columns by one statement for each kind of change, since ALTERs are rate-limited."""
     old = {field["name"].lower(): field for field in before}
     if kind is Kind.MATERIALIZED_VIEW:
         yield Gap("change the descriptions of columns")
@@ -336,21 +339,27 @@ def _columns(
         )
         yield from column_gaps(added)
         old |= {field["name"].lower(): field for field in bare}
-    for field in after:
-        was = old.get(field["name"].lower()) or without(field, "description")
-        yield from _set_options(name, kind, field["name"], was, field, options.COLUMN)
-        if kind is Kind.TABLE:
-            yield from _column_rules(name, was, field, repeatable)
+    pairs = [(old.get(f["name"].lower()) or without(f, "description"), f) for f in after]
+    yield from _set_column_options(name, kind, pairs)
+    if kind is Kind.TABLE:
+        yield from _column_rules(name, pairs, repeatable)
+    for was, field in pairs:
         yield from _column_gaps(was, field)
 
 
-def _column_rules(name: ObjectName, before: Json, after: Json, repeatable: bool) -> Iterator[str]:
-    if (before["mode"], after["mode"]) == ("REQUIRED", "NULLABLE"):
-        values = {"name": name, "column": after["name"]}
-        relax = render("ddl/drop_not_null", **values)
-        yield render("script/if_required", statement=relax, **values) if repeatable else relax
-    if default(before) != default(after):
-        yield render("ddl/set_default", name=name, column=after["name"], default=default(after))
+def _column_rules(name: ObjectName, pairs: _ColumnPairs, repeatable: bool) -> Iterator[str]:
+    relaxed = [b["name"] for a, b in pairs if (a["mode"], b["mode"]) == ("REQUIRED", "NULLABLE")]
+    if relaxed:
+        relax = render("ddl/drop_not_null", name=name, columns=relaxed)
+        if repeatable:
+            # The statement is atomic, so one column shows whether it has run.
+            relax = render("script/if_required", statement=relax, name=name, column=relaxed[0])
+        yield relax
+    changed = {now["name"]: default(now) for was, now in pairs if default(was) != default(now)}
+    dropped = {column: None for column, value in changed.items() if not value}
+    given = {column: end_line_comment(value) for column, value in changed.items() if value}
+    for defaults in filter(None, (dropped, given)):
+        yield render("ddl/set_default", name=name, defaults=defaults)
 
 
 def _column_gaps(before: Json, after: Json) -> Iterator[Gap]:

@@ -1,8 +1,10 @@
 ALTER TABLE {{ name | identifier }}
-{% if constraint %}
-ADD CONSTRAINT IF NOT EXISTS {{ constraint | identifier }}
-FOREIGN KEY ({{ columns | map("identifier") | join(", ") }})
+{% for key in keys %}
+{% if key.constraint %}
+ADD CONSTRAINT IF NOT EXISTS {{ key.constraint | identifier }}
+FOREIGN KEY ({{ key.columns | map("identifier") | join(", ") }})
 {% else %}
-ADD FOREIGN KEY ({{ columns | map("identifier") | join(", ") }})
+ADD FOREIGN KEY ({{ key.columns | map("identifier") | join(", ") }})
 {% endif %}
-REFERENCES {{ parent | identifier }} ({{ parent_columns | map("identifier") | join(", ") }}) NOT ENFORCED
+REFERENCES {{ key.parent | identifier }} ({{ key.parent_columns | map("identifier") | join(", ") }}) NOT ENFORCED{{ "," if not loop.last }}
+{% endfor %}

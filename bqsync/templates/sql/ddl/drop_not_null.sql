@@ -1,2 +1,4 @@
 ALTER TABLE {{ name | identifier }}
-ALTER COLUMN {{ column | identifier }} DROP NOT NULL
+{% for column in columns %}
+ALTER COLUMN {{ column | identifier }} DROP NOT NULL{{ "," if not loop.last }}
+{% endfor %}

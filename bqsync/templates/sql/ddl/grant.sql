@@ -1,2 +1,2 @@
-{{ verb }} {{ grant.role | identifier }} ON {{ noun }} {{ name | identifier }}
-{{ "TO" if verb == "GRANT" else "FROM" }} {{ (grant.member if ":" in grant.member else "specialGroup:" ~ grant.member) | string }}
+{{ verb }} {{ role | identifier }} ON {{ noun }} {{ name | identifier }}
+{{ "TO" if verb == "GRANT" else "FROM" }} {% for member in members %}{{ (member if ":" in member else "specialGroup:" ~ member) | string }}{{ ", " if not loop.last }}{% endfor %}

@@ -1,6 +1,4 @@
 ALTER TABLE {{ name | identifier }}
-{% if default %}
-ALTER COLUMN {{ column | identifier }} SET DEFAULT {{ default }}
-{% else %}
-ALTER COLUMN {{ column | identifier }} DROP DEFAULT
-{% endif %}
+{% for column, default in defaults.items() %}
+ALTER COLUMN {{ column | identifier }} {{ "SET DEFAULT " ~ default if default else "DROP DEFAULT" }}{{ "," if not loop.last }}
+{% endfor %}
