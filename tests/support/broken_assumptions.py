@@ -65,6 +65,7 @@ def _matches(pattern, sent):
 
 
 UNDATED = requests_with(r"UNIX_MILLIS\(last_modified_time\)", "1")
+LATE = requests_with("AS modified_ms", "+ 60000 AS modified_ms")
 NO_PAST = requests_with(r"FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS\(\d+\)", "")
 KEEPS_LABELS = requests_with(r"labels = \[\]", "description = ''")
 NO_KEY, NO_TAGS = without("encryptionConfiguration"), without("policyTags")
@@ -83,12 +84,17 @@ BREAKS = {
     "partition-filter": refusing("IS NULL"),
     "json-member-order": requests_with(r"TO_JSON_STRING\(JSON", "("),
     "reply-dates": replies_with('"creationTime":"1', '"creationTime":"2'),
+    "job-end-times": LATE,
+    "load-end-times": LATE,
+    "script-clock": requests_with("AS now_ms", "- 60000 AS now_ms"),
+    "patch-times": after("PATCH .*/tables/", UNDATED),
     "small-sync": requests_with(r"(total_rows)", r"0 AS \1"),
     "load-by-name": requests_with("SELECT a, b", "SELECT b AS a, a AS b"),
     "cross-region-copy": refusing('"copy".*_elsewhere'),
     "clone-options": KEEPS_LABELS,
     "clone-rename": after("RENAME", without("cloneDefinition")),
     "clone-sync": refusing("CLONE"),
+    "copy-expiry": after('"copy"', without("expirationTime")),
     "load-keeps-iam": after('"load"', without("bindings")),
     "failed-job-id": after("/tables .*absent", requests_with('"jobId": "', '"jobId": "x')),
     "stale-etag": ignoring_etags,
@@ -147,4 +153,6 @@ BREAKS = {
     "copy-statement": refusing(" COPY "),
     "load-statement": refusing("LOAD DATA"),
     "unnamed-key": requests_with(r"fk\$1", "other"),
+    "alter-many-columns": refusing("ALTER COLUMN.*ALTER COLUMN"),
+    "script-wait": requests_with("< resume_at", "IS NULL"),
 }

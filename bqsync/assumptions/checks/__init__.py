@@ -8,6 +8,7 @@ __all__ = ["ASSUMPTIONS"]
 
 for _topic in (
     "changes",
+    "ledger",
     "rows",
     "types",
     "readings",

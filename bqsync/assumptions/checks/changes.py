@@ -42,7 +42,7 @@ def equal_sizes(scratch: Scratch) -> None:
     expect(one == other, "the sizes differ")
 
 
-@assumption("label-patch-times", if_wrong="Every run copies every table")
+@assumption("label-patch-times", if_wrong="A new label looks like a change of rows, or an edit")
 def label_patch_times(scratch: Scratch) -> None:
     """A label patch keeps partition times."""
     for table in (scratch.days(), scratch.table("plain", "id INT64", "(1)")):
@@ -84,7 +84,7 @@ def view_times(scratch: Scratch) -> None:
     expect(before < listed["last_modified_time"], "the change did not move the time")
 
 
-@assumption("creation-times", if_wrong="No mark is used, so each table is read")
+@assumption("creation-times", if_wrong="No table is skipped by its record, so each is read")
 def creation_times(scratch: Scratch) -> None:
     """`__TABLES__` and `tables.list` give the same creation time."""
     table = scratch.table("t", "id INT64")

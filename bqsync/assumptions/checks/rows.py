@@ -80,6 +80,17 @@ def clone_sync(scratch: Scratch) -> None:
     expect(again.state is State.UNCHANGED, "the second sync found a change")
 
 
+@assumption("copy-expiry", if_wrong="A killed run can leave a table with a 7-day expiry")
+def copy_expiry(scratch: Scratch) -> None:
+    """A copy of one partition leaves its destination's table expiry alone."""
+    source, copy = scratch.days("t"), scratch.days("u")
+    before = scratch.read(copy).resource["expirationTime"]
+    scratch.patch(source, expirationTime=str(int(before) - 3_600_000))
+    ends = (table.parent.child(f"{table.name}$20240101") for table in (source, copy))
+    scratch.copy(*ends, writeDisposition="WRITE_TRUNCATE")
+    expect(scratch.read(copy).resource.get("expirationTime") == before, "the expiry changed")
+
+
 @assumption("load-keeps-iam", if_wrong="The destination's own grants on a table are lost")
 def load_keeps_iam(scratch: Scratch) -> None:
     """`WRITE_TRUNCATE_DATA` keeps a table's IAM policy."""

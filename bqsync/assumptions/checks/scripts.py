@@ -38,3 +38,29 @@ def unnamed_key(scratch: Scratch) -> None:
     scratch.run("ALTER TABLE {t} ADD FOREIGN KEY (id) REFERENCES {parent} (id) NOT ENFORCED")
     scratch.run(render("script/drop_foreign_keys", name=table, constraints=["fk$1"]))
     expect(not foreign_keys(scratch.read(table).resource), "the key is still there")
+
+
+@assumption("alter-many-columns", if_wrong="The script stops; a sync does not use it")
+def alter_many_columns(scratch: Scratch) -> None:
+    """One `ALTER TABLE` makes the same kind of change to several columns."""
+    table = scratch.table("t", [{"name": n, "type": "INT64", "mode": "REQUIRED"} for n in "ab"])
+    described = {name: {"description": "'new'"} for name in "ab"}
+    scratch.run(render("ddl/set_column_options", noun="TABLE", name=table, columns=described))
+    scratch.run(render("ddl/drop_not_null", name=table, columns=["a", "b"]))
+    scratch.run(render("ddl/set_default", name=table, defaults={"a": "1", "b": "2"}))
+    for field in scratch.read(table).fields:
+        expect("description" in field, "a column has no description")
+        expect(field["mode"] == "NULLABLE", "a column is still required")
+        expect("defaultValueExpression" in field, "a column has no default")
+
+
+@assumption("script-wait", if_wrong="A script stops at a table's sixth update; run it again")
+def script_wait(scratch: Scratch) -> None:
+    """A script can wait by an empty `WHILE` loop on `CURRENT_TIMESTAMP()`."""
+    scratch.table("t", "began INT64")
+    (row,) = scratch.rows(
+        "INSERT INTO {t} VALUES (UNIX_MILLIS(CURRENT_TIMESTAMP()));\n"
+        f"{render('script/wait', updates=5, seconds=5)};\n"
+        "SELECT UNIX_MILLIS(CURRENT_TIMESTAMP()) - began AS waited_ms FROM {t}"
+    )
+    expect(row["waited_ms"] >= 5000, "the script did not wait")

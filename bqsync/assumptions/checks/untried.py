@@ -93,6 +93,12 @@ untried(
     needs="connections, keys and files for every option",
 )
 untried(
+    "alter-view-columns",
+    "One `ALTER VIEW` describes several columns",
+    if_wrong="The script stops; a sync does not use it",
+    needs="`ALTER VIEW`, which bqsync itself never runs",
+)
+untried(
     "tool-marks",
     "Tools mark their jobs with the ids, labels and comments in `insights/impact/systems.py`",
     if_wrong="`impact` lists the job under its account",
