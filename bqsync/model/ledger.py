@@ -43,7 +43,10 @@ def definition_digest(found: Object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """An object at one moment, without its partitions. It is false if there was no object."""
+    """An object at one moment, without its partitions. It is false if there was no object.
+
+    Only tables and views, which a run may skip unread, have times and rows.
+    """
 
     definition: str = ""
     created_ms: int = 0
@@ -54,6 +57,8 @@ class Version:
     def of(cls, found: Object | None) -> Self:
         if found is None:
             return cls()
+        if found.kind not in (Kind.TABLE, Kind.VIEW):
+            return cls(definition_digest(found))
         live = found.live or found
         rows = int(live.resource.get("numRows") or 0)
         return cls(definition_digest(found), found.created_ms, live.modified_ms, rows)
