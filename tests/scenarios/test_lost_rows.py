@@ -326,13 +326,14 @@ def test_a_copy_made_by_rules_never_replaces_its_source(near, monkeypatch, how, 
     for name in "ab":
         table(near, f"{{src}}.{name}")
     before = contents(near, "{src}")
+    keep = {"tables": ".", "keep": ["*"]}
     if how == "script":
         # A script has no salt unless it is given one as a parameter.
         hashed = {"mask": {"email": "sql:TO_HEX(SHA256(email))"}}
         rule = hashed if "mask" in rule else rule
-        scripts.run(near, scripts.render(near, rules=[{"tables": "people"} | rule]))
+        scripts.run(near, scripts.render(near, rules=[{"tables": "people"} | rule, keep]))
     else:
-        near.sync(rules=[{"tables": "people"} | rule])
+        near.sync(rules=[{"tables": "people"} | rule, keep])
         assert bqsync.detach(near.spec()).ok
         assert bqsync.detach(near.spec(), undo=True).ok
 
