@@ -20,8 +20,8 @@ _FROM_NUMBER = {
     "FLOAT": "CAST({number} AS FLOAT64)",
     "DATE": f"DATE_FROM_UNIX_DATE(ABS(MOD({{number}}, {_DAYS})))",
     "TIMESTAMP": "{instant}",
-    "DATETIME": "DATETIME({instant})",
-    "TIME": "TIME({instant})",
+    "DATETIME": "DATETIME({instant}, 'UTC')",
+    "TIME": "TIME({instant}, 'UTC')",
 }
 HASHABLE = ("STRING", "BYTES", *_FROM_NUMBER)
 _TYPE_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
@@ -127,4 +127,7 @@ def type_name(field: Json) -> str:
 
 
 def _as_text(value: str, field: Json) -> str:
+    if field["type"] == "TIMESTAMP":
+        # A cast would use the time zone of the project that runs the job.
+        return f"STRING({value}, 'UTC')"
     return uncollated(value, field) if field["type"] == "STRING" else f"CAST({value} AS STRING)"

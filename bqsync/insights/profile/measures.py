@@ -128,7 +128,7 @@ def _as_text(value: str, kind: str) -> str:
         return f"SUBSTR(TO_BASE64({value}), 1, {_LONGEST_VALUE})"
     if kind == "STRING":
         return f"SUBSTR({value}, 1, {_LONGEST_VALUE})"
-    return f"CAST({value} AS STRING)"
+    return f"STRING({value}, 'UTC')" if kind == "TIMESTAMP" else f"CAST({value} AS STRING)"
 
 
 def holds_a_tag(field: Json) -> bool:
