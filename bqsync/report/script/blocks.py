@@ -8,6 +8,7 @@ from bqsync.errors import SqlError
 from bqsync.model import actions
 from bqsync.model.objects import Kind
 from bqsync.model.plan import Outcome, Plan, Risk, State, Step
+from bqsync.report.script.ddl.pacing import Pacer
 from bqsync.report.script.ddl.parts import Ddl, Gap, terminated
 from bqsync.report.sync.steps import describe
 from bqsync.report.text import lines, one_line
@@ -64,6 +65,7 @@ def make_blocks(steps: Iterable[Step], sql: Callable[[Step], Ddl]) -> Iterator[B
     incomplete: set[object] = set()
     held: set[object] = set()
     undefined: set[str] = set()
+    pacer = Pacer()
     for step in steps:
         kind, action = step.subject.kind, step.action
         # Tables and views share names.
@@ -81,7 +83,7 @@ def make_blocks(steps: Iterable[Step], sql: Callable[[Step], Ddl]) -> Iterator[B
             undefined.add(step.id)
         is_held = (waits or key in held) and not isinstance(action, actions.DropStaging)
         caveat = _CONDITIONAL if step.conditional else _HELD if is_held else None
-        yield Block(step, block.parts, caveat)
+        yield Block(step, block.parts if caveat else pacer.paced(block.parts), caveat)
 
 
 def _replaces(action: actions.Action) -> bool:

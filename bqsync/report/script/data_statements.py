@@ -106,8 +106,10 @@ class DataStatements:
         if policy_tags(tables.fields_of(resource)):
             raise SqlError("DDL cannot set its policy tags")
         dataset, changes = self._datasets[name.parent], dict[str, str]()
+        # Setting a staging table's expiry as it is created saves one of its five updates.
+        at_once = _STAGING_OPTIONS if action.staging and kind is Kind.TABLE else {}
         if action.staging:
-            changes |= _STAGING_OPTIONS
+            changes |= {} if at_once else _STAGING_OPTIONS
         elif dataset.get("defaultTableExpirationMs") and "expirationTime" not in resource:
             changes[_EXPIRY] = "NULL"
         timed = resource.get("timePartitioning")
@@ -117,7 +119,7 @@ class DataStatements:
             raise SqlError("DDL cannot keep its dataset's default expiry from it")
         return [
             *(tables.drop_table(name, kind) if action.staging else ()),
-            *tables.create_table(name, kind, resource, repeatable=True),
+            *tables.create_table(name, kind, resource, repeatable=True, more=at_once),
             *tables.set_options(name, kind, changes),
         ]
 

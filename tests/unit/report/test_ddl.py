@@ -76,7 +76,9 @@ def test_the_fixtures_use_every_template(monkeypatch):
     monkeypatch.setattr(environment, "get_template", lambda n, *a: used.add(n) or load(n, *a))
     for name in CASES:
         rendered(name)
-    assert used == set(environment.list_templates(filter_func=lambda n: n.startswith("ddl/")))
+    assert used - {"script/wait.sql"} == set(
+        environment.list_templates(filter_func=lambda n: n.startswith("ddl/"))
+    )
 
 
 @pytest.mark.parametrize(

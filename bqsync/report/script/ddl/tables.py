@@ -57,11 +57,21 @@ def create_schema(name: DatasetName, resource: Json) -> Ddl:
     return [statement, *property_gaps(resource, covered)]
 
 
-def create_table(name: ObjectName, kind: Kind, resource: Json, *, repeatable: bool = False) -> Ddl:
-    """Create a table or view. If `repeatable`, one that exists is replaced, unless it has rows."""
+def create_table(
+    name: ObjectName,
+    kind: Kind,
+    resource: Json,
+    *,
+    repeatable: bool = False,
+    more: Mapping[str, str] | None = None,
+) -> Ddl:
+    """Create a table or view. If `repeatable`, one that exists is replaced, unless it has rows.
+
+    `more` holds further options of a table, as SQL values.
+    """
     match kind:
         case Kind.TABLE:
-            return _table(name, resource, repeatable)
+            return _table(name, resource, repeatable, more or {})
         case Kind.VIEW:
             return _view(name, resource, repeatable)
         case Kind.MATERIALIZED_VIEW:
@@ -120,7 +130,7 @@ def fields_of(resource: Json) -> list[Json]:
     return normal_fields(value_at(resource, "schema.fields") or ())
 
 
-def _table(name: ObjectName, resource: Json, if_missing: bool) -> Ddl:
+def _table(name: ObjectName, resource: Json, if_missing: bool, more: Mapping[str, str]) -> Ddl:
     fields = fields_of(resource)
     statement = render(
         "ddl/create_table",
@@ -129,7 +139,7 @@ def _table(name: ObjectName, resource: Json, if_missing: bool) -> Ddl:
         columns=[column(field) for field in fields],
         primary_key=value_at(resource, "tableConstraints.primaryKey.columns"),
         collation=resource.get("defaultCollation"),
-        options=option_values(resource, options.TABLE),
+        options={**option_values(resource, options.TABLE), **more},
         **_layout(resource),
     )
     covered = {
