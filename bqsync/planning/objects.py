@@ -37,6 +37,7 @@ from bqsync.planning.ownership import check_ownership
 from bqsync.planning.pruning import is_pruned_shard
 from bqsync.planning.records import with_proven
 from bqsync.planning.rules import check_masks_kept
+from bqsync.planning.security import resource_tag_warnings
 from bqsync.planning.tables import TablePlanner
 from bqsync.planning.views_and_routines import DefinitionPlanner, drop
 from bqsync.sql.rewrite import Reference
@@ -107,6 +108,7 @@ class ObjectPlanner:
             else:
                 desired = self._context.translator.desired(match, match.source)
                 builder.warn(*desired.warnings, *self._wildcard_warnings(desired))
+                builder.warn(*resource_tag_warnings(match))
                 check_masks_kept(self._context.settings, match)
                 guards.check_references(self._context, match, desired)
                 guards.check_name(self._context.settings, match)

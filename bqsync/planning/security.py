@@ -105,6 +105,15 @@ def resource_tags(replaced: Object) -> Json:
     return {"resourceTags": tags} if tags else {}
 
 
+def resource_tag_warnings(match: Match) -> list[str]:
+    """Name the resource tags that a new object does not get. A restore does give them."""
+    source = match.source
+    if not source or source.backup_of or match.destination:
+        return []
+    keys = ", ".join(sorted(source.resource.get("resourceTags") or ()))
+    return [f"its resource tags are not copied: {keys}"] if keys else []
+
+
 def check_may_write_unseen(policies: Sequence[RowPolicy], destination: Object) -> None:
     """Refuse to write protected rows into a table that cannot be seen to protect them."""
     if policies and destination.row_policies is None:

@@ -76,6 +76,8 @@ class TablePlanner:
         resource = diff.without_foreign_keys(self.desired.resource)
         # A job that creates the table saves a tables.insert call, whose rate limit is low.
         by_job = truncates(routes) and a_job_can_create(resource, self.match.sides)
+        # A table that a copy job creates would get the source's resource tags.
+        by_job = by_job and not security.resource_tags(self.source)
         steps = move and RouteSteps(
             builder, replace(move, creates=resource if by_job else None), routes
         )

@@ -25,7 +25,7 @@ from bqsync.model.scratch import RunId
 from bqsync.model.words import counted
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.security import require_full_access
+from bqsync.planning.security import require_full_access, resource_tags
 from bqsync.planning.transfer import sizes
 from bqsync.sql.transfer import Transport, choose_format
 
@@ -240,8 +240,9 @@ def _script_route(move: Move) -> Route:
         raise UnsyncableError("needs-bucket", reason)
     source, desired = move.source, move.desired
     is_exact = source.fields == desired.fields and source.key == desired.key
-    # A copy would leave buffered rows behind, and keep foreign keys to the source's tables.
-    is_plain = not (source.streaming or move.has_resource_tags or foreign_keys(source.resource))
+    # A copy would leave buffered rows behind, and keep the source's resource tags and foreign keys.
+    has_tags = move.has_resource_tags or resource_tags(source)
+    is_plain = not (source.streaming or has_tags or foreign_keys(source.resource))
     may_copy = move.is_new and not move.needs_files and not _why_no_jobs(move, None)
     fits = a_job_can_create(desired.resource, move.sides)
     if may_copy and fits and is_exact and is_plain and _is_worth_truncating(move):
