@@ -33,7 +33,7 @@ from bqsync.planning.ledger import LedgerPlanner
 from bqsync.planning.objects import ObjectPlanner
 from bqsync.planning.reversal import reversal_refusal
 from bqsync.planning.review import beyond_saved_plan, within_saved_plan
-from bqsync.planning.transfer.sizes import extract_quota_warnings
+from bqsync.planning.transfer.sizes import extract_quota_warnings, physical_billing_warnings
 from bqsync.state.detached import is_detached
 
 _Part = TypeVar("_Part", ObjectPlan, Step)
@@ -116,6 +116,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
             *context.inventory.warnings,
             *_keyless_buckets(context, steps),
             *extract_quota_warnings(context.settings, steps),
+            *physical_billing_warnings(all_sides, steps),
         ),
     )
 

@@ -1,19 +1,21 @@
 """How large a move's files can be, and how it is cut up to fit BigQuery's limits."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 
 from bqsync.config.settings import Settings
 from bqsync.model import actions
-from bqsync.model.objects import Partitions
+from bqsync.model.objects import Partitions, Sides
 from bqsync.model.plan import Step
 from bqsync.model.schema import Fields, walk
+from bqsync.model.words import counted
 
 # Gzip finds a column's name in the row before only if that is this near.
 _GZIP_WINDOW_BYTES = 32 * 1024
 _GZIP_FILE_BYTES = 100
 _FEWEST_BATCHES_A_DAY = 10
+_TIME_TRAVEL_HOURS, _FAIL_SAFE_DAYS = 168, 7
 
 
 def most_batch_bytes(settings: Settings) -> int:
@@ -77,3 +79,22 @@ def extract_quota_warnings(settings: Settings, steps: Iterable[Step]) -> Iterato
                 f"takes about {ceil(quotas)} days; run the sync each day, and it keeps the tables "
                 "and partitions that are done; if the quota is higher, give --extract-bytes-per-day"
             )
+
+
+def physical_billing_warnings(all_sides: Iterable[Sides], steps: Sequence[Step]) -> Iterator[str]:
+    """Name the destinations that go on paying for staging tables after they are dropped."""
+    datasets = [s.destination for s in all_sides]
+    if not (physical := [d for d in datasets if d.get("storageBillingModel") == "PHYSICAL"]):
+        return
+    planned = [step.action for step in steps]
+    staged = {action.table for action in planned if isinstance(action, actions.DropStaging)}
+    staged -= {action.staging for action in planned if isinstance(action, actions.MarkReady)}
+    counts = Counter(table.parent for table in staged)
+    for dataset in (dataset for dataset in physical if counts[dataset.name]):
+        hours = int(str(dataset.get("maxTimeTravelHours") or _TIME_TRAVEL_HOURS))
+        days = hours // 24 + _FAIL_SAFE_DAYS
+        yield (
+            f"{dataset.name} has physical storage billing, so the rows that this run replaces, and "
+            f"the {counted(counts[dataset.name], 'staging table')} that it drops, are billed for "
+            f"up to {days} days more; the estimate leaves that out"
+        )
