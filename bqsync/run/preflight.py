@@ -221,7 +221,8 @@ def _check_buckets(
     for folder, locations in zip(settings.buckets, places, strict=False):
         name = f"gs://{folder.bucket}"
         try:
-            if missing := storage.missing_permissions(folder.bucket, _BUCKET_PERMISSIONS):
+            to_load = ["storage.buckets.get"] if folder == settings.buckets[-1] else []
+            if missing := storage.missing_permissions(folder.bucket, _BUCKET_PERMISSIONS + to_load):
                 text = f"{name} cannot be used; grant {', '.join(missing)}"
                 report.problems.append(Problem(text, is_denial=True))
             bucket = storage.bucket(folder.bucket)

@@ -98,6 +98,7 @@ def test_a_source_is_never_a_destination(near, pairs):
         ("bigquery.tables.export", "*", "lacks bigquery.tables.export on the tables of old-p"),
         ("bigquery.tables.updateData", "*", "lacks bigquery.tables.updateData on .* new-p"),
         ("storage.objects.delete", "*eu-stage*", "eu-stage cannot be used; grant storage.obj"),
+        ("storage.buckets.get", "*eu-stage*", "eu-stage cannot be used; grant storage.buckets.get"),
     ],
 )
 def test_a_missing_permission_is_named(far, sandbox, permission, where, said):
