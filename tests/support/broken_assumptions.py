@@ -84,6 +84,7 @@ BREAKS = {
     "partition-filter": refusing("IS NULL"),
     "json-member-order": requests_with(r"TO_JSON_STRING\(JSON", "("),
     "reply-dates": replies_with('"creationTime":"1', '"creationTime":"2'),
+    "listed-rows": replies_with(r'(tableDataList").*', r'\1,"totalRows":"0"}'),
     "job-end-times": LATE,
     "load-end-times": LATE,
     "script-clock": requests_with("AS now_ms", "- 60000 AS now_ms"),

@@ -10,6 +10,15 @@ from bqsync.sql import metadata
 _LIKE_AN_EDIT = "bqsync's own write looks like an edit, so the table is compared, or held"
 
 
+@assumption("listed-rows", if_wrong="A run misses the latest records, and compares or holds tables")
+def listed_rows(scratch: Scratch) -> None:
+    """`tabledata.list` shows the rows of an `INSERT` as soon as its job is done."""
+    table = scratch.table("t", "id INT64")
+    for count in range(1, 4):
+        scratch.run(f"INSERT INTO {{t}} VALUES ({count})")
+        expect(len(scratch.catalog.table_rows(table) or ()) == count, "a new row was not listed")
+
+
 @assumption("job-end-times", if_wrong=_LIKE_AN_EDIT)
 def job_end_times(scratch: Scratch) -> None:
     """A partition that a copy, DML or rename job wrote is dated no later than the job's end."""
