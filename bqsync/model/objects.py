@@ -77,7 +77,8 @@ class Object:
     they could not be read. `problem` says why the object could not be read. An `unchanged` object
     is in sync by the ledger and was not read, so `resource` holds only its listing. `grants` are
     read only under `--table-access`. With `has_one_time`, BigQuery lists no partitions for it, so
-    each has the table's modified time and a share of its size.
+    each has the table's modified time and a share of its size. If it is `fine_grained`, its
+    metadata may count deleted rows, and only DML may replace or delete its partitions.
 
     A source with a `reading` is described as that shows it. `live` is then the table as it is now,
     and `unfiltered` its partitions before any filter. If it `is_uncounted`, its partitions may have
@@ -94,6 +95,7 @@ class Object:
     unchanged: bool = False
     grants: frozenset[Grant] = frozenset()
     has_one_time: bool = False
+    fine_grained: bool = False
     reading: Reading | None = None
     live: "Object | None" = None
     unfiltered: Partitions | None = None
@@ -147,7 +149,7 @@ class Object:
         if self.kind is not Kind.TABLE:
             return 0
         listed = sum(partition.rows for partition in self.partitions.values())
-        return listed or int(self.resource.get("numRows") or 0)
+        return listed if listed or self.fine_grained else int(self.resource.get("numRows") or 0)
 
     @property
     def size_bytes(self) -> int:

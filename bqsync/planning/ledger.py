@@ -94,7 +94,7 @@ class LedgerPlanner:
                 "the next run need read only what has changed since",
                 Risk.ADD,
                 after=work_ids(waits),
-                bytes_billed=MINIMUM_BILLED_BYTES if reads else 0,
+                bytes_billed=2 * MINIMUM_BILLED_BYTES if reads else 0,
             )
         last = work_ids(builder.steps)
         if sql := compaction_statement(ledger):

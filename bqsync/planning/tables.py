@@ -354,6 +354,9 @@ class TablePlanner:
             unseen_policies=bool(
                 destination and destination.name == table and destination.row_policies is None
             ),
+            fine_grained=bool(
+                destination and destination.name == table and destination.fine_grained
+            ),
             has_resource_tags=bool(destination and security.resource_tags(destination)),
         )
 

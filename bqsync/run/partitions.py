@@ -3,8 +3,10 @@
 One query of INFORMATION_SCHEMA.PARTITIONS serves many tables. If it fails, each half is tried, down
 to one table. That view does not exist in a hidden dataset, and refuses a CDC table with changes
 to apply. Such a table is described by tables.get and, if it is partitioned, by counting its rows.
+A table with fine-grained DML is counted too, since the view shows its deleted rows for days.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,10 +17,13 @@ from bqsync.model.actions import Piece, Query
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Partition, Partitions
 from bqsync.model.partitioning import WHOLE
+from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from bqsync.run.scheduler import StoppedError, Work
 from bqsync.run.session import BaseSession
 from bqsync.sql import metadata
 
+# The column is in Preview, and its view needs the right to read routines.
+_NO_TABLES_VIEW = re.compile(r"is_fine_grained|INFORMATION_SCHEMA\.TABLES|bigquery\.routines\.")
 _COST = "a partitioned table is counted by a query, which is billed for its partitioning column"
 _AT_SOURCE = "after any change, all of a table's partitions are compared or copied"
 _AT_DESTINATION = "after any change there, even of a label, all of a table's partitions are hashed"
@@ -35,6 +40,7 @@ class Listing:
     error: BqsyncError | None = None
     warning: str | None = None
     has_one_time: bool = False
+    fine_grained: bool = False
 
     def added_to(self, table: Object, now: float) -> Object:
         """Return the table with its stored partitions, or with a problem."""
@@ -45,7 +51,12 @@ class Listing:
             reason = "INFORMATION_SCHEMA.PARTITIONS shows none of its rows; run again"
             return replace(table, problem=reason)
         partitions = stored_partitions(table.resource, self.partitions, now)
-        return replace(table, partitions=partitions, has_one_time=self.has_one_time)
+        return replace(
+            table,
+            partitions=partitions,
+            has_one_time=self.has_one_time,
+            fine_grained=self.fine_grained,
+        )
 
 
 def list_partitions(
@@ -69,28 +80,64 @@ def hidden_dataset_warning(dataset: DatasetName, *, is_source: bool) -> str:
     return f"{dataset} is hidden, so it has no INFORMATION_SCHEMA: {_COST}, and {effect}"
 
 
+def _or_error(work: Work[Listing]) -> Work[Listing]:
+    try:
+        return (yield from work)
+    except StoppedError:
+        raise
+    except BqsyncError as error:
+        return Listing(error=error)
+
+
 @dataclass(frozen=True)
 class _Lister:
     session: BaseSession
     like: Query
     destination: DatasetName
+    finds_fine_grained: bool = True
 
     def from_view(self, tables: Sequence[ObjectName]) -> Work[dict[ObjectName, Listing]]:
-        sql = metadata.partitions_query(tables[0].parent, [table.name for table in tables])
+        dataset, names = tables[0].parent, [table.name for table in tables]
+        sql = metadata.partitions_query(dataset, names, finds_fine_grained=self.finds_fine_grained)
+        # Each view that a query reads may be billed the minimum.
+        cost = MINIMUM_BILLED_BYTES * (2 if self.finds_fine_grained else 1)
         try:
-            rows = yield from self.session.jobs.metadata(self.destination, self._query(sql))
+            rows = yield from self.session.jobs.select(self.destination, self._query(sql), cost)
         except ServiceError as error:
+            if self.finds_fine_grained and _NO_TABLES_VIEW.search(str(error)):
+                return (yield from self._without_tables_view(tables, error))
             return (yield from self._after_failure(tables, error))
         listed = metadata.read_partitions(rows)
-        return {table: Listing(listed.get(table.name, {})) for table in tables}
+        listings = {table: Listing(listed.get(table.name, {})) for table in tables}
+        for name in sorted({row["table_name"] for row in rows if row.get("fine_grained")}):
+            table = dataset.child(name)
+            listings[table] = yield from _or_error(self._recount(table, listed[name]))
+        return listings
 
     def without_view(self, table: ObjectName) -> Work[Listing]:
-        try:
-            return Listing((yield from self._describe(table)), has_one_time=True)
-        except StoppedError:
-            raise
-        except BqsyncError as error:
-            return Listing(error=error)
+        return _or_error(self._describe(table))
+
+    def _without_tables_view(
+        self, tables: Sequence[ObjectName], error: ServiceError
+    ) -> Work[dict[ObjectName, Listing]]:
+        listings = yield from replace(self, finds_fine_grained=False).from_view(tables)
+        warning = (
+            f"{tables[0].parent} was not checked for fine-grained DML, with which deleted "
+            f"rows can go unnoticed for days: {error}"
+        )
+        first = listings[tables[0]]
+        return listings | {tables[0]: replace(first, warning=first.warning or warning)}
+
+    def _recount(self, name: ObjectName, listed: Partitions) -> Work[Listing]:
+        """Take the deleted rows, and their share of the size, out of each partition."""
+        table = Object(name, Kind.TABLE, self.session.connection.catalog.table(name) or {})
+        counts = yield from self._count(table, sum(partition.rows for partition in listed.values()))
+        live = {}
+        for id_, found in listed.items():
+            rows = min(counts.get(id_, 0), found.rows)
+            size_bytes = found.size_bytes * rows // max(found.rows, 1)
+            live[id_] = Partition(rows, size_bytes, found.modified_ms)
+        return Listing(live, fine_grained=True)
 
     def _after_failure(
         self, tables: Sequence[ObjectName], error: ServiceError
@@ -108,22 +155,26 @@ class _Lister:
             return {table: Listing(error=BqsyncError(f"{message}; {listing.error}"))}
         return {table: replace(listing, warning=self._warning(table, error))}
 
-    def _describe(self, name: ObjectName) -> Work[Partitions]:
+    def _describe(self, name: ObjectName) -> Work[Listing]:
         """Give each partition its share of the table's size, and the table's time."""
         yield from self.session.jobs.pause()
         resource = self.session.connection.catalog.table(name)
         if resource is None:
-            return {}
+            return Listing(has_one_time=True)
         table = Object(name, Kind.TABLE, resource)
         stored, size_bytes = (int(resource.get(key, 0)) for key in ("numRows", "numBytes"))
         counts = {WHOLE: stored}
         if table.partitioning:
             counts = yield from self._count(table, stored)
+            if table.streaming and sum(counts.values()) != stored:
+                # The query saw buffered rows too, which no job copies.
+                counts = {id_: self._stored_rows(Piece(name, id_)) for id_ in counts}
         total = max(sum(counts.values()), 1)
-        return {
+        partitions = {
             id_: Partition(n, size_bytes * n // total, table.modified_ms)
             for id_, n in counts.items()
         }
+        return Listing(partitions, has_one_time=True)
 
     def _count(self, table: Object, stored: int) -> Work[dict[str, int]]:
         query = self._query(metadata.partition_counts_query(table.name, table.partitioning))
@@ -131,9 +182,6 @@ class _Lister:
         if result.problem:
             raise BqsyncError(f"its partitions could not be counted: {result.problem}")
         counts = {row["partition_id"]: row["row_count"] for row in result.rows}
-        if table.streaming and sum(counts.values()) != stored:
-            # The query saw buffered rows too, which no job copies.
-            counts = {id_: self._stored_rows(Piece(table.name, id_)) for id_ in counts}
         if result.row_filtered and sum(counts.values()) < stored:
             raise BqsyncError("a row policy hides some partitions; grant the caller a TRUE policy")
         return counts

@@ -15,8 +15,12 @@ from bqsync.sql.templates import render
 TABLES_PER_QUERY = 500
 
 
-def partitions_query(dataset: DatasetName, tables: Sequence[str]) -> str:
-    return render("list_partitions", dataset=dataset, tables=tables)
+def partitions_query(
+    dataset: DatasetName, tables: Sequence[str], *, finds_fine_grained: bool = False
+) -> str:
+    return render(
+        "list_partitions", dataset=dataset, tables=tables, finds_fine_grained=finds_fine_grained
+    )
 
 
 def read_partitions(rows: Iterable[Json]) -> dict[str, dict[str, Partition]]:

@@ -75,6 +75,7 @@ NO_JOB_KEY = refusing(r"destinationEncryptionConfiguration")
 BREAKS = {
     "write-times": UNDATED,
     "copy-times": UNDATED,
+    "fine-grained-listing": requests_with("= 'YES'", "= 'NO'"),
     "equal-sizes": requests_with(r"(total_logical_bytes)", r"ASCII(table_name) AS \1"),
     "label-patch-times": after("PATCH .*/tables/", UNDATED),
     "tables-listing": refusing("__TABLES__"),

@@ -32,6 +32,18 @@ def copy_times(scratch: Scratch) -> None:
     expect(listed["20240101"].modified_ms > listed["20240102"].modified_ms, "it kept an older time")
 
 
+@assumption(
+    "fine-grained-listing", if_wrong="Such a table fails, or its deletions are missed for days"
+)
+def fine_grained_listing(scratch: Scratch) -> None:
+    """The query of `PARTITIONS` can also say which tables have fine-grained DML."""
+    tables = [scratch.table(name, "id INT64", "(1)").name for name in "tu"]
+    scratch.run("ALTER TABLE {t} SET OPTIONS (enable_fine_grained_mutations = TRUE)")
+    rows = scratch.rows(metadata.partitions_query(scratch.source, tables, finds_fine_grained=True))
+    found = {row["table_name"]: row["fine_grained"] for row in rows}
+    expect(found == {"t": True, "u": False}, "the tables were not told apart")
+
+
 @assumption("equal-sizes", if_wrong="A needless copy")
 def equal_sizes(scratch: Scratch) -> None:
     """Equal rows have equal logical sizes, whatever was done to their table before."""

@@ -82,7 +82,7 @@ untried(
 )
 untried(
     "linked-partitions",
-    "`PARTITIONS` works on linked datasets, and bills only 10 MiB",
+    "`PARTITIONS` works on linked datasets, and bills only the minimum",
     if_wrong="Tables fail, or the reported cost is low",
     needs="a linked dataset",
 )

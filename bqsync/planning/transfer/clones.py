@@ -23,6 +23,7 @@ def why_no_clone(move: Move, old: Object | None) -> str | None:
         "a script cannot swap a clone in": context.settings.by_script,
         "it has rules, or is read as of an instant": source.reading,
         "its source is in a linked dataset": move.sides.source.get("linkedDatasetSource"),
+        "its source has fine-grained DML": source.fine_grained,
         "some partitions are to be left out or kept": not move.may_truncate,
         "its key is not the source's": source.key != desired.key,
         "its policy tags are not the source's": (

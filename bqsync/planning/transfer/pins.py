@@ -26,7 +26,7 @@ _REASON = "rows are checked before they replace any"
 def can_pin_for_query(move: Move) -> bool:
     """Whether a statement may read a pin, which has the source's protection and no other."""
     source = move.source
-    if move.context.settings.by_script:
+    if move.context.settings.by_script or source.fine_grained:
         return False
     if source.reading:
         # A pin would hold the rows unmasked, or as they are now.

@@ -45,6 +45,7 @@ def remove_partitions(
 
     # Only DML is documented to keep row policies, and those that cannot be listed are not restored.
     by_call = not by_script and len(names) <= JOBS_PER_TABLE and table.row_policies is not None
+    by_call = by_call and not table.fine_grained
     by_statement = []
     for name in names:
         if by_call and name != WHOLE and not is_special(name):

@@ -51,6 +51,7 @@ class Move:
     is the table's resource, if the job that fills it is also to create it. With
     `unseen_policies`, the caller may not list the table's row policies, so it may have some.
     It `is_new` if this plan creates it. `batch` numbers a part of a larger move, from 1.
+    It is `fine_grained` if it has fine-grained DML.
     """
 
     context: Context
@@ -64,6 +65,7 @@ class Move:
     may_truncate: bool
     reason: str
     copyable: bool = True
+    fine_grained: bool = False
     has_resource_tags: bool = False
     unseen_policies: bool = False
     is_new: bool = False
@@ -328,6 +330,8 @@ def _why_no_jobs(move: Move, transport: Transport | None) -> str | None:
         return "its row policies cannot be listed, and a job would strip any"
     if not move.copyable:
         return "BigQuery refused a copy job"
+    if move.fine_grained or (move.source.fine_grained and not transport):
+        return "it has fine-grained DML"
     if transport:
         return None if transport.format else transport.why
     if policy_tags(source) != policy_tags(desired):
