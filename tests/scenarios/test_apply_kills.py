@@ -43,7 +43,7 @@ def test_its_own_writes_are_told_from_those_of_others(near, sandbox, tmp_path, s
     sandbox.append_rows(f"{near.src}.t", days(2))
     review = Review(near, tmp_path)
     review.save()
-    killed(review, Fault("kill", "tables.patch"))
+    killed(review, Fault("kill_after", "jobs.insert", job_kind="copy"))
     assert review.ids("t") == [1, 2]
     near.sql(f"UPDATE `{{{side}}}.t` SET id = 7 WHERE id = 2")
 
