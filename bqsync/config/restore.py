@@ -39,6 +39,8 @@ class RestoreSpec:
         "OBJECT", values.texts, allow_empty=False)
     allow_unmasked: bool = run_option(
         "allow_unmasked", help="Allow replacing a masked table by a backup that is not masked.")
+    allow_public_access: bool = run_option(
+        "allow_public_access", help="Allow a backup dataset that is public.")
     query_cmek: Sequence[str | None] = run_option("query_cmek")
     impersonate_service_account: str | None = run_option("impersonate_service_account")
     dst_impersonate_service_account: str | None = run_option("dst_impersonate_service_account")
@@ -63,7 +65,6 @@ def restore_settings(spec: RestoreSpec, today: date) -> Settings:
         pairs=(),
         check_depth="all",
         remove_deleted_tables=False,
-        access="mirror",
         # The user has asked for the old state, and what it replaces is backed up in turn.
         allow_mass_delete=True,
         allow_overwrite=True,

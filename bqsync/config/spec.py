@@ -131,8 +131,8 @@ class Spec:
         "SRC=DST", values.pairs, parse=parsers.policy_tag, alias="policy_tag")
     on_unmapped_tag: str | None = option(
         None, Topic.PROTECTION,
-        "What to do with a tag that no mapping covers. Default: fail if there is a mapping; "
-        "otherwise keep within a location and strip across locations.",
+        "What to do with a tag that no mapping covers. Default: fail, but with no mapping "
+        "at all, keep it within a location.",
         choices=("strip", "fail"))
 
     copy_data: bool = option(
@@ -145,7 +145,8 @@ class Spec:
         "Remove the partitions, and with --window-shards the shards, outside the date window.")
     access: str = option(
         "merge", Topic.WRITING,
-        "Dataset access entries: merge adds, mirror also removes, none leaves them alone. "
+        "merge copies access entries, and revokes those that bqsync gave. mirror also removes the "
+        "destination's own entries, tags, keys and row policies. none leaves dataset access alone. "
         "Default: merge.",
         choices=("merge", "mirror", "none"))
     table_access: bool = option(
@@ -156,7 +157,9 @@ class Spec:
         "Leave the destination's labels as they are if their key contains a match.",
         "REGEX", values.texts, parse=parsers.regex)
     allow_public_access: bool = option(
-        False, Topic.WRITING, "Copy grants to allUsers and allAuthenticatedUsers.")
+        False, Topic.WRITING,
+        "Copy grants to allUsers and allAuthenticatedUsers, and let private rows into a public "
+        "dataset or bucket.")
     allow_unsafe_routines: bool = option(
         False, Topic.WRITING, "Create procedures that could write outside the destinations.")
     allow_overwrite: bool = option(

@@ -35,6 +35,7 @@ class Bucket:
     deletes_files: bool
     soft_deletes: bool = False
     retains_files: bool = False
+    prevents_public_access: bool = False
 
 
 class Storage:
@@ -48,6 +49,7 @@ class Storage:
     def bucket(self, name: str) -> Bucket:
         found = self._call("buckets.get", "GET", _path(name))
         rules = found.get("lifecycle", {}).get("rule", ())
+        prevention = found.get("iamConfiguration", {}).get("publicAccessPrevention")
         return Bucket(
             location=found["location"],
             regions=tuple(found.get("customPlacementConfig", {}).get("dataLocations", ())),
@@ -57,7 +59,14 @@ class Storage:
                 int(found.get("softDeletePolicy", {}).get("retentionDurationSeconds", 0))
             ),
             retains_files=bool(found.get("retentionPolicy") or found.get("defaultEventBasedHold")),
+            prevents_public_access=prevention == "enforced",
         )
+
+    def members(self, name: str) -> set[str]:
+        """Return all to whom a bucket's IAM policy gives any role."""
+        path = f"{_path(name)}/iam"
+        policy = self._call("buckets.getIamPolicy", "GET", path, optionsRequestedPolicyVersion=3)
+        return {m for binding in policy.get("bindings", ()) for m in binding.get("members", ())}
 
     def missing_permissions(self, name: str, wanted: Sequence[str]) -> list[str]:
         path = f"{_path(name)}/iam/testPermissions"

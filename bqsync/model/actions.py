@@ -305,16 +305,12 @@ class RemoveFiles:
 
 @dataclass(frozen=True, slots=True)
 class ChangeAccess:
-    """Edit a dataset's access list under its etag. Entries in `renew` are granted afresh.
-
-    With `only`, for a dataset that is yet to be created, all other entries are removed too.
-    """
+    """Edit a dataset's access list under its etag. Entries in `renew` are granted afresh."""
 
     dataset: DatasetName
     add: tuple[Json, ...] = ()
     remove: tuple[Json, ...] = ()
     renew: tuple[Json, ...] = ()
-    only: tuple[Json, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

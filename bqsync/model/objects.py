@@ -74,10 +74,11 @@ class Object:
     """A table, view, routine or model, as the API's JSON.
 
     `partitions` holds the stored, non-empty partitions of a table. `row_policies` is None when
-    they could not be read. `problem` says why the object could not be read. An `unchanged` object
-    is in sync by the ledger and was not read, so `resource` holds only its listing. `grants` are
-    read only under `--table-access`. With `has_one_time`, BigQuery lists no partitions for it, so
-    each has the table's modified time and a share of its size. If it is `fine_grained`, its
+    they could not be read; it `hides_policies` if a probe then showed some. `problem` says why the
+    object could not be read. An `unchanged` object is in sync by the ledger and was not read, so
+    `resource` holds only its listing. `grants` are read only under `--table-access`. With
+    `has_one_time`, BigQuery lists no partitions for it, so each has the table's modified time and a
+    share of its size. If it is `fine_grained`, its
     metadata may count deleted rows, and only DML may replace or delete its partitions.
 
     A source with a `reading` is described as that shows it. `live` is then the table as it is now,
@@ -91,6 +92,7 @@ class Object:
     resource: Json
     partitions: Partitions = field(default_factory=dict)
     row_policies: tuple[RowPolicy, ...] | None = ()
+    hides_policies: bool = False
     problem: str | None = None
     unchanged: bool = False
     grants: frozenset[Grant] = frozenset()
@@ -167,7 +169,8 @@ class Dataset:
     `objects` holds the user's objects, in scope or not; only those in scope were read in full.
     `pruned` names the source's shards whose copies are to go, as they are outside the date window.
     `staging` holds bqsync's own tables, and `gone` what was listed but dropped before it was read.
-    `problem` says why the dataset could not be listed, or its `ledger` not read.
+    `problem` says why the dataset could not be listed, or its `ledger` not read. `caller` is the
+    account that writes to it, and is found out only where an access list depends on that.
     """
 
     name: DatasetName
@@ -179,6 +182,7 @@ class Dataset:
     pruned: frozenset[ObjectName] = frozenset()
     lists_ledger: bool = False
     ledger: "Ledger | None" = None
+    caller: str = ""
     problem: str | None = None
 
     def holding(self, found: Sequence[Object]) -> "Dataset":
@@ -247,6 +251,7 @@ class Inventory:
     `locations` covers datasets that definitions name but that are not synced. `folders` are
     those that earlier runs left in the buckets, by the destination that they were meant for.
     `state` is the dataset that holds the ledger, if that is not each destination.
+    `public_buckets` are those that may be public; `read_inventory` leaves those that are.
     """
 
     sides: tuple[Sides, ...]
@@ -254,6 +259,7 @@ class Inventory:
     folders: Mapping[DatasetName, tuple[Folder, ...]] = field(default_factory=dict)
     state: Dataset | None = None
     keyless_buckets: frozenset[str] = frozenset()
+    public_buckets: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
 

@@ -80,7 +80,7 @@ class Proof:
 
     @property
     def verdict(self) -> Verdict:
-        """Not checked if anything was not; otherwise different if anything is."""
-        found = {proof.verdict for proof in self.objects}
+        """Not checked if anything was not, or nothing was; otherwise different if anything is."""
+        found = {proof.verdict for proof in self.objects} or {Verdict.NOT_CHECKED}
         worst = (v for v in (Verdict.NOT_CHECKED, Verdict.DIFFERENT) if v in found)
         return next(worst, Verdict.EQUAL)

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from bqsync.config.settings import Settings
 from bqsync.model.actions import ChangeAccess
 from bqsync.model.intentions import NOT_IN_PLAN
+from bqsync.model.ledger import record_key
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Kind, Sides
-from bqsync.model.plan import Risk, State, Subject
+from bqsync.model.objects import Dataset, Kind, Sides
+from bqsync.model.plan import Risk, State, Subject, UnsyncableError
 from bqsync.model.schema import Json
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
+from bqsync.planning.given import ENTRY, FAILBACK, Given, item
 
 _ROLES = {
     "roles/bigquery.dataOwner": "OWNER",
@@ -19,9 +22,10 @@ _ROLES = {
     "roles/bigquery.dataViewer": "READER",
 }
 _PROJECT_GROUPS = ("projectOwners", "projectWriters", "projectReaders")
-_PUBLIC = ("allUsers", "allAuthenticatedUsers")
+PUBLIC = ("allUsers", "allAuthenticatedUsers")
 # How long BigQuery goes on listing an authorization that has lapsed.
 _LAPSED_ENTRY_SECONDS = 24 * 3600
+_PROJECT_OWNERS = {"role": "OWNER", "specialGroup": "projectOwners"}
 
 # By `Match.key`.
 Plans = Mapping[Subject, ObjectPlan]
@@ -29,7 +33,10 @@ Plans = Mapping[Subject, ObjectPlan]
 
 def plan_access(
     builder: PlanBuilder, context: Context, sides: Sides, plans: Plans, after: Sequence[str]
-) -> None:
+) -> tuple[str, ...]:
+    """Add the changes to an access list. Return the steps that must come before any new row."""
+    given = _given(context.settings, sides)
+    builder.note(given=given.items)
     spec, existing = context.settings.spec, _entries(sides.destination.resource)
     redefined = [entry for entry in existing if _is_redefined(entry, plans)]
     if spec.access != "none":
@@ -38,33 +45,147 @@ def plan_access(
         )
     if spec.access == "none":
         builder.warn(*(f"{granted(e)} changes, and must be authorized again" for e in redefined))
-        return
-    source = [_mapped(context, entry) for entry in _entries(sides.source.resource)]
+        _refuse_if_public(builder, context.settings, sides)
+        return ()
+    source = _source_entries(context.settings, sides)
     if not source:
         builder.warn(f"the access list of {sides.source.name} could not be read, so none is copied")
-    wanted = [entry for entry in source if _is_copied(context, sides, entry, plans, builder)]
-    keep = [
-        *source,
-        *({"specialGroup": group} for group in _PROJECT_GROUPS if _changes_project(sides)),
-    ]
-    mirror = spec.access == "mirror" and bool(source)
-    add = lacking(wanted, existing)
-    remove = _to_revoke([*existing, *add], keep) if mirror else []
+    offered = source
+    if FAILBACK in given.items and not given.mirrors:
+        offered = [entry for entry in source if _fails_back(sides, entry)]
+    add = lacking((e for e in offered if _is_copied(context, sides, e, plans, builder)), existing)
+    remove = revocations(context.settings, sides, add)
     if context.saved is not None:
         add, remove = _as_saved(builder, context, sides, add, remove)
-    only = tuple(keep) if mirror and builder.build().outcome.state is State.CREATED else None
-    change = ChangeAccess(
-        sides.destination.name, tuple(add), tuple(remove), tuple(lacking(redefined, remove)), only
-    )
-    parts = {"to grant": change.add, "to revoke": change.remove, "to renew": change.renew}
+    name, renew = sides.destination.name, lacking(redefined, remove)
+    parts = {"to grant": add, "to revoke": remove, "to renew": renew}
     reason = ", ".join(f"{_count(entries)} {verb}" for verb, entries in parts.items() if entries)
-    if reason or only:
+    # The last owner can go only once the next has come.
+    if first := _keeping_an_owner(existing, remove):
+        builder.then("revoke", ChangeAccess(name, remove=tuple(first)), reason, Risk.DESTROY)
+    revoking = builder.ready if first else ()
+    change = ChangeAccess(name, tuple(add), tuple(lacking(remove, first)), tuple(renew))
+    if add or change.remove or renew:
         named = [plans[s] for e in (*add, *redefined) if (s := granted(e)) and s in plans]
         waits = (*after, *(step for other in named for step in other.ready))
-        risk = Risk.DESTROY if remove else Risk.ADD
-        builder.add("access", change, reason or "mirror the source's access", risk, after=waits)
+        builder.add(
+            "access", change, reason, Risk.DESTROY if change.remove else Risk.ADD, after=waits
+        )
     if reason:
         builder.note_change(f"access: {reason}")
+    _refuse_if_public(builder, context.settings, sides)
+    items = given.after(
+        before=_items(existing),
+        after=_items(lacking([*existing, *add], remove)),
+        offered=_items(e for e in source if not _is_project_group(sides, e)),
+    )
+    builder.note(given=items | (given.items & {FAILBACK}))
+    return revoking
+
+
+def revocations(settings: Settings, sides: Sides, added: Sequence[Json] = ()) -> list[Json]:
+    """Return the entries that the destination must lose, once it has the `added` ones."""
+    source, existing = _source_entries(settings, sides), _entries(sides.destination.resource)
+    if settings.spec.access == "none" or not source:
+        return []
+    given = _given(settings, sides)
+    unwanted = [
+        entry
+        for entry in lacking(existing, source)
+        if given.may_remove(ENTRY, _identity(entry)) and not _is_project_group(sides, entry)
+        if not is_caller(member_of(entry), sides.destination.caller)
+    ]
+    return _keeping_an_owner([*existing, *added], unwanted)
+
+
+def first_entries(sides: Sides) -> list[Json]:
+    """Return the access list of a new dataset. BigQuery's default would let its project in."""
+    caller, source = sides.destination.caller, _entries(sides.source.resource)
+    owner = {"role": "OWNER", "iamMember" if "://" in caller else "userByEmail": caller}
+    return [owner, *(entry for entry in [_PROJECT_OWNERS] if not lacking([entry], source))]
+
+
+def depends_on_caller(settings: Settings, sides: Sides) -> bool:
+    """Whether the plan for an access list needs to know who the caller is."""
+    if sides.destination.resource is None:
+        return bool(settings.spec.dst_location) and not settings.by_script
+    source = _source_entries(settings, sides)
+    return any("userByEmail" in e or "iamMember" in e for e in revocations(settings, sides, source))
+
+
+def is_caller(member: str, caller: str) -> bool:
+    return (
+        member.lower().removeprefix("user:").removeprefix("serviceaccount:") == caller.lower() != ""
+    )
+
+
+def member_of(entry: Json) -> str:
+    return str(entry.get("specialGroup") or entry.get("iamMember") or entry.get("userByEmail", ""))
+
+
+def grantee(entry: Json) -> str:
+    return str(
+        granted(entry) or member_of(entry) or entry.get("groupByEmail") or entry.get("domain")
+    )
+
+
+def public_entries(dataset: Json | None) -> list[Json]:
+    return [entry for entry in _entries(dataset) if member_of(entry) in PUBLIC]
+
+
+def is_public(dataset: Dataset) -> bool:
+    """Whether everyone can surely read a dataset's rows."""
+    entries = public_entries(dataset.resource)
+    return any(_role(entry) in _ROLES.values() and "condition" not in entry for entry in entries)
+
+
+def check_private(settings: Settings, sides: Sides) -> None:
+    """Refuse to put private rows into a dataset that is public, and will stay so."""
+    public = public_entries(sides.destination.resource)
+    if not public or settings.spec.allow_public_access or is_public(sides.source):
+        return
+    if public := lacking(public, revocations(settings, sides)):
+        raise UnsyncableError(
+            "public",
+            f"{sides.destination.name} is open to {member_of(public[0])}, and {sides.source.name} "
+            "is not; revoke that, or give --allow-public-access",
+        )
+
+
+def _refuse_if_public(builder: PlanBuilder, settings: Settings, sides: Sides) -> None:
+    try:
+        if settings.spec.copy_data:
+            check_private(settings, sides)
+    except UnsyncableError as error:
+        builder.conclude(error.state, str(error), code=error.code)
+
+
+def _given(settings: Settings, sides: Sides) -> Given:
+    """In a failback, what both sides have is the old source's own."""
+    given = Given.to(settings, sides, Kind.DATASET, sides.destination.name)
+    if given.is_first and (sides.last_reversed_ms or _given_by_opposite(sides) is not None):
+        return replace(given, items=frozenset([FAILBACK]), is_first=False)
+    return given
+
+
+def _given_by_opposite(sides: Sides) -> frozenset[str] | None:
+    ledger = sides.source.ledger
+    record = ledger.records.get(record_key(Kind.DATASET, sides.source.name)) if ledger else None
+    return record.given if record and record.source == sides.destination.name else None
+
+
+def _fails_back(sides: Sides, entry: Json) -> bool:
+    """A copy's owners and defaults stay with it, as does what it got from the old source."""
+    is_default = _role(entry) == "OWNER" or entry.get("specialGroup") in _PROJECT_GROUPS
+    return not is_default and _items([entry]).isdisjoint(_given_by_opposite(sides) or ())
+
+
+def _items(entries: Iterable[Json]) -> set[str]:
+    return {item(ENTRY, _identity(entry)) for entry in entries}
+
+
+def _source_entries(settings: Settings, sides: Sides) -> list[Json]:
+    return [_mapped(settings, entry) for entry in _entries(sides.source.resource)]
 
 
 def _as_saved(
@@ -74,10 +195,7 @@ def _as_saved(
     dataset = sides.destination
     saved = (context.saved or {}).get(Subject(Kind.DATASET, dataset.name))
     later = lacking(add, saved.grant if saved else ())
-    # What BigQuery grants on a new dataset is unknown until an apply has created it.
-    is_new = not dataset.objects or dataset.name in context.taken_over
-    if not (saved and saved.state is State.CREATED and is_new):
-        later += lacking(remove, saved.revoke if saved else ())
+    later += lacking(remove, saved.revoke if saved else ())
     if later:
         builder.describe(code=NOT_IN_PLAN)
         builder.warn(f"not in the saved plan: the changes to {_count(later)} of its access list")
@@ -87,15 +205,7 @@ def _as_saved(
 def edited(existing: Sequence[Json], change: ChangeAccess) -> list[Json]:
     """Apply a change to the list as it is now."""
     entries = [*existing, *lacking([*change.add, *change.renew], existing)]
-    unwanted = change.remove if change.only is None else _to_revoke(entries, change.only)
-    return lacking(entries, _keeping_an_owner(entries, unwanted))
-
-
-def _to_revoke(existing: Sequence[Json], keep: Sequence[Json]) -> list[Json]:
-    """Return the entries to revoke. One in `keep` that has no role keeps a group in any role."""
-    groups = {entry["specialGroup"] for entry in keep if entry.keys() == {"specialGroup"}}
-    unwanted = [e for e in lacking(existing, keep) if e.get("specialGroup") not in groups]
-    return _keeping_an_owner(existing, unwanted)
+    return lacking(entries, _keeping_an_owner(entries, change.remove))
 
 
 def granted(entry: Json) -> Subject | None:
@@ -110,7 +220,7 @@ def granted(entry: Json) -> Subject | None:
 
 
 def why_not_granted(settings: Settings, member: str) -> str | None:
-    if member in _PUBLIC and not settings.spec.allow_public_access:
+    if member in PUBLIC and not settings.spec.allow_public_access:
         return f"the public grant to {member} is not copied without --allow-public-access"
     return f"the grant to {member} is not copied" if member.startswith("deleted:") else None
 
@@ -123,11 +233,11 @@ def _entries(dataset: Json | None) -> list[Json]:
     return list((dataset or {}).get("access", ()))
 
 
-def _mapped(context: Context, entry: Json) -> Json:
+def _mapped(settings: Settings, entry: Json) -> Json:
     subject = granted(entry)
     if subject is None:
         return entry
-    dataset = context.settings.mapping.get(subject.dataset, subject.dataset).reference()
+    dataset = settings.mapping.get(subject.dataset, subject.dataset).reference()
     if subject.kind is Kind.DATASET:
         return entry | {"dataset": entry["dataset"] | {"dataset": dataset}}
     key = "view" if "view" in entry else "routine"
@@ -138,11 +248,10 @@ def _is_copied(
     context: Context, sides: Sides, entry: Json, plans: Plans, builder: PlanBuilder
 ) -> bool:
     if entry.get("specialGroup") in _PROJECT_GROUPS:
-        return not _changes_project(sides)
+        return not _is_project_group(sides, entry)
     if not lacking([entry], _entries(sides.destination.resource)):
         return True
-    member = entry.get("specialGroup") or entry.get("iamMember") or entry.get("userByEmail", "")
-    obstacle = why_not_granted(context.settings, member)
+    obstacle = why_not_granted(context.settings, member_of(entry))
     if subject := granted(entry):
         obstacle = _why_not_authorized(context, subject, plans)
     if obstacle:
@@ -195,9 +304,10 @@ def _may_have_lapsed(context: Context, sides: Sides, entry: Json) -> bool:
     )
 
 
-def _changes_project(sides: Sides) -> bool:
-    """In another project, groups like projectOwners are other people."""
-    return sides.source.name.project != sides.destination.name.project
+def _is_project_group(sides: Sides, entry: Json) -> bool:
+    """Whether an entry names a group like projectOwners, which on each side is other people."""
+    changes_project = sides.source.name.project != sides.destination.name.project
+    return changes_project and entry.get("specialGroup") in _PROJECT_GROUPS
 
 
 def lacking(entries: Iterable[Json], others: Iterable[Json]) -> list[Json]:

@@ -1,6 +1,6 @@
 """What a source object should look like at the destination."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,21 +13,31 @@ from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
 from bqsync.model.plan import State, UnsyncableError
-from bqsync.model.schema import Json, without
+from bqsync.model.schema import (
+    Json,
+    Path,
+    folded,
+    map_fields,
+    policy_tag,
+    policy_tags,
+    walk,
+    without,
+)
 from bqsync.planning import exposure, security
+from bqsync.planning.given import KEY, TAG, UNKEYED, Given, items_of
 from bqsync.planning.kept_labels import with_kept_labels
 from bqsync.planning.reach import Reach
 from bqsync.planning.rules import rule_warnings, rules_for
 from bqsync.sql.rewrite import Reference, Rewrite, TokenizedSql, rewrite_sql
 from bqsync.sql.templates import identifier, string
 from bqsync.state.rules import is_masked, with_rules_label
-from bqsync.state.stamps import has_inherited_key
 
 _NOT_CARRIED = {
     Kind.MODEL: "models are not synced unless --copy-types names MODEL",
     Kind.SNAPSHOT: "snapshots are not synced; restore it to a table to have it copied",
     Kind.UNKNOWN: "bqsync does not know this kind of object",
 }
+_ENCRYPTION = "encryptionConfiguration"
 _NOT_SQL = "its code is not SQL, so what it writes can be neither checked nor renamed"
 _CONNECTIONS = {
     "remoteFunctionOptions": "connection",
@@ -41,6 +51,8 @@ class Desired:
     """An object as it should be at the destination, with every name, key and tag mapped.
 
     `hazards` are the ways in which a procedure could write outside the destinations.
+    `offered` has the digests of the protection that comes from the source, and `conflicts` says
+    where the destination's own stands in its way.
     """
 
     resource: Json
@@ -48,6 +60,9 @@ class Desired:
     references: tuple[Reference, ...] = ()
     warnings: tuple[str, ...] = ()
     hazards: tuple[str, ...] = ()
+    offered: frozenset[str] = frozenset()
+    conflicts: tuple[str, ...] = ()
+    has_forced_key: bool = False
 
     @property
     def fields(self) -> list[Json]:
@@ -104,37 +119,29 @@ class Translator:
         resource = with_rules_label(
             resource, source.reading, destination.labels if destination else None
         )
-        warnings: list[str] = []
-        if source.fields:
-            existing = destination.fields if destination else []
-            fields, warnings = security.map_tags(self._settings, sides, source.fields, existing)
+        fields, stripped = security.map_tags(self._settings, sides, source.fields)
+        if fields:
             resource["schema"] = {"fields": fields}
         key = security.destination_key(self._settings, sides, source.key)
-        if destination and has_inherited_key(destination.labels):
-            key = key or destination.key
         if key and source.kind is Kind.TABLE:
             resource["encryptionConfiguration"] = {"kmsKeyName": key}
         if keys := diff.foreign_keys(resource):
             mapped = [self._foreign_key(key) for key in keys]
             resource["tableConstraints"] = resource["tableConstraints"] | {"foreignKeys": mapped}
-        if source.row_policies is None:
-            warnings.append(
-                "its row policies could not be read (bigquery.rowAccessPolicies.list and "
-                ".getIamPolicy), so none are carried; row counts guard against a filtered copy"
-            )
-        warnings += [*staleness_warnings(match, source), *rule_warnings(self._settings, source)]
+        warnings = [*staleness_warnings(match, source), *rule_warnings(self._settings, source)]
         policies, left_out = security.without_deleted_grantees(source.row_policies or ())
         warnings += left_out
         rewrites = {p: self._rewrite(sides, p.predicate) for p in policies}
         for policy, new in rewrites.items():
             named = [(r, r.source.parent in self._case_insensitive) for r in new.references]
             exposure.check_row_policy(self._settings, match, policy.name, policy.predicate, named)
-        return Desired(
+        desired = Desired(
             resource,
             tuple(replace(policy, predicate=new.sql) for policy, new in rewrites.items()),
             tuple(reference for new in rewrites.values() for reference in new.references),
             tuple(warnings),
         )
+        return with_own_protection(self._settings, match, desired, stripped)
 
     def _foreign_key(self, key: Json) -> Json:
         table = self.renamed(ObjectName.of(key["referencedTable"]))
@@ -225,6 +232,65 @@ class Translator:
                 reason = f"its SQL could not be read: {error}"
                 raise UnsyncableError("unreadable-sql", reason, State.FAILED) from error
         return self._rewrites[key]
+
+
+def with_own_protection(
+    settings: Settings, match: Match, desired: Desired, stripped: Mapping[Path, str]
+) -> Desired:
+    """Add the tags and the key that the destination has, and that bqsync may not remove.
+
+    A column whose source tag is `stripped` keeps whichever tag it has.
+    """
+    assert match.source
+    given, old = Given.of(settings, match), match.destination
+    wanted = {folded(path): tag for path, tag in policy_tags(desired.fields).items()}
+    bare, conflicts = {folded(path) for path in stripped}, []
+    # A dataset's default key does not come from the source.
+    offered = desired.resource if match.source.key else without(desired.resource, _ENCRYPTION)
+    items = items_of(Object(match.destination_name, match.kind, offered, {}, desired.row_policies))
+
+    def own(path: Path, field: Json) -> Json:
+        tag, name = policy_tag(field), folded(path)
+        if name not in bare and given.may_remove(TAG, name, tag):
+            return without(field, "policyTags")
+        if tag and wanted.get(name, tag) != tag:
+            column = ".".join(path)
+            conflicts.append(
+                f"the policy tag of column {column} is {tag}, and should be {wanted[name]}"
+            )
+        return field
+
+    resource = security.with_tags(desired.resource, map_fields(old.fields if old else [], own))
+    kept = security.row_policies_to_keep(given, desired.row_policies, old)
+    conflicts += (f"row policy {p.name} differs" for p in desired.row_policies if p not in kept)
+    is_forced = False
+    if old and old.key and old.kind is match.kind is Kind.TABLE:
+        is_intact = match.is_own and old.partitions.keys() <= match.own_partitions.keys()
+        is_forced = UNKEYED in given.items and is_intact and not desired.key
+        is_mapped = match.source.key in settings.keys
+        if is_forced or not (is_mapped or given.may_remove(KEY, old.key)):
+            resource = resource | {_ENCRYPTION: {"kmsKeyName": old.key}}
+    tagged = {folded(path) for path in policy_tags(fields_of(resource))}
+    warnings = [
+        f"column {'.'.join(path)} arrives without its policy tag; "
+        f"map it with --policy-tag {tag}=TAG"
+        for path, tag in stripped.items()
+        if folded(path) not in tagged
+    ]
+    untagged = {folded(path) for path, _ in walk(desired.fields)} - tagged
+    warnings += (
+        f"column {'.'.join(path)} loses its policy tag, as the source has none"
+        for path in policy_tags(old.fields if old else [])
+        if folded(path) in untagged
+    )
+    return replace(
+        desired,
+        resource=resource,
+        warnings=(*warnings, *desired.warnings),
+        offered=frozenset(items),
+        conflicts=tuple(conflicts),
+        has_forced_key=is_forced,
+    )
 
 
 def routine_connection(resource: Json) -> str | None:

@@ -9,8 +9,9 @@ from bqsync.model.actions import ChangeGrants
 from bqsync.model.matches import Match
 from bqsync.model.objects import Grant, Kind
 from bqsync.model.plan import Outcome, Risk, State
-from bqsync.planning.access import why_not_granted
+from bqsync.planning.access import is_caller, why_not_granted
 from bqsync.planning.builder import PlanBuilder
+from bqsync.planning.given import GRANT, Given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +30,20 @@ class GrantDifference:
         left_out = {
             g: why for g in sorted(source - existing) if (why := _why_not(settings, match, g))
         }
+        given, caller = Given.of(settings, match), match.sides.destination.caller
+        extra = (g for g in existing - source if given.may_remove(GRANT, g))
         return cls(
             missing=source.difference(existing, left_out),
-            extra=existing - source if settings.spec.access == "mirror" else frozenset(),
+            extra=frozenset(g for g in extra if not is_caller(g.member, caller)),
             warnings=tuple(dict.fromkeys(left_out.values())),
         )
+
+
+def plan_revocations(builder: PlanBuilder, settings: Settings, match: Match) -> None:
+    """Revoke first, so that no new row reaches a reader whom the source has shut out."""
+    if extra := GrantDifference.of(settings, match).extra:
+        change = ChangeGrants(match.destination_name, match.kind, remove=(*sorted(extra),))
+        builder.then("revoke grants", change, "grants changed", Risk.DESTROY, conditional=False)
 
 
 def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
@@ -44,12 +54,10 @@ def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
     if replaced and match.kind is Kind.ROUTINE and match.destination:
         # A replaced table or view gets its old grants back by other steps.
         add |= match.destination.grants - found.extra
+    if add:
+        change = ChangeGrants(match.destination_name, match.kind, (*sorted(add),))
+        builder.add("grants", change, "grants changed", Risk.ADD, conditional=False)
     if add or found.extra:
-        change = ChangeGrants(
-            match.destination_name, match.kind, (*sorted(add),), (*sorted(found.extra),)
-        )
-        risk = Risk.DESTROY if found.extra else Risk.ADD
-        builder.add("grants", change, "grants changed", risk, conditional=False)
         builder.note_change("grants changed")
 
 

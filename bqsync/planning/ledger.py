@@ -9,6 +9,7 @@ from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import MINIMUM_BILLED_BYTES, Risk, Step
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
+from bqsync.planning.given import UNKEYED
 from bqsync.planning.records import needs_intent, planned_record
 from bqsync.sql.metadata import TABLES_PER_QUERY
 from bqsync.state import skipping
@@ -32,24 +33,27 @@ class LedgerPlanner:
         self._records = [
             (plan, record)
             for plan, record in (planned if self._ledger else ())
-            if record and (record.intent or self._is_news(record, plan))
+            if record and (_changes(plan, record) or self._is_news(record, plan))
         ]
+        own = dataset.record
+        self._own = own if own and self._ledger and self._is_news(own, dataset) else None
+        if self._own and self._announced(self._own) != self._own:
+            self._records.append((dataset, self._own))
         self._refused = sum(plan.outcome.state.is_fault for plan in members)
         self._first: tuple[str, ...] = ()
 
     def first_steps(self) -> list[Step]:
         """Return the steps that create the ledger and record what the run is about to do."""
-        ledger, own = self._ledger, self._dataset.record
-        own = own if own and self._is_news(own, self._dataset) else None
+        ledger, own = self._ledger, self._own
         if ledger is None or not (self._records or own):
             return []
         builder = PlanBuilder(replace(self._dataset, steps=()))
-        intents = [(plan, record) for plan, record in self._records if record.intent]
+        intents = [(plan, record) for plan, record in self._records if _changes(plan, record)]
         if not ledger.exists:
             key = self._like.key_on_demand or self._like.key
             create = actions.CreateLedger(ledger.table, ledger_resource(key))
             builder.then("create ledger", create, "bqsync records what it writes", Risk.ADD)
-        if records := (*filter(None, [own]), *(record for _, record in intents)):
+        if records := tuple(map(self._announced, filter(None, [own, *(r for _, r in intents)]))):
             steps = [step for plan, _ in intents for step in plan.all_steps if needs_intent(step)]
             builder.then(
                 "record intent",
@@ -106,6 +110,11 @@ class LedgerPlanner:
             builder.add("remove mark", unmark, "the ledger replaces it", Risk.ADD, needs=last)
         return [*builder.steps]
 
+    def _announced(self, record: Record) -> Record:
+        """Return a record as it is before its steps: what they revoke still counts as given."""
+        old = self._sides.records.get(record.key)
+        return replace(record, given=(record.given - {UNKEYED}).union(old.given if old else ()))
+
     def _batches(self) -> Iterator[list[tuple[ObjectPlan, Record]]]:
         batch: list[tuple[ObjectPlan, Record]] = []
         size_bytes = 0
@@ -129,7 +138,11 @@ class LedgerPlanner:
         """Whether a record says anything of use that the ledger does not."""
         stored = self._ledger.records.get(record.key) if self._ledger else None
         if stored is None:
-            return record.kind is not Kind.DATASET or bool(record.given or record.refused_ms)
+            # A dataset's first record ends the time in which shared entries count as given.
+            copies_access = self._context.settings.spec.access != "none"
+            return record.kind is not Kind.DATASET or bool(
+                record.given or record.refused_ms or (copies_access and self._records)
+            )
         if plan.match and plan.match.record and plan.match.record.is_reversed:
             return True
         if any(stored.partitions.get(name) != entry for name, entry in record.partitions.items()):
@@ -138,6 +151,11 @@ class LedgerPlanner:
         if not (self._may_skip and record.options):
             one, other = map(_without_times, (one, other))
         return one != other
+
+
+def _changes(plan: ObjectPlan, record: Record) -> bool:
+    """Whether the plan changes its object. One that is held only gains protection."""
+    return bool(record.intent) or (plan.is_held and any(map(needs_intent, plan.steps)))
 
 
 def _without_times(record: Record) -> Record:

@@ -30,10 +30,11 @@ from bqsync.planning import guards, rebuild
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.grants import plan_grants
+from bqsync.planning.grants import plan_grants, plan_revocations
 from bqsync.planning.losses import Losses
 from bqsync.planning.models import plan_model
 from bqsync.planning.ownership import check_ownership
+from bqsync.planning.protection import note_given, tightened
 from bqsync.planning.pruning import is_pruned_shard
 from bqsync.planning.records import with_proven
 from bqsync.planning.rules import check_masks_kept
@@ -84,6 +85,8 @@ class ObjectPlanner:
                 self._plan_group(group, graph)
         for key in self._desired:
             self._plans[key] = self._with_foreign_keys(key)
+        for key in [key for key, plan in self._plans.items() if plan.is_held]:
+            self._plans[key] = tightened(self._context, self._plans[key], self._first[key.dataset])
         return {key: self._with_losses(key) for group in groups for key in group}
 
     def _with_losses(self, key: Subject) -> ObjectPlan:
@@ -115,6 +118,12 @@ class ObjectPlanner:
                 wanted = Object(match.destination_name, match.kind, desired.resource)
                 definition = definition_digest(match.source if match.kind is Kind.MODEL else wanted)
                 self._check_ownership(builder, match, definition)
+                if desired.conflicts:
+                    raise HeldError(
+                        "own-protection",
+                        f"{desired.conflicts[0]}, but bqsync did not put it there; make the two "
+                        "sides agree, or give --access mirror",
+                    )
                 self._desired[match.key] = desired
         except UnsyncableError as error:
             plan = builder.build().given_up(error)
@@ -203,8 +212,10 @@ class ObjectPlanner:
                 builder.wait_for(declared)
                 if key in self._unproven:
                     builder.make_conditional()
+                plan_revocations(builder, self._context.settings, self._matches[key])
                 self._plan_one(builder, key, outside)
                 plan_grants(builder, self._context.settings, self._matches[key])
+                note_given(builder, self._context, self._matches[key], self._desired[key])
         except UnsyncableError as error:
             self._plans |= {key: b.build().given_up(error) for key, b in builders.items()}
         else:

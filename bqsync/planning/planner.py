@@ -23,7 +23,7 @@ from bqsync.model.plan import (
 )
 from bqsync.model.schema import Json
 from bqsync.planning import kept_labels, rebuild
-from bqsync.planning.access import plan_access
+from bqsync.planning.access import first_entries, lacking, plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.exposure import stale_shards
@@ -48,6 +48,10 @@ _DATASET_SETTINGS = (
     "isCaseInsensitive",
     "maxTimeTravelHours",
     "storageBillingModel",
+)
+_PROJECT_ACCESS = (
+    {"role": "READER", "specialGroup": "projectReaders"},
+    {"role": "WRITER", "specialGroup": "projectWriters"},
 )
 
 
@@ -82,24 +86,32 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
     steps += [plan.foreign_keys for plan in plans.values() if plan.foreign_keys]
     steps_in = _by_dataset(steps)
     ledgers: dict[DatasetName, LedgerPlanner] = {}
+    revoking: dict[DatasetName, tuple[str, ...]] = {}
     for sides in (sides for sides in all_sides if datasets[sides.destination.name].usable):
         name = sides.destination.name
         builder = PlanBuilder(replace(datasets[name], steps=()))
-        plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
-        builder.note(record=_dataset_record(sides, builder.build(), members[name]))
+        revoking[name] = plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
+        if not context.settings.is_restore:
+            builder.note(record=_dataset_record(sides, builder.build(), members[name]))
         datasets[name] = builder.build()
         ledgers[name] = LedgerPlanner(
             context, sides, replace(datasets[name], ready=first[name]), members[name]
         )
         opening += ledgers[name].first_steps()
-        steps += [*builder.steps, *ledgers[name].last_steps([*steps_in[name], *builder.steps])]
-    steps = [
-        *opening,
-        *(
-            ledgers[s.subject.dataset].guarded(s) if s.subject.dataset in ledgers else s
-            for s in steps
-        ),
-    ]
+        opening += (ledgers[name].guarded(s) for s in builder.steps if s.id in revoking[name])
+        steps += (step for step in builder.steps if step.id not in revoking[name])
+        steps += ledgers[name].last_steps([*steps_in[name], *builder.steps])
+
+    def guarded(step: Step) -> Step:
+        """No row arrives while a reader whom the source has shut out can still see it."""
+        name = step.subject.dataset
+        if name not in ledgers:
+            return step
+        if step.subject.kind is Kind.TABLE and step.risk is not Risk.READ and not step.tidy:
+            step = replace(step, needs=(*step.needs, *revoking[name]))
+        return ledgers[name].guarded(step)
+
+    steps = [*opening, *map(guarded, steps)]
 
     outcomes = [plan.outcome for name in datasets for plan in (datasets[name], *members[name])]
     outcomes += [outcome for sides in all_sides for outcome in _gone(sides)]
@@ -114,7 +126,6 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
         notes=tuple(grants_left_out(context.settings, outcomes)),
         warnings=(
             *context.inventory.warnings,
-            *_keyless_buckets(context, steps),
             *extract_quota_warnings(context.settings, steps),
             *physical_billing_warnings(all_sides, steps),
         ),
@@ -146,11 +157,11 @@ def _plan_objects(
     for key, plan in plans.items():
         if key in deleted and plan.outcome.destructive:
             plans[key] = replace(plan, outcome=replace(plan.outcome, deletion=True))
-        elif refusals and not plan.steps:
+        elif refusals and (plan.is_held or not plan.steps):
             # The plan that is made from the fingerprints starts without the guards too.
             steps = unguarded[key].steps
             scans = (step for step in steps if isinstance(step.action, actions.TakeFingerprints))
-            plans[key] = replace(plan, steps=tuple(scans))
+            plans[key] = replace(plan, steps=(*plan.steps, *scans))
     return plans
 
 
@@ -197,6 +208,13 @@ def _plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
         )
         return builder.build().given_up(UnsyncableError("detached", reason))
     if sides.destination.resource is None:
+        is_closed = lacking(_PROJECT_ACCESS, (sides.source.resource or {}).get("access", ()))
+        if context.settings.by_script and context.settings.spec.copy_data and is_closed:
+            reason = (
+                f"SQL would create it open to its project, which {sides.source.name} is not; "
+                "first create it by a sync with --no-copy-data"
+            )
+            return builder.build().given_up(UnsyncableError("public", reason))
         reason = "missing at the destination"
         builder.then(
             "create", actions.CreateDataset(name, _new_dataset(context, sides)), reason, Risk.ADD
@@ -224,6 +242,8 @@ def _with_new_datasets(context: Context) -> Context:
 
 def _new_dataset(context: Context, sides: Sides) -> Json:
     resource = {key: value for key in _DATASET_SETTINGS if (value := sides.source.get(key))}
+    if sides.destination.caller:
+        resource["access"] = first_entries(sides)
     labels = kept_labels.copied(context.settings, sides.source.labels)
     return (
         resource | {"location": sides.destination.location} | ({"labels": labels} if labels else {})
@@ -301,15 +321,3 @@ def _removals(dataset: ObjectPlan, plans: Sequence[ObjectPlan]) -> list[Step]:
 def _is_reported(outcome: Outcome) -> bool:
     is_dataset = outcome.subject.kind is Kind.DATASET
     return not is_dataset or outcome.state is not State.UNCHANGED or bool(outcome.warnings)
-
-
-def _keyless_buckets(context: Context, steps: Sequence[Step]) -> Iterator[str]:
-    keyed = {o.name for sides in context.inventory.sides for o in sides.source.objects if o.key}
-    loads = (step.action for step in steps if isinstance(step.action, actions.Load))
-    tables = (load.expected.source for load in loads if load.key or load.expected.source in keyed)
-    if table := next(tables, None):
-        for bucket in sorted(context.inventory.keyless_buckets):
-            yield (
-                f"gs://{bucket} has no default key, yet will hold files of the encrypted table "
-                f"{table}; set one with `gcloud storage buckets update --default-encryption-key`"
-            )

@@ -15,7 +15,7 @@ from bqsync.model.plan import Outcome, Plan, Risk, State, Step, Subject
 from bqsync.model.schema import Json, without
 from bqsync.planning import security
 from bqsync.planning.builder import work_ids
-from bqsync.planning.desired import Desired, Translator, staleness_warnings
+from bqsync.planning.desired import Desired, Translator, staleness_warnings, with_own_protection
 from bqsync.sql.rewrite import Reference, rewrite_sql
 
 
@@ -43,7 +43,9 @@ class BackupTranslator(Translator):
         if "expirationTime" in resource and int(resource["expirationTime"]) < self._now_ms:
             resource = without(resource, "expirationTime")
             warnings.append("its expiry time has passed, so it is restored without one")
-        return Desired(resource, tuple(policies), references, tuple(warnings))
+        desired = Desired(resource, tuple(policies), references, tuple(warnings))
+        # Where the two differ, the destination's own protection stays.
+        return replace(with_own_protection(self._settings, match, desired, {}), conflicts=())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ from bqsync.model.schema import (
     without,
 )
 from bqsync.planning.builder import PlanBuilder
+from bqsync.planning.given import POLICY, Given
 from bqsync.sql.metadata import partition_counts_query
 from bqsync.sql.transfer import unknown_properties
 
@@ -42,54 +43,48 @@ def destination_key(settings: Settings, sides: Sides, key: str | None) -> str | 
 
 
 def map_tags(
-    settings: Settings, sides: Sides, fields: Fields, destination: Fields
-) -> tuple[list[Json], list[str]]:
-    """Return the fields with the destination's tags, and a warning for each tag that is lost."""
+    settings: Settings, sides: Sides, fields: Fields
+) -> tuple[list[Json], dict[Path, str]]:
+    """Return the fields with their tags mapped, and the tags that are stripped."""
     spec = settings.spec
-    default = "strip" if sides.crosses else "keep"
-    policy = spec.on_unmapped_tag or ("fail" if spec.policy_tags else default)
-    existing = {folded(path): tag for path, tag in policy_tags(destination).items()}
-    unmapped: list[str] = []
-    warnings: list[str] = []
+    policy = spec.on_unmapped_tag or ("fail" if spec.policy_tags or sides.crosses else "keep")
+    unmapped: dict[Path, str] = {}
 
     def retag(path: Path, field: Json) -> Json:
-        tag, column = policy_tag(field), ".".join(path)
-        if tag is None:
-            if folded(path) in existing:
-                warnings.append(f"column {column} loses its policy tag, as the source has none")
+        if (tag := policy_tag(field)) is None:
             return field
         if tag in spec.policy_tags or policy == "keep":
             return _tagged(field, spec.policy_tags.get(tag, tag))
-        unmapped.append(f"{column} ({tag})")
-        # A tag that someone set at the destination is kept in place of the unmapped one.
-        if folded(path) in existing:
-            return _tagged(field, existing[folded(path)])
-        warnings.append(
-            f"column {column} arrives without its policy tag; map it with --policy-tag {tag}=TAG"
-        )
+        unmapped[path] = tag
         return without(field, "policyTags")
 
     mapped = map_fields(fields, retag)
     if unmapped and policy == "fail":
+        columns = ", ".join(f"{'.'.join(path)} ({tag})" for path, tag in unmapped.items())
         raise UnsyncableError(
             "unmapped-tag",
-            f"no mapping for the policy tag of {', '.join(unmapped)}; "
+            f"no mapping for the policy tag of {columns}; "
             "add --policy-tag SRC=DST, or give --on-unmapped-tag strip",
         )
-    return mapped, warnings
+    return mapped, unmapped
+
+
+def with_tags(resource: Json, tagged: Fields, *, replacing: bool = True) -> Json:
+    """Return `resource` with the tags that the columns of the same names have in `tagged`."""
+    tags = {folded(path): tag for path, tag in policy_tags(tagged).items()}
+
+    def retag(path: Path, field: Json) -> Json:
+        stays = "fields" in field or (policy_tag(field) and not replacing)
+        return _tagged(field, tags[folded(path)]) if folded(path) in tags and not stays else field
+
+    if not (tags and fields_of(resource)):
+        return resource
+    return resource | {"schema": {"fields": map_fields(fields_of(resource), retag)}}
 
 
 def keeping_tags(resource: Json, destination: Fields) -> Json:
     """Return `resource` with the tags of `destination` on those of its columns that have none."""
-    existing = {folded(path): tag for path, tag in policy_tags(destination).items()}
-
-    def retag(path: Path, field: Json) -> Json:
-        tag = policy_tag(field) or existing.get(folded(path))
-        return _tagged(field, tag) if tag else field
-
-    if not existing:
-        return resource
-    return resource | {"schema": {"fields": map_fields(fields_of(resource), retag)}}
+    return with_tags(resource, destination, replacing=False)
 
 
 def keeping_new_tags(resource: Json, *, planned: Json, now: Json) -> Json:
@@ -114,13 +109,18 @@ def resource_tag_warnings(match: Match) -> list[str]:
     return [f"its resource tags are not copied: {keys}"] if keys else []
 
 
-def check_may_write_unseen(policies: Sequence[RowPolicy], destination: Object) -> None:
-    """Refuse to write protected rows into a table that cannot be seen to protect them."""
-    if policies and destination.row_policies is None:
+def check_policies_seen(
+    policies: Sequence[RowPolicy], destination: Object, *, writes: bool
+) -> None:
+    """Fail a table whose row policies matter, and cannot be listed."""
+    if destination.row_policies is None and (policies or (writes and destination.hides_policies)):
+        own = "it has row policies, which staging would lack, and replacing it would remove them"
+        why = "its source has row policies" if policies else own
         raise UnsyncableError(
             "row-policy",
-            f"its source has row policies, and those of {destination.name} could not be read; "
+            f"{why}, and those of {destination.name} could not be read; "
             f"grant BigQuery Data Owner on {destination.name.parent}",
+            State.FAILED,
         )
 
 
@@ -163,23 +163,21 @@ def without_deleted_grantees(policies: Iterable[RowPolicy]) -> tuple[list[RowPol
 
 
 def row_policies_to_keep(
-    builder: PlanBuilder, settings: Settings, desired: Sequence[RowPolicy], destination: Object
+    given: Given, desired: Sequence[RowPolicy], destination: Object | None
 ) -> tuple[RowPolicy, ...]:
-    """Return the source's policies, and the destination's own unless `--access mirror`."""
-    if destination.row_policies is None:
-        if desired:
-            builder.warn("its row policies could not be read, so they may differ from the source's")
-        return ()
-    if desired and settings.spec.access == "mirror":
-        return tuple(desired)
+    """Return the source's policies, and those of the destination that must stay."""
+    existing = (destination.row_policies or ()) if destination else ()
     names = {policy.name for policy in desired}
-    own = [policy for policy in destination.row_policies if policy.name not in names]
-    own, left_out = without_deleted_grantees(own)
-    builder.warn(*left_out)
-    if own:
-        listed = ", ".join(policy.name for policy in own)
-        builder.warn(f"it keeps row policies that the source does not have: {listed}")
-    return (*desired, *own)
+    own = [
+        policy
+        for policy in existing
+        if not (given.may_remove(POLICY, policy.name) or (given.is_first and policy.name in names))
+    ]
+    if not desired:
+        # With no policy the table would be open, and with no TRUE one bqsync could not write to it.
+        own = [p for p in existing if p in own or p.shows_every_row or given.mirrors] or [*existing]
+    kept = {policy.name: policy for policy in (*desired, *without_deleted_grantees(own)[0])}
+    return tuple(kept.values())
 
 
 def put_row_policies(

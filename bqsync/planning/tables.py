@@ -17,9 +17,11 @@ from bqsync.model.plan import HeldError, PartitionState, Risk, State, Unsyncable
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json
 from bqsync.planning import guards, kept_labels, rebuild, scripts, security
+from bqsync.planning.access import check_private
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
+from bqsync.planning.given import Given
 from bqsync.planning.patches import Patches
 from bqsync.planning.rules import rules_changed
 from bqsync.planning.transfer import removals
@@ -47,6 +49,8 @@ class TablePlanner:
     def plan(self) -> None:
         destination = self.match.destination
         security.check_columns(self.match)
+        if destination:
+            security.check_policies_seen(self.desired.row_policies, destination, writes=False)
         self._warn_of_streaming()
         if self.source.reading and self.source.reading.volatile:
             self.builder.leave_unfinished()
@@ -99,7 +103,7 @@ class TablePlanner:
         builder, changes = self.builder, self._everything()
         self._check_creation()
         guards.check_replacement(self.context.settings, self.source, destination, reason)
-        security.check_may_write_unseen(self.desired.row_policies, destination)
+        security.check_policies_seen((), destination, writes=True)
         if self._clone(changes, State.REPLACED, reason):
             return
         self._require_no_row_policy(destination, "check row policies")
@@ -242,7 +246,7 @@ class TablePlanner:
         if move := self._move(destination.name, destination.partitions, changes, policies, reason):
             move = replace(move, may_truncate=move.may_truncate and may_remove)
             try:
-                security.check_may_write_unseen(self.desired.row_policies, destination)
+                security.check_policies_seen((), destination, writes=True)
                 routes = choose_routes(move)
             except UnsyncableError as error:
                 if not _is_undecided(changes):
@@ -336,6 +340,7 @@ class TablePlanner:
         if not (partitions := changes.having(*_MOVING)):
             return None
         destination, saved = self.match.destination, self._saved
+        check_private(self.context.settings, self.match.sides)
         if self.context.settings.by_script:
             scripts.check_protection(self.source, self.desired.resource, destination)
         return Move(
@@ -370,8 +375,16 @@ class TablePlanner:
         return bool(outside) or not self.context.settings.spec.copy_data
 
     def _row_policies(self, destination: Object) -> tuple[RowPolicy, ...]:
-        settings, desired = self.context.settings, self.desired.row_policies
-        return security.row_policies_to_keep(self.builder, settings, desired, destination)
+        given, desired = Given.of(self.context.settings, self.match), self.desired.row_policies
+        policies = security.row_policies_to_keep(given, desired, destination)
+        if own := {policy.name for policy in policies if policy not in desired}:
+            listed = ", ".join(sorted(own))
+            kept = (policy for policy in destination.row_policies or () if policy.name in own)
+            self.builder.warn(
+                *security.without_deleted_grantees(kept)[1],
+                f"it keeps row policies that the source does not have: {listed}",
+            )
+        return policies
 
     def _require_no_row_policy(self, destination: Object, label: str) -> None:
         settings, sides = self.context.settings, self.match.sides

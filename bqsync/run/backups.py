@@ -12,6 +12,7 @@ from bqsync.model.names import DatasetName, same_location
 from bqsync.model.objects import Sides
 from bqsync.model.plan import Plan
 from bqsync.model.scratch import NO_RUN
+from bqsync.planning.access import is_public, member_of, public_entries
 from bqsync.planning.backups import BackupPlanner, is_change
 from bqsync.planning.context import Context
 from bqsync.run.session import Session
@@ -73,6 +74,11 @@ def _problems(session: Session, name: DatasetName, all_sides: Sequence[Sides]) -
     if not same_location(resource["location"], location):
         yield problem(
             f"is in {resource['location']}, away from the destination; use one in {location}"
+        )
+    public = [] if session.settings.spec.allow_public_access else public_entries(resource)
+    if public and not all(is_public(sides.destination) for sides in all_sides):
+        yield problem(
+            f"is open to {member_of(public[0])}; revoke that, or give --allow-public-access"
         )
     if name.is_hidden:
         yield problem("is hidden from INFORMATION_SCHEMA, which a restore reads; use another name")
@@ -141,4 +147,5 @@ def _restore_command(session: Session, run: str) -> str:
         "--endpoint": spec.endpoint,
     }
     given = (str(word) for flag, value in flags.items() if value for word in (flag, value))
-    return shlex.join(["bqsync", "restore", run, *given])
+    public = ["--allow-public-access"] * spec.allow_public_access
+    return shlex.join(["bqsync", "restore", run, *given, *public])

@@ -11,9 +11,10 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
 from bqsync.planning.desired import Translator
 from bqsync.planning.guards import is_removed
+from bqsync.run.audience import with_caller, with_public_buckets
 from bqsync.run.ledger import with_ledgers, with_settled_records
 from bqsync.run.partitions import hidden_dataset_warning, list_partitions
-from bqsync.run.row_policies import tables_without_policies
+from bqsync.run.row_policies import probed, tables_without_policies
 from bqsync.run.scheduler import Task, Work
 from bqsync.run.session import Session
 from bqsync.run.unchanged import unchanged_objects, views_between
@@ -52,7 +53,10 @@ def read_inventory(
         reader.read_partitions()
     all_sides = tuple(with_settled_records(session, s, reader.read) for s in reader.current_sides())
     warnings = (*datasets.warnings, *sorted(reader.warnings))
-    return replace(datasets, sides=all_sides, warnings=warnings)
+    inventory = replace(datasets, sides=all_sides, warnings=warnings)
+    if not with_ledger or sources_only:
+        return inventory
+    return with_public_buckets(session, replace(inventory, sides=with_caller(session, all_sides)))
 
 
 class _Reader:
@@ -118,6 +122,8 @@ class _Reader:
         if self._destinations:
             self._without_policies = tables_without_policies(self._session, self._sides, objects)
         self._read_all((*objects, *ready))
+        for table in probed(self._session, self._readable_sides() if self._destinations else ()):
+            self._put(table)
 
     def read_views_between(self) -> None:
         """Read the unchanged views under the definitions that were read, one level at a time."""

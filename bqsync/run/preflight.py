@@ -36,6 +36,7 @@ _CONTINENTS = {"us": "us-", "eu": "europe-"}
 class _Report:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    maybe_public: set[str] = field(default_factory=set)
 
 
 def expand_patterns(session: Session) -> tuple[Settings, list[str]]:
@@ -100,6 +101,7 @@ def _survey(
         tuple(all_sides),
         state=_read_state_dataset(session, report, all_sides),
         keyless_buckets=keyless,
+        public_buckets=frozenset(report.maybe_public),
         warnings=tuple(report.warnings),
     )
     return found, report.problems
@@ -229,6 +231,8 @@ def _check_buckets(
         except ServiceError as error:
             if error.failure is Failure.DENIED:
                 report.warnings.append(f"the location of {name} was not checked: {error}")
+                keyless.add(folder.bucket)
+                report.maybe_public.add(folder.bucket)
             elif error.failure is Failure.NOT_FOUND:
                 where = f" in {locations[-1].upper()}" if locations[-1] else ""
                 text = f"the bucket {name} does not exist; create it{where}"
@@ -245,6 +249,8 @@ def _check_buckets(
         if not bucket.deletes_files:
             report.warnings.append(_lifecycle_advice(folder))
         report.warnings += _retention_warnings(name, bucket)
+        if not bucket.prevents_public_access:
+            report.maybe_public.add(folder.bucket)
         if not bucket.has_key:
             keyless.add(folder.bucket)
     return frozenset(keyless)

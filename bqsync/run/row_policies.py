@@ -1,8 +1,10 @@
-"""Find, in a few calls a dataset, the tables that have no row policy."""
+"""Find, in a few calls a dataset, which tables have row policies, even unlisted ones."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
+from bqsync.errors import ServiceError
 from bqsync.model.batches import batches
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
@@ -48,6 +50,48 @@ def tables_without_policies(
     return found
 
 
+def probed(session: Session, all_sides: Iterable[Sides]) -> list[Object]:
+    """Return the tables whose row policies cannot be listed, and that a probe does not clear.
+
+    Such a source has a problem, since its copy could not be given its policies.
+    """
+    found: list[Object] = []
+
+    def probe(sides: Sides, tables: Sequence[Object]) -> None:
+        why = "a dry run shows some"
+        try:
+            if not may_have_policies(session, sides, tables):
+                return
+        except ServiceError as error:
+            if not session.settings.spec.copy_data:
+                return
+            why = f"a dry run failed ({error})"
+        table, half = tables[0], len(tables) // 2
+        if half:
+            probe(sides, tables[:half])
+            probe(sides, tables[half:])
+        elif table.name.parent == sides.destination.name:
+            found.append(replace(table, hides_policies=True))
+        else:
+            problem = (
+                f"its row policies cannot be listed, and {why}; grant "
+                f"{', '.join(_TO_LIST)} and .getIamPolicy on {table.name.parent}"
+            )
+            found.append(replace(table, problem=problem))
+
+    tasks = [
+        Task(
+            id=f"{sides.destination.name}: probe {dataset.name}", work=partial(probe, sides, unseen)
+        )
+        for sides in all_sides
+        for dataset in (sides.source, sides.destination)
+        if (unseen := [*filter(_is_unseen, dataset.objects)])
+    ]
+    for error in filter(None, session.run_all("reading", tasks).values() if tasks else ()):
+        raise error
+    return found
+
+
 def may_have_policies(session: Session, sides: Sides, tables: Sequence[Object]) -> bool:
     """Whether a free dry run shows any sign of a row policy on these tables of one dataset."""
     for batch in batches(tables, metadata.TABLES_PER_QUERY):
@@ -57,6 +101,12 @@ def may_have_policies(session: Session, sides: Sides, tables: Sequence[Object]) 
         if job.error or job.row_filtered or job.figure("query", "totalBytesProcessed") is None:
             return True
     return False
+
+
+def _is_unseen(table: Object) -> bool:
+    """A table with no columns cannot be queried, and a backup's record has its policies."""
+    can_probe = table.kind is Kind.TABLE and bool(table.fields) and not table.backup_of
+    return can_probe and table.row_policies is None
 
 
 def _filter_column(table: Object) -> str | None:

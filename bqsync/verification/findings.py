@@ -13,8 +13,10 @@ from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
 from bqsync.model.words import counted
 from bqsync.planning.desired import Translator
+from bqsync.planning.given import Given
 from bqsync.planning.grants import GrantDifference
 from bqsync.planning.rules import rules_changed
+from bqsync.planning.security import row_policies_to_keep
 from bqsync.verification import definitions
 from bqsync.verification.rows import RowCheck
 
@@ -111,6 +113,10 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         note = "models are compared by their training and their times, not by their weights"
         return Findings(match, differences=[outdated] if outdated else [], warnings=[note])
     findings = Findings(match, differences=definitions.differences(source, destination, desired))
+    findings.differences += (text for text in desired.conflicts if text not in findings.differences)
+    kept = row_policies_to_keep(Given.of(settings, match), desired.row_policies, destination)
+    due = {p.name for p in destination.row_policies or ()} - {p.name for p in kept}
+    findings.differences += (f"row policy {name} is due to be dropped" for name in sorted(due))
     grants = GrantDifference.of(settings, match)
     findings.warnings += grants.warnings
     findings.differences += (f"the grant of {grant} is missing" for grant in sorted(grants.missing))
@@ -127,8 +133,8 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         findings.warnings.append(f"differs in {minor}, which does not count as a difference")
     if source.kind is Kind.TABLE:
         findings.warnings += desired.warnings
-        if destination.row_policies is None:
-            findings.warnings.append("its row policies could not be read, and were not compared")
+        if destination.row_policies is None and desired.row_policies:
+            findings.obstacles.append("its row policies could not be read, and were not compared")
     if pruned := settings.pruned(destination.partitioning, destination.partitions):
         findings.differences.append(
             f"it has {counted(len(pruned), 'partition')} outside the date window "

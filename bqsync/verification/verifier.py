@@ -1,19 +1,24 @@
 """Read both sides, scan their rows, scan what differs by column, and read both sides again."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from bqsync.compare.filters import filter_warnings
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import depth_name
 from bqsync.model.matches import Match, match_objects
+from bqsync.model.names import Pair
 from bqsync.model.objects import Inventory, Kind, Sides
 from bqsync.model.partitioning import Window
 from bqsync.model.plan import Prices
 from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
+from bqsync.planning import access
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import why_stale_shard
 from bqsync.planning.pruning import is_pruned_shard
+from bqsync.run.audience import with_caller
 from bqsync.run.inventory import read_inventory
+from bqsync.run.ledger import with_ledgers
 from bqsync.run.orphans import Orphans, find_orphans, is_copy
 from bqsync.run.preflight import preflight
 from bqsync.run.prepare import take_fingerprints
@@ -29,6 +34,7 @@ def verify(session: Session) -> Proof:
     fix_instant(session, datasets.sides[0])
     inventory = read_inventory(session, datasets, with_ledger=False)
     inventory = with_readings(session, inventory, Purpose.VERIFY)
+    inventory, unread = _with_given(session, inventory)
     translator = Translator(settings, inventory.sides)
     findings, excluded = [], []
     for match in _matches(sides for sides in inventory.sides if not sides.problem):
@@ -55,7 +61,7 @@ def verify(session: Session) -> Proof:
         pairs=settings.pairs,
         depth=depth_name(settings.depth),
         objects=(
-            *_dataset_proofs(inventory),
+            *_dataset_proofs(settings, inventory, unread),
             *_orphan_proofs(session, orphans),
             *(found.proof() for found in findings),
         ),
@@ -65,6 +71,16 @@ def verify(session: Session) -> Proof:
         as_of=session.as_of,
         warnings=(*inventory.warnings, *warnings),
     )
+
+
+def _with_given(session: Session, inventory: Inventory) -> tuple[Inventory, dict[Pair, str]]:
+    """Add the ledgers, which only say whose protection is whose, and why any cannot be read."""
+    read = with_caller(session, with_ledgers(session, inventory.sides))
+    all_sides = (
+        old if new.problem else new for old, new in zip(inventory.sides, read, strict=True)
+    )
+    unread = {sides.pair: sides.problem for sides in read if sides.problem}
+    return replace(inventory, sides=tuple(all_sides)), unread
 
 
 def _compare_rows(session: Session, datasets: Inventory, findings: list[Findings]) -> None:
@@ -95,17 +111,29 @@ def _why_excluded(settings: Settings, match: Match) -> str | None:
     return settings.why_not_selected(match)
 
 
-def _dataset_proofs(inventory: Inventory) -> Iterator[ObjectProof]:
-    """Give a verdict on a whole dataset that is unreadable or absent, as `dataset.*`."""
+def _dataset_proofs(
+    settings: Settings, inventory: Inventory, unread: dict[Pair, str]
+) -> Iterator[ObjectProof]:
+    """Give a verdict, as `dataset.*`, on one that is unreadable, absent or due a revocation."""
     for sides in inventory.sides:
-        problem = sides.problem
-        if problem or sides.destination.resource is None:
+        problem = unread.get(sides.pair)
+        reasons = (
+            [problem]
+            if problem
+            else [
+                f"{entry.get('role', 'access')} for {access.grantee(entry)} is due to be revoked"
+                for entry in access.revocations(settings, sides)
+            ]
+        )
+        if not problem and sides.destination.resource is None:
+            reasons = [f"{sides.destination.name} does not exist"]
+        if reasons:
             yield ObjectProof(
                 kind=Kind.DATASET,
                 source=sides.source.name.child("*"),
                 destination=sides.destination.name.child("*"),
                 verdict=Verdict.NOT_CHECKED if problem else Verdict.DIFFERENT,
-                reasons=(problem or f"{sides.destination.name} does not exist",),
+                reasons=tuple(reasons),
             )
 
 

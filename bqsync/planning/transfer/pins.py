@@ -1,7 +1,8 @@
 """Pin a source table: hold its rows still in a staging table, where they can be checked.
 
 A clone is free and instant, and takes the source's key, tags and row policies as they are at that
-moment. Where BigQuery refuses one, or the copy needs another key, a copy job fills the pin.
+moment. Where BigQuery refuses one, the copy needs another key, or a date window leaves rows out, a
+copy job fills the pin.
 """
 
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ def can_pin_for_query(move: Move) -> bool:
         # A pin would hold the rows unmasked, or as they are now.
         return False
     same_tags = policy_tags(source.fields) == policy_tags(move.desired.fields)
-    same_policies = {p.name for p in move.policies} <= {p.name for p in source.row_policies or ()}
+    same_policies = {*move.policies} == {*move.desired.row_policies}
     fits = len(source.partitions) <= PARTITIONS_PER_JOB
     return move.copyable and _can_clone(move) and same_tags and same_policies and fits
 
@@ -53,8 +54,8 @@ def add_pin(builder: PlanBuilder, move: Move, partitions: Sequence[str]) -> Obje
 
 
 def _can_clone(move: Move) -> bool:
-    same_key = move.source.key == move.desired.key
-    return same_key and not move.context.crosses and not inherits_defaults(move.sides.destination)
+    is_alike = move.source.key == move.desired.key and not move.is_windowed
+    return is_alike and not move.context.crosses and not inherits_defaults(move.sides.destination)
 
 
 def _by_copy(

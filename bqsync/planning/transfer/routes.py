@@ -12,8 +12,9 @@ from enum import Enum
 from math import ceil
 
 from bqsync.compare import schema
+from bqsync.compare.changes import is_in_window
 from bqsync.compare.diff import foreign_keys
-from bqsync.compare.resources import a_job_can_create
+from bqsync.compare.resources import a_job_can_create, inherits_defaults
 from bqsync.model.actions import Expected, FileFormat
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object, Partitions, RowPolicy, Sides
@@ -23,6 +24,7 @@ from bqsync.model.preconditions import NoNewRowPolicy
 from bqsync.model.schema import Fields, Json, policy_tags, without
 from bqsync.model.scratch import RunId
 from bqsync.model.words import counted
+from bqsync.planning.access import is_public
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.security import require_full_access, resource_tags
@@ -83,6 +85,12 @@ class Move:
     @property
     def by_ingestion(self) -> bool:
         return self.source.partitioning is not None and self.source.partitioning.by_ingestion
+
+    @property
+    def is_windowed(self) -> bool:
+        """Whether the source has rows outside the date window, which no staging table may show."""
+        settings, source = self.context.settings, self.source
+        return not all(is_in_window(settings, source, name) for name in source.partitions)
 
     def label(self, text: str) -> str:
         """Return a name for a step or a staging table that no other batch has."""
@@ -216,6 +224,8 @@ def choose_routes(move: Move) -> list[Route]:
     """Return the routes that together move the rows. Raises UnsyncableError if none can."""
     if move.policies:
         require_full_access(move.policies)
+    if move.needs_files:
+        _check_buckets(move)
     if move.context.settings.by_script:
         return [_script_route(move)]
     if move.context.crosses and not move.context.settings.buckets:
@@ -233,6 +243,27 @@ def choose_routes(move: Move) -> list[Route]:
     if by_merge:
         routes.append(MergeRoute(by_merge, _fill(move, transport, by_merge), why_merge))
     return routes
+
+
+def _check_buckets(move: Move) -> None:
+    """Files have no tags or row policies, and only their bucket's key and readers."""
+    inventory, source = move.context.inventory, move.source
+    is_open = is_public(move.sides.source) and not (
+        source.row_policies or policy_tags(source.fields)
+    )
+    if inventory.public_buckets and not is_open:
+        raise UnsyncableError(
+            "public",
+            f"its rows would pass through gs://{min(inventory.public_buckets)}, which is public; "
+            "use another bucket, or give --allow-public-access",
+        )
+    if inventory.keyless_buckets and source.key:
+        bucket = f"gs://{min(inventory.keyless_buckets)}"
+        raise UnsyncableError(
+            "keyless-bucket",
+            f"it has a customer's key, and {bucket} shows no default key for its files; run "
+            f"`gcloud storage buckets update {bucket} --default-encryption-key KEY`",
+        )
 
 
 def _script_route(move: Move) -> Route:
@@ -334,6 +365,9 @@ def _why_no_jobs(move: Move, transport: Transport | None) -> str | None:
         return "it has fine-grained DML"
     if transport:
         return None if transport.format else transport.why
+    rekeys = move.source.key != move.desired.key and inherits_defaults(move.sides.destination)
+    if rekeys and move.is_windowed:
+        return "a copy job could change the key only of the whole table"
     if policy_tags(source) != policy_tags(desired):
         return "a copy job would overwrite its policy tags"
     if not schema.same_order(destination=source, desired=desired):
@@ -353,7 +387,7 @@ def _is_worth_truncating(move: Move) -> bool:
 def _fill(move: Move, transport: Transport | None, names: Sequence[str]) -> Statement | FileRoute:
     if transport is None:
         return Statement.INSERT
-    most = move.is_most(names)
+    most = move.is_most(names) and not move.is_windowed
     if (
         move.source.reading
         or move.by_ingestion

@@ -101,7 +101,8 @@ def describe(action: actions.Action) -> Description:
             return Description("update", "change bqsync's labels")
         case actions.CreateDataset(_, resource):
             place = f" in {resource['location']}" if "location" in resource else ""
-            return Description("create", f"create the dataset{place}")
+            grants = _grants(actions.ChangeAccess(action.dataset, resource.get("access", ())))
+            return Description("create", f"create the dataset{place}", details=tuple(grants))
         case actions.CreateTable(_, kind, _, staging):
             return Description(
                 "create", f"create {'a staging table' if staging else f'the {kind}'}"
@@ -225,8 +226,6 @@ def _grants(change: actions.ChangeAccess) -> Iterator[str]:
         yield _grant(entry, "grant {} again to", "reauthorize")
     for entry in change.remove:
         yield _grant(entry, "revoke {} from", "stop authorizing")
-    if change.only is not None:
-        yield "revoke what the new dataset is granted by default and the source is not"
 
 
 def _grant(entry: Json, for_role: str, for_resource: str) -> str:

@@ -111,7 +111,7 @@ def _is_denied_grant(step: Step, ending: Ending) -> bool:
     change = step.action
     if not isinstance(change, actions.ChangeAccess) or not isinstance(ending, ServiceError):
         return False
-    only_adds = not (change.remove or change.renew or change.only)
+    only_adds = not (change.remove or change.renew)
     return only_adds and ending.failure is Failure.DENIED and ending.reason == "accessDenied"
 
 

@@ -52,6 +52,21 @@ def delete(cloud: Cloud, request: HttpRequest) -> None:
     del cloud.store.buckets[bucket.name]
 
 
+@route("GET /<bucket>/iam", "buckets.getIamPolicy", "storage.buckets.getIamPolicy")
+def get_policy(cloud: Cloud, request: HttpRequest) -> Json:
+    bucket = cloud.store.bucket(request.args["bucket"])
+    etag = bucket.resource["metageneration"]
+    return {"kind": "storage#policy", "version": 1, "etag": etag, "bindings": bucket.bindings}
+
+
+@route("PUT /<bucket>/iam", "buckets.setIamPolicy", "storage.buckets.setIamPolicy")
+def set_policy(cloud: Cloud, request: HttpRequest) -> Json:
+    bucket = cloud.store.bucket(request.args["bucket"])
+    cloud.store.patch_bucket(bucket, {})
+    bucket.bindings = request.body.get("bindings", [])
+    return get_policy(cloud, request)
+
+
 @route("GET /<bucket>/iam/testPermissions", "buckets.testIamPermissions")
 def check_permissions(cloud: Cloud, request: HttpRequest) -> Json:
     bucket = cloud.store.bucket(request.args["bucket"])

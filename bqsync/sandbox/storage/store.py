@@ -29,6 +29,7 @@ class StoredBucket:
     project: str
     resource: Json
     blobs: dict[str, Blob] = field(default_factory=dict)
+    bindings: list[Json] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -1,0 +1,27 @@
+"""Arrange and read the protection of tables and datasets in the sandbox."""
+
+from tests.support.tables import columns
+
+
+def access(site, dataset):
+    return site.sandbox.access_in_force(site.name(dataset))
+
+
+def policies(site, table):
+    listed = site.sandbox.row_policies(site.name(table))
+    return sorted(policy["rowAccessPolicyReference"]["policyId"] for policy in listed)
+
+
+def put_policy(site, table, name, predicate, *members):
+    grantees = ", ".join(f"'{member}'" for member in members)
+    site.sql(
+        f"CREATE OR REPLACE ROW ACCESS POLICY {name} ON `{table}` "
+        f"GRANT TO ({grantees}) FILTER USING ({predicate})"
+    )
+
+
+def set_tag(site, table, column, tag):
+    """Set a column's policy tag, or with None remove it."""
+    tags = {"policyTags": {"names": [tag] if tag else []}}
+    fields = [f | tags if f["name"] == column else f for f in columns(site, table)]
+    site.patch(table, schema={"fields": fields})
