@@ -13,7 +13,15 @@ from bqsync.model.intentions import NOT_IN_PLAN, Assumed, Intention
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import WHOLE, partition_order
-from bqsync.model.plan import Outcome, PartitionState, State, Subject, UnsyncableError
+from bqsync.model.plan import (
+    EDITED,
+    NOT_OURS,
+    Outcome,
+    PartitionState,
+    State,
+    Subject,
+    UnsyncableError,
+)
 from bqsync.model.words import counted, listed
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
@@ -87,9 +95,13 @@ def _objection(
 ) -> UnsyncableError | None:
     outcome, writes = plan.outcome, bool(plan.steps or plan.removals or plan.finish)
     if saved and saved.is_work and (saved.definition or saved.state is State.REMOVED):
+        review = _Review(context, match, outcome, saved)
+        if outcome.state is State.REFUSED and outcome.code in (EDITED, NOT_OURS):
+            # `apply` takes no --allow-overwrite, so the way out is a new plan.
+            return review.changed_destination()
         if not writes and outcome.state is not State.UNCHANGED:
             return None
-        return _Review(context, match, outcome, saved).refusal()
+        return review.refusal()
     if outcome.state is State.UNCHANGED:
         # Even an earlier release's stamp is removed only if the saved plan says so.
         return UnsyncableError("", "", State.UNCHANGED) if writes and not saved else None
@@ -116,12 +128,17 @@ class _Review:
             return _refusal("definition-changed", change)
         if self.outcome.state is State.UNCHANGED:
             return None
-        if changes := [*self._destination_changes()]:
-            reason = f"the destination has changed since the plan: {'; '.join(changes)}"
-            return _refusal("destination-changed", reason)
+        if refusal := self.changed_destination():
+            return refusal
         if self.outcome.state is State.REPLACED and self.saved.state is not State.REPLACED:
             return _refusal("greater-loss", f"it would now be replaced, as {self.outcome.reason}")
         return self._greater_loss()
+
+    def changed_destination(self) -> UnsyncableError | None:
+        if changes := [*self._destination_changes()]:
+            reason = f"the destination has changed since the plan: {'; '.join(changes)}"
+            return _refusal("destination-changed", reason)
+        return None
 
     def _source_change(self) -> str | None:
         reviewed = self.saved.definition
@@ -186,8 +203,12 @@ class _Review:
             if old and (old.rows, old.modified_ms) == (new.rows, new.modified_ms):
                 return True
             is_planned = name in self.saved.copy or self.saved.whole_table
-            is_kept = self.outcome.partitions.get(name) not in _WRITTEN
-            return is_kept or (is_planned and name in self.match.own_partitions)
+            is_own = name in self.match.own_partitions
+            if self.outcome.state is State.REFUSED:
+                return is_own
+            all_go = self.outcome.state in (State.REMOVED, State.REPLACED)
+            is_kept = not all_go and self.outcome.partitions.get(name) not in _WRITTEN
+            return is_kept or (is_planned and is_own and self._was_begun)
 
         return [name for name in {*before, *now} if not is_explained(name)]
 
