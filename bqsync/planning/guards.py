@@ -45,6 +45,8 @@ def deletions(
         plan, table = plans[match.key], match.destination
         if plan.outcome.state is State.SKIPPED or plan.is_held or not table:
             continue
+        if plan.outcome.code == "name-taken":
+            continue
         if is_removed(settings, match) or _is_emptied(context, match):
             lost[match.key] = (
                 f"it would lose its {counted(table.rows, 'row')}, and " if table.rows else ""
