@@ -8,6 +8,7 @@ from functools import cached_property
 from bqsync.compare.changes import by_presence, is_in_window
 from bqsync.compare.partitions import rules_label, unchanged_sources
 from bqsync.config.settings import Settings
+from bqsync.model.ledger import is_same
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
@@ -145,13 +146,21 @@ class _Changes:
         was_removed = any(n in own and n not in source.stored_partitions for n in self._pending)
         if self._source_is_newer or (was_removed and source.modified_ms > recorded_ms):
             yield source.modified_ms
-        for name in (name for name in self._arriving if name not in self._unchanged):
+        for name in (name for name in self._arriving if self._was_written(name)):
             modified_ms = source.partitions[name].modified_ms
             before = own[name].source if name in own else None
             # Deleting rows need not move a partition's time.
             yield (
                 source.modified_ms if before and before.modified_ms == modified_ms else modified_ms
             )
+
+    def _was_written(self, name: str) -> bool:
+        """Whether a partition of the source was written since its copy. A new rule is no write."""
+        source, record = self.source, self.match.record
+        if record is None or record.rules == rules_label(source):
+            return name not in self._unchanged
+        entry = record.partitions.get(name)
+        return not (entry and is_same(entry.source, source.stored_partitions[name], source))
 
     def _edit_times(self, table: Object) -> Iterator[int]:
         """Yield the time of each edit at the destination."""
@@ -168,7 +177,9 @@ class _Changes:
         redefined = self.outcome.state.is_change and self.source.kind is not Kind.MATERIALIZED_VIEW
         redefined = redefined and record.rules == rules_label(self.source) and not self._pending
         is_later = table.modified_ms > record.copy.modified_ms > 0
-        if self.outcome.code == EDITED or (redefined and is_later and not self._source_is_newer):
+        # A stream moves no modified time, and has a time of its own.
+        is_held = self.outcome.code == EDITED and not table.streaming
+        if is_held or (redefined and is_later and not self._source_is_newer):
             yield table.modified_ms
 
 
