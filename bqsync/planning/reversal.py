@@ -11,7 +11,8 @@ from bqsync.compare.resources import has_expired
 from bqsync.model.ledger import Record
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Sides
-from bqsync.model.plan import UnsyncableError
+from bqsync.model.plan import Loss, UnsyncableError
+from bqsync.model.schema import policy_tags
 from bqsync.model.words import listed
 from bqsync.planning.context import Context
 
@@ -33,13 +34,23 @@ def reversal_refusal(
             f"{source} is a masked or filtered copy of {destination}, which would lose the "
             f"full rows of {listed(partial, _OBJECTS_NAMED)}; {_WAY_OUT}",
         )
-    if names := [f"{match.kind} {match.destination_name.name}" for match in changed]:
+    if not changed:
+        return None
+    if all(_has_only_uncopied_days(match) for match in changed):
+        names = [match.destination_name.name for match in changed]
         return UnsyncableError(
             "reversed",
-            f"{source} is a copy of {destination}, which has changes or days that were never "
-            f"copied; this run would lose those of {listed(names, _OBJECTS_NAMED)}; {_WAY_OUT}",
+            f"{source} is a copy of only some days of {destination}, which would lose the other "
+            f"days of {listed(names, _OBJECTS_NAMED)}; {_WAY_OUT}",
         )
-    return None
+    lost = [f"{m.kind} {m.destination_name.name}{_fate(context, m)}" for m in changed]
+    untagged = [match.destination_name.name for match in matches if _loses_tags(match)]
+    tags = f", and the policy tags of {listed(untagged, _OBJECTS_NAMED)}" if untagged else ""
+    return UnsyncableError(
+        "reversed",
+        f"{source} is a copy of {destination}, which has changed since it was last copied; "
+        f"this run would lose the changes to {listed(lost, _OBJECTS_NAMED)}{tags}; {_WAY_OUT}",
+    )
 
 
 def is_changed_since_copy(context: Context, match: Match) -> bool:
@@ -73,3 +84,38 @@ def _has_changed(context: Context, match: Match, record: Record) -> bool:
     uncopied = table.partitions.keys() - match.own_partitions.keys()
     every_day = match.source is None or settings.spec.prune_outside_window
     return any(every_day or is_in_window(settings, table, n) for n in (*deleted, *uncopied))
+
+
+def _has_only_uncopied_days(match: Match) -> bool:
+    """Whether all that a table has beyond its copy is older than that copy, as after a window."""
+    record, table = match.record, match.destination
+    if not (record and table and match.source and record.describes(table)) or table.streaming:
+        return False
+    uncopied = table.partitions.keys() - match.own_partitions.keys()
+    return bool(uncopied) and all(
+        name not in record.partitions and table.partitions[name].modified_ms <= record.recorded_ms
+        for name in uncopied
+    )
+
+
+def _fate(context: Context, match: Match) -> str:
+    """Return in words what the object would lose, as far as row counts show."""
+    copy, table = match.source, match.destination
+    if table is None:
+        return ""
+    if copy is None:
+        loss = Loss(rows=sum(partition.rows for partition in table.partitions.values()))
+    else:
+        left = {name: partition.rows for name, partition in copy.partitions.items()}
+        names = [n for n in table.partitions if is_in_window(context.settings, table, n)]
+        loss = Loss(
+            rows=sum(max(table.partitions[n].rows - left.get(n, 0), 0) for n in names),
+            partitions=sum(n not in left for n in names) if table.partitioning else 0,
+        )
+    parts = ", ".join(filter(None, ("" if copy else "dropped", loss.amount)))
+    return f" ({parts})" if parts else ""
+
+
+def _loses_tags(match: Match) -> bool:
+    copy, table = match.source, match.destination
+    return bool(copy and table and policy_tags(table.fields).keys() - policy_tags(copy.fields))
