@@ -124,13 +124,15 @@ def _entries(stamp: Stamp, copy: Object, original: Object | None) -> Iterator[tu
         theirs, ours = originals.get(name), copies.get(name)
         if ours and not copy_is_whole:
             lacks_rows = theirs is not None and theirs.rows > ours.rows and not has_rules
-            if copy_lost_rows or lacks_rows:
-                continue
+            ours = None if copy_lost_rows or lacks_rows else ours
         if has_rules:
             matches = source_is_whole and copy_is_whole
+        elif ours is None:
+            # Whatever became of its copy, a failback must know that the source is as stamped.
+            matches = source_is_whole
         else:
-            matches = bool(theirs and ours and theirs.rows == ours.rows)
-            matches &= not (same_sizes and theirs and ours and theirs.size_bytes != ours.size_bytes)
+            matches = bool(theirs and theirs.rows == ours.rows)
+            matches &= not (same_sizes and theirs and theirs.size_bytes != ours.size_bytes)
         if ours or matches:
             yield name, Entry(theirs if matches else None, ours, shallow=stamp.shallow)
 
