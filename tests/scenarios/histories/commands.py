@@ -104,8 +104,9 @@ class Commands:
         if options.has_rule:
             rule = {"where": options.where} if options.where else {}
             if options.mask:
-                rule |= {"mask": {"note": f"sql:'{MASKED_NOTE}'"}, "keep": ["*"]}
+                rule |= {"mask": {"note": f"sql:'{MASKED_NOTE}'"}}
             given["rules"] = [{"tables": f"^({'|'.join(RULED)})$"} | rule]
+            given["rules"] += [{"tables": ".", "keep": ["*"]}] if options.mask else []
         if options.window is not None:
             given["latest_date"], given["days_before_latest_day"] = run.today, options.window
             given["prune_outside_window"] = options.prune

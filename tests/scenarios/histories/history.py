@@ -9,7 +9,7 @@ from tests.scenarios.histories.commands import Commands
 from tests.scenarios.histories.contents import read
 from tests.scenarios.histories.edits import People
 from tests.scenarios.histories.judge import Judge, require
-from tests.scenarios.histories.runs import FILTERS, MASKS, Options, Run
+from tests.scenarios.histories.runs import FILTERS, Options, Run
 
 DAY = 24 * 3600
 NIGHTS = 7
@@ -17,7 +17,7 @@ NIGHTS = 7
 CHOICES = {
     "how": ["sync", "sync", "apply", "script"],
     "where": [None, *FILTERS],
-    "mask": [False, MASKS],
+    "mask": [False, True],
     "window": [None, 1, 3],
     "prune": [False, True],
     "exclude": [None, None, "visits", "t1", "v1"],

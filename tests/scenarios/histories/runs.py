@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
-# Rules can mask a column, and keep the others, once a rule has the key `keep`.
-MASKS = True
 RULED = ("orders", "customers")
 FILTERS = {
     "MOD(id, 2) = 0": lambda row: row["id"] % 2 == 0,
