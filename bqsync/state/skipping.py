@@ -28,7 +28,12 @@ def applies(settings: Settings, sides: Sides) -> bool:
 
 
 def options_digest(settings: Settings, sides: Sides, record: Record) -> str:
-    """Return a digest of the options that decide what this object's copy should be."""
+    """Return a digest of the options that decide what this object's copy should be.
+
+    A kind that every run reads has none.
+    """
+    if record.kind not in SKIPPED_KINDS:
+        return ""
     values = [getattr(settings.spec, name) for name in _DEFINING]
     values = [list(value) if isinstance(value, tuple) else value for value in values]
     if record.kind is Kind.VIEW:
