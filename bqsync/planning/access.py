@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from bqsync.compare.scans import is_protected
 from bqsync.config.settings import Settings
 from bqsync.model.actions import ChangeAccess
 from bqsync.model.intentions import NOT_IN_PLAN
@@ -12,7 +13,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Kind, Sides
 from bqsync.model.plan import Risk, State, Subject, UnsyncableError
 from bqsync.model.schema import Json
-from bqsync.planning.builder import ObjectPlan, PlanBuilder
+from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.given import ENTRY, FAILBACK, Given, item
 
@@ -54,6 +55,10 @@ def plan_access(
     if FAILBACK in given.items and not given.mirrors:
         offered = [entry for entry in source if _fails_back(sides, entry)]
     add = lacking((e for e in offered if _is_copied(context, sides, e, plans, builder)), existing)
+    members = [plan for key, plan in plans.items() if key.dataset == sides.destination.name]
+    if add and (exposed := next((plan for plan in members if plan.is_exposed), None)):
+        builder.warn(f"new access waits, as {exposed.subject} may lack its source's protection")
+        add = []
     remove = revocations(context.settings, sides, add)
     if context.saved is not None:
         add, remove = _as_saved(builder, context, sides, add, remove)
@@ -68,6 +73,8 @@ def plan_access(
     if add or change.remove or renew:
         named = [plans[s] for e in (*add, *redefined) if (s := granted(e)) and s in plans]
         waits = (*after, *(step for other in named for step in other.ready))
+        protected = (plan for plan in members if add and plan.match and is_protected(plan.match))
+        builder.wait_for((*builder.ready, *work_ids(s for plan in protected for s in plan.steps)))
         builder.add(
             "access", change, reason, Risk.DESTROY if change.remove else Risk.ADD, after=waits
         )

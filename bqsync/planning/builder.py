@@ -21,6 +21,7 @@ class ObjectPlan:
 
     The rest is for the ledger. `definition` is the digest that the object is to have, and `given`
     the digests of the protection that bqsync gives it. One that `is_held` keeps its rows and SQL.
+    One that `is_exposed` may lack its source's protection even after its steps.
     `record` is set where no `match` would give the record.
     """
 
@@ -37,6 +38,7 @@ class ObjectPlan:
     definition: str = ""
     given: frozenset[str] = frozenset()
     is_held: bool = False
+    is_exposed: bool = False
     record: Record | None = None
 
     @property

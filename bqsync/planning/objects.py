@@ -85,7 +85,7 @@ class ObjectPlanner:
                 self._plan_group(group, graph)
         for key in self._desired:
             self._plans[key] = self._with_foreign_keys(key)
-        for key in [key for key, plan in self._plans.items() if plan.is_held]:
+        for key in [key for key, plan in self._plans.items() if _is_given_up(plan)]:
             self._plans[key] = tightened(self._context, self._plans[key], self._first[key.dataset])
         return {key: self._with_losses(key) for group in groups for key in group}
 
@@ -320,6 +320,10 @@ def _size(match: Match, outcome: Outcome) -> int:
     moving = (PartitionState.COPIED, PartitionState.UNDECIDED)
     stored = match.source.partitions.items()
     return sum(found.size_bytes for name, found in stored if outcome.partitions.get(name) in moving)
+
+
+def _is_given_up(plan: ObjectPlan) -> bool:
+    return plan.is_held or (plan.outcome.state.is_fault and not plan.all_steps and not plan.usable)
 
 
 def _last_steps(plan: ObjectPlan) -> tuple[str, ...]:

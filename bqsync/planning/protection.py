@@ -1,14 +1,14 @@
-"""Note the protection that a plan gives an object, and tighten that of one which is held."""
+"""Note the protection that a plan gives an object, and tighten that of one which is given up."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from bqsync.compare.resources import normal_table
+from bqsync.compare.scans import is_protected
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.preconditions import SourceAsPlanned
-from bqsync.model.schema import without
 from bqsync.planning import security
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
@@ -40,27 +40,33 @@ def note_given(builder: PlanBuilder, context: Context, match: Match, desired: De
 
 
 def tightened(context: Context, plan: ObjectPlan, needs: tuple[str, ...]) -> ObjectPlan:
-    """Add the source's tags, row policies and revocations to a held object. No tag is removed."""
+    """Give a held or refused object the source's tags, row policies and revocations.
+
+    No tag is removed, since the old rows stay.
+    """
     match, settings = plan.match, context.settings
-    if not (match and match.source and match.destination) or context.saved is not None:
+    if not (match and match.source and match.destination):
         return plan
-    builder, old = PlanBuilder(plan, needs), match.destination
+    source, old = match.source, match.destination
+    plan = replace(plan, is_exposed=bool(is_protected(match) or match.problem))
+    if match.problem or context.saved is not None:
+        return plan
+    builder = PlanBuilder(plan, needs)
     result = replace(old, grants=old.grants - GrantDifference.of(settings, match).extra)
-    offered = frozenset(item(GRANT, grant) for grant in match.source.grants)
+    offered = frozenset(item(GRANT, grant) for grant in source.grants)
     plan_revocations(builder, settings, match)
-    if match.source.kind is old.kind is Kind.TABLE:
+    if source.kind is old.kind is Kind.TABLE and old.row_policies is not None:
         with suppress(UnsyncableError):
-            desired = context.translator.desired(match, match.source)
+            desired = context.translator.desired(match, source)
             given, offered = Given.of(settings, match), offered | desired.offered
             resource = security.with_tags(normal_table(old.resource), desired.fields)
-            Patches(builder, match).before_rows(old, without(resource, "resourceTags"))
-            result = replace(result, resource=resource)
-            if old.row_policies is not None:
-                policies = security.row_policies_to_keep(given, desired.row_policies, old)
-                assumed = SourceAsPlanned(planned=match.source)
-                security.put_row_policies(builder, old.name, policies, old.row_policies, assumed)
-                result = replace(result, row_policies=policies)
-    if not builder.steps:
-        return plan
-    builder.warn("its rows and SQL are held, but its protection follows the source's")
-    return replace(builder.build(), ready=(), given=given_after(settings, match, result, offered))
+            Patches(builder, match).before_rows(old, resource)
+            policies = security.row_policies_to_keep(given, desired.row_policies, old)
+            assumed = SourceAsPlanned(planned=source)
+            security.put_row_policies(builder, old.name, policies, old.row_policies, assumed)
+            result = replace(result, resource=resource, row_policies=policies)
+            builder.note(is_exposed=bool(desired.conflicts))
+    if builder.steps:
+        builder.warn("its rows and SQL stay as they are, but its protection follows the source's")
+        builder.note(is_held=True, given=given_after(settings, match, result, offered))
+    return replace(builder.build(), ready=())

@@ -114,11 +114,12 @@ def check_policies_seen(
 ) -> None:
     """Fail a table whose row policies matter, and cannot be listed."""
     if destination.row_policies is None and (policies or (writes and destination.hides_policies)):
-        own = "it has row policies, which staging would lack, and replacing it would remove them"
-        why = "its source has row policies" if policies else own
+        why = (
+            "its source has some" if policies else "staging or a job would show the rows they hide"
+        )
         raise UnsyncableError(
             "row-policy",
-            f"{why}, and those of {destination.name} could not be read; "
+            f"the row policies of {destination.name} could not be read, and {why}; "
             f"grant BigQuery Data Owner on {destination.name.parent}",
             State.FAILED,
         )

@@ -6,7 +6,7 @@ from bqsync import State
 from bqsync.gcp.catalog import Catalog
 from bqsync.report.sync.steps import describe
 from bqsync.sandbox import Fault
-from tests.support.site import outcome
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import patch_dataset
 
 OWNER = {"role": "OWNER", "userByEmail": "boss@example.com"}
@@ -91,7 +91,7 @@ def test_a_new_dataset_can_mirror_too(near, sandbox):
     near.assert_synced(access="mirror", dst_location="US")
 
     held = sandbox.dataset(near.dst)["access"]
-    assert [entry for entry in held if "specialGroup" not in entry] == [OWNER, ANN]
+    assert held == [OWNER | {"userByEmail": "sandbox@example.com"}, OWNER, ANN]
 
 
 def test_public_grants_are_reported_and_copied_only_if_allowed(near, sandbox):
@@ -113,10 +113,12 @@ def test_the_plan_lists_each_grant_and_they_come_last(near, sandbox):
 
     result = near.sync()
 
-    ann, bob = describe(result.plan.steps[-1].action).details
+    (step,) = (step for step in result.plan.steps if step.id.endswith(": access"))
+    ann, bob = describe(step.action).details
     assert "ann@example.com" in ann
     assert "bobs@example.com" in bob
     writes = [c for c in sandbox.writes if c.method != "datasets.patch" or "access" in c.body]
+    writes = [call for call in writes if LEDGER not in f"{call.resource} {call.body}"]
     assert "access" in writes[-1].body
 
 
@@ -153,7 +155,7 @@ def test_authorizations_are_renamed_and_renewed_after_a_change(shared):
     shared.assert_synced()
     assert_access(shared, OWNER, *authorized(destination))
     define(shared, source, 2)
-    set_access(shared, "{src}", OWNER, authorized(source)[1])
+    set_access(shared, "{src}", OWNER, *authorized(source))
 
     shared.assert_synced()
 

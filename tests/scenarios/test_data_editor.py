@@ -60,7 +60,7 @@ def test_a_nightly_replica_runs_three_nights(site):
 
 
 @pytest.mark.parametrize("layout", [BY_DAY, {"description": "whole"}], ids=["days", "whole"])
-def test_a_policy_that_cannot_be_listed_survives_new_rows(site, layout):
+def test_a_policy_that_cannot_be_listed_survives_and_fails_new_rows(site, layout):
     seed_days(site, **layout)
     editor = as_editor(site)
     site.sync()
@@ -68,9 +68,10 @@ def test_a_policy_that_cannot_be_listed_survives_new_rows(site, layout):
     site.sql("UPDATE `{src}.t` SET updated_at = 2 WHERE TRUE")
     site.sql("DELETE FROM `{src}.t` WHERE day = '2024-01-01'")
 
-    site.assert_synced()
+    rows = site.rows("{dst}.t")
 
-    assert policies(site, "{dst}.t") == ["mine"]
+    assert outcome(site.try_sync(), "t").state is State.FAILED
+    assert (policies(site, "{dst}.t"), site.rows("{dst}.t")) == (["mine"], rows)
 
 
 def test_a_table_with_a_policy_that_cannot_be_listed_is_not_rebuilt(near):
@@ -81,7 +82,7 @@ def test_a_table_with_a_policy_that_cannot_be_listed_is_not_rebuilt(near):
     assert outcome(near.sync(), "t").state is State.UNCHANGED
     recreate(near, "{src}.t", "id:STRING", [{"id": "a"}])
 
-    assert "replacing it would remove them" in outcome(near.try_sync(), "t").reason
+    assert "could not be read" in outcome(near.try_sync(), "t").reason
     assert (policies(near, "{dst}.t"), near.names("{dst}")) == (["mine"], ["t"])
     assert near.rows("{dst}.t").total() == 4
 

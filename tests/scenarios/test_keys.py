@@ -5,7 +5,8 @@ import pytest
 from bqsync import State, Verdict
 from bqsync.sandbox import Fault
 from tests.support.exposure import ExposureWatch
-from tests.support.site import outcome
+from tests.support.protection import key_buckets
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import (
     BY_DAY,
     DAYS,
@@ -17,6 +18,15 @@ from tests.support.tables import (
 )
 
 KEY = kms_key("us")
+
+
+@pytest.fixture
+def make_site(make_site):
+    def make(crosses):
+        key_buckets(site := make_site(crosses))
+        return site
+
+    return make
 
 
 def home(site):
@@ -72,13 +82,13 @@ def test_every_job_names_its_key(far, sandbox):
     far.sync()
     far.load("{src}.t", [rows[0], rows[-1]])
 
-    result = far.sync(do_day_partition_deep_check=True)
+    far.sync(do_day_partition_deep_check=True)
 
     named = set()
     for job in sandbox.jobs():
         for kind in {"copy", "load", "query"} & job["configuration"].keys():
             settings = job["configuration"][kind]
-            if "bqsync" in job["configuration"].get("labels", ()):
+            if "bqsync" in job["configuration"].get("labels", ()) and LEDGER not in str(settings):
                 key = settings["destinationEncryptionConfiguration"]["kmsKeyName"]
                 named.add((settings.get("query", kind).split()[0].replace("WITH", "SELECT"), key))
     assert named == {
@@ -87,7 +97,6 @@ def test_every_job_names_its_key(far, sandbox):
         ("SELECT", kms_key("europe", "query")),
     }
     assert watch.exposures == []
-    assert sum("has no default key" in warning for warning in result.warnings) == 2
 
 
 def encrypt_source(site):
@@ -166,3 +175,17 @@ def test_with_no_bucket_a_key_is_mapped_but_cannot_be_added(far, sandbox):
 
     assert key_of(far, "{dst}.keyed") == default
     assert outcome(result, "plain").code == "needs-bucket"
+
+
+def test_a_key_that_bigquery_forces_is_not_rebuilt_every_night_under_mirror(near, sandbox):
+    near.table("{src}.t", DAYS)
+
+    def force_key(call):
+        if call.method == "tables.insert":
+            call.body.update(encrypted(KEY))
+
+    sandbox.before_call.append(force_key)
+
+    near.assert_synced(access="mirror")
+
+    assert key_of(near, "{dst}.t") == KEY

@@ -118,7 +118,8 @@ def test_what_the_source_revokes_is_revoked_and_the_rest_stays(near, upgraded):
         ("READER for ann@example.com is due to be revoked",),
         ("row policy ann is due to be dropped",),
     ]
-    assert [str(o.state) for o in bqsync.status(near.spec()).datasets[0].objects].count("behind")
+    statuses = bqsync.status(near.spec()).datasets[0].objects
+    assert [str(found.state) for found in statuses] == ["behind", "behind"]
     near.assert_synced()
 
     assert [entry for entry in (ANN, BOB) if entry in access(near, "{dst}")] == [BOB]
@@ -275,6 +276,32 @@ def test_a_held_table_gains_protection_and_loses_what_is_revoked(near, why):
     assert (outcome(near.try_sync(), "t").code, near.sandbox.writes) == (why, [])
 
 
+def test_a_refused_table_still_gains_its_row_policy(near):
+    seed(near)
+    near.sync()
+    near.load("{src}.t", daily_rows())
+    put_policy(near, "{src}.t", "ann", "id = 1", "user:ann@example.com")
+
+    assert outcome(near.try_sync(), "t").state.is_fault
+    assert policies(near, "{dst}.t") == ["ann"]
+
+
+@pytest.mark.parametrize("obstacle", ["unmapped", "denied"])
+def test_no_reader_is_let_in_while_a_table_lacks_its_new_tag(far, sandbox, obstacle):
+    seed(far)
+    far.sync()
+    set_tag(far, "{src}.t", "id", tag("us"))
+    grant(far, "{src}", ANN)
+    mapped = {"policy_tags": {tag("us"): tag("eu")}}
+    sandbox.deny("bigquery.tables.update", f"{far.dst}.t")
+
+    assert not far.try_sync(**mapped if obstacle == "denied" else {}).ok
+    assert ANN not in access(far, "{dst}")
+    sandbox.allow_all()
+    far.assert_synced(**mapped)
+    assert ANN in access(far, "{dst}")
+
+
 def test_a_new_dataset_is_never_open_to_its_project(near, sandbox):
     seed(near)
     patch_dataset(near, "{src}", access=[BOSS])
@@ -336,7 +363,8 @@ def test_private_rows_go_through_no_public_bucket(far, sandbox, bucket):
     far.gcs.bucket(bucket).set_iam_policy(policy)
 
     assert outcome(far.try_sync(), "t").code == "public"
-    assert sandbox.writes == [] or far.names("{dst}") == []
+    assert far.names("{dst}") == []
+    assert "extract" not in {call.job_kind for call in sandbox.calls}
     far.assert_synced(allow_public_access=True)
 
 

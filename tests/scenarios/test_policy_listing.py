@@ -33,14 +33,15 @@ def test_only_a_table_with_a_policy_is_asked_about(shop, sandbox):
     assert len(sandbox.row_policies(f"{shop.dst}.guarded")) == 1
 
 
-def test_a_caller_who_may_not_list_them_is_still_warned(shop, sandbox):
+def test_a_caller_who_may_not_list_them_fails_only_the_table_that_has_one(shop, sandbox):
     sandbox.deny(PERMISSION, shop.src)
-    assert "could not be read" in outcome(shop.plan(), "a").warnings[0]
+    plan = shop.plan()
+    assert [o.subject.name.name for o in plan.outcomes if o.state.is_fault] == ["guarded"]
 
 
 def test_a_policy_that_the_query_hides_is_found_by_the_dry_run(shop, sandbox):
     sandbox.deny(PERMISSION, f"{shop.src}.guarded")
-    assert "could not be read" in outcome(shop.plan(), "guarded").warnings[0]
+    assert "cannot be listed" in outcome(shop.plan(), "guarded").reason
 
 
 def test_without_the_view_each_table_is_asked_about(shop, sandbox):

@@ -6,7 +6,8 @@ from bqsync import State, Verdict
 from tests.support.edge_values import field, record
 from tests.support.exposure import ExposureWatch
 from tests.support.moving_source import MovingSource, mid_run
-from tests.support.site import outcome
+from tests.support.protection import key_buckets
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import (
     BY_DAY,
     DAYS,
@@ -46,6 +47,7 @@ def seed(site):
 
 def test_no_table_ever_holds_protected_rows_without_key_tags_and_row_policy(site, sandbox):
     keys, tags = ("europe", "eu") if site.crosses else ("us", "us")
+    key_buckets(site)
     site.options["policy_tags"] = {tag("us"): tag(tags, 2)}
     held_keys = [kms_key(keys), kms_key(keys, "b")]
     watch = ExposureWatch(sandbox, site.dst, keys=held_keys, tags=[tag(tags, 2)], row_policy=True)
@@ -136,15 +138,16 @@ def test_the_destinations_own_policy_survives_new_rows_and_a_rebuild(site, sandb
     assert "destination_only" in outcome(result, "t").warnings[0]
 
 
-def test_only_mirror_drops_a_policy_that_the_source_dropped(near, sandbox):
+def test_only_mirror_drops_a_policy_that_bqsync_did_not_give(near, sandbox):
     seed(near)
     near.sync()
+    grant(near, "{dst}.t", "own", "id = 1", ANN)
     near.sql("DROP ROW ACCESS POLICY some ON `{src}.t`")
 
     near.assert_synced()
-    assert "some" in policies(near, "{dst}.t")
+    assert policies(near, "{dst}.t").keys() == {"everything", "own"}
     near.assert_synced(access="mirror")
-    assert "some" not in policies(near, "{dst}.t")
+    assert policies(near, "{dst}.t").keys() == {"everything"}
 
 
 def test_a_caller_who_sees_some_rows_copies_none(site, sandbox):
@@ -154,7 +157,7 @@ def test_a_caller_who_sees_some_rows_copies_none(site, sandbox):
     failed = outcome(site.try_sync(), "t")
 
     assert failed.state is State.FAILED
-    assert not any(map(sandbox.row_count, sandbox.tables(site.dst)))
+    assert sandbox.row_count(f"{site.dst}.t") == 0
     assert site.names("{dst}") == ["t"]
 
 
@@ -186,9 +189,8 @@ def test_policies_that_cannot_be_read_are_never_left_behind(site, sandbox, permi
     found = outcome(site.try_sync(), "t")
 
     assert watch.exposures == []
-    assert "could not be read" in found.warnings[0]
-    # A copy job brings the policies along; files cannot.
-    assert found.state is (State.FAILED if site.crosses else State.CREATED)
+    assert (found.state, site.names("{dst}")) == (State.FAILED, [])
+    assert "cannot be listed" in found.reason
 
 
 def test_protected_rows_do_not_go_where_policies_cannot_be_read(near, sandbox):
@@ -212,7 +214,8 @@ def test_a_biglake_table_with_a_policy_is_neither_created_nor_replaced(near, san
     skipped = outcome(near.sync(), "t")
 
     assert (skipped.state, skipped.code) == (State.SKIPPED, "row-policy")
-    assert not [call for call in sandbox.writes if call.method.startswith("tables.")]
+    written = {call.resource for call in sandbox.writes if call.method.startswith("tables.")}
+    assert written <= {f"{near.dst}.{LEDGER}"}
 
 
 def test_a_deleted_grantee_is_left_out_with_a_warning(near, sandbox):

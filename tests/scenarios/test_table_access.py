@@ -12,6 +12,7 @@ from tests.support.tables import DAYS, daily_rows, recreate
 
 VIEWER = "roles/bigquery.dataViewer"
 ANN, BOB = "user:ann@example.com", "group:bob@example.com"
+CY = "user:cy@example.com"
 OBJECTS = ("t", "v", "f")
 
 
@@ -43,17 +44,21 @@ def shop(near):
     return near
 
 
-def test_merge_adds_and_mirror_also_revokes_and_verify_agrees(shop, monkeypatch):
+def test_merge_revokes_its_own_grants_and_mirror_all_and_verify_agrees(shop, monkeypatch):
     monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
     shop.assert_synced()
     for name in OBJECTS:
         grant(shop, f"{{src}}.{name}", BOB)
+        grant(shop, f"{{dst}}.{name}", ANN, CY)
     assert {o.reasons for o in shop.verify().objects} == {
-        (f"the grant of {VIEWER} to {BOB} is missing",)
+        (
+            f"the grant of {VIEWER} to {BOB} is missing",
+            f"only the destination grants {VIEWER} to {ANN}",
+        )
     }
 
     assert outcome(shop.assert_synced(), "t").state is State.UPDATED
-    assert [members(shop, f"{{dst}}.{name}") for name in OBJECTS] == [{ANN, BOB}] * 3
+    assert [members(shop, f"{{dst}}.{name}") for name in OBJECTS] == [{BOB, CY}] * 3
     assert shop.verify().verdict is Verdict.EQUAL
     assert shop.verify(access="mirror").verdict is Verdict.DIFFERENT
 

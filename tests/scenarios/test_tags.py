@@ -53,8 +53,8 @@ def test_with_no_mapping_tags_stay_within_a_location(near, people):
     assert outcome(result, "t").route == "copy job for the whole table"
 
 
-def test_with_no_mapping_tags_are_stripped_across_locations_and_named(far, people):
-    email, phone = outcome(far.assert_synced(), "t").warnings
+def test_stripped_tags_are_named(far, people):
+    email, phone = outcome(far.assert_synced(on_unmapped_tag="strip"), "t").warnings
 
     assert tags_of(far, "{dst}.t") == {}
     assert "column email arrives without its policy tag" in email
@@ -74,6 +74,7 @@ def test_an_unmapped_tag_fails_the_table_unless_told_to_strip(site, people):
 
 
 def test_a_tag_set_at_the_destination_replaces_a_stripped_one(far, sandbox, people):
+    far.options["on_unmapped_tag"] = "strip"
     far.sync()
     far.patch("{dst}.t", schema={"fields": schema(tag("eu", 5), None)})
     watch = ExposureWatch(sandbox, far.dst, tags=[tag("eu", 5)])
@@ -111,16 +112,16 @@ def test_columns_that_the_caller_cannot_read_fail_the_table(site, sandbox, peopl
     site.table("{src}.encoded", encoded, [{"span": "P1D"}])
     getattr(sandbox, limit)(PHONE)
 
-    for options in ({}, {"policy_tags": mapping(site)}):
+    for options in ({"on_unmapped_tag": "strip"}, {"policy_tags": mapping(site)}):
         result = site.try_sync(**options)
 
         assert result.count(State.FAILED) == 2
-        assert not any(map(sandbox.row_count, sandbox.tables(site.dst)))
+        assert not any(sandbox.row_count(f"{site.dst}.{name}") for name in site.names("{dst}"))
         assert site.files() == []
 
 
 def test_with_no_bucket_a_tagged_table_is_refused(far, people):
-    refused = outcome(far.try_sync(src_bucket=None, dst_bucket=None), "t")
+    refused = outcome(far.try_sync(src_bucket=None, dst_bucket=None, policy_tags=mapping(far)), "t")
 
     assert refused.code == "needs-bucket"
     assert "policy tags" in refused.reason

@@ -1,10 +1,18 @@
 """Arrange and read the protection of tables and datasets in the sandbox."""
 
-from tests.support.tables import columns
+from tests.support.tables import columns, kms_key
 
 
 def access(site, dataset):
     return site.sandbox.access_in_force(site.name(dataset))
+
+
+def key_buckets(site):
+    """Give each bucket a default key, which tables with a key need."""
+    for name, location in zip(site.buckets, ("us", "europe"), strict=False):
+        bucket = site.gcs.bucket(name)
+        bucket.default_kms_key_name = kms_key(location, "files")
+        bucket.patch()
 
 
 def policies(site, table):

@@ -1,6 +1,7 @@
 """`verify` finds which rows differ, in copies that any tool might have made."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -90,15 +91,15 @@ def test_a_shallow_check_sees_less_and_says_how_deep_it_went(sandbox, create_on_
     assert verify(check_depth=-1).verdict is Verdict.DIFFERENT
 
 
-def test_stamps_are_not_trusted(sandbox, verify):
+def test_the_ledger_is_not_trusted(sandbox, verify):
     sandbox.create_dataset("new-p.near")
     sandbox.create_table(f"{SOURCE}.t", [*SCHEMA, field("updated_at", "INT64")], ROWS)
     spec = bqsync.Spec(pairs=[f"{SOURCE}=new-p.near"], endpoint=sandbox.url)
     bqsync.sync(spec)
     assert bqsync.verify(spec).verdict is Verdict.EQUAL
     edit(sandbox, SOURCE, "note = 'x'", "id = 1")
-    # The default depth hashes only `updated_at`, so this run stamps a stale copy.
-    bqsync.sync(spec)
+    # This run hashes only `updated_at`, so it records a stale copy.
+    bqsync.sync(replace(spec, check_depth=-1))
     assert bqsync.verify(spec).objects[0].partitions[0].columns == ("note",)
 
 
