@@ -64,6 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("--latest-date", type=datetime.fromisoformat)
     parser.add_argument("--days-before-latest-day", type=int)
     parser.add_argument("--price-per-tib", help="ignored")
+    parser.add_argument("--allow-overwrite", action="store_true", help="ignored")
     given = parser.parse_args()
     if urlsplit(given.endpoint).hostname != LOOPBACK:
         parser.error(f"--endpoint must be on {LOOPBACK}")

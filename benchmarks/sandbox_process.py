@@ -13,6 +13,7 @@ COMMAND = Path(sys.executable).with_name("bqsync")
 # The Makefile installs this without the sandbox extra. That extra brings pyarrow, which Google's
 # client then imports, adding to every run's time and memory.
 MEASURED = Path(__file__).parents[1] / ".venv-bench/bin/bqsync"
+LEDGER = "_bqsync_ledger"
 _TABLES_PER_CALL = 200
 
 
@@ -71,13 +72,11 @@ class Cloud:
     def kinds(self, dataset: str) -> dict[str, str]:
         """Return each table's and view's type, by its name within the dataset."""
         listed = self._pages(f"{_path(dataset)}/tables", "tables", maxResults=1000)
-        return {table["tableReference"]["tableId"]: table["type"] for table in listed}
+        kinds = {table["tableReference"]["tableId"]: table["type"] for table in listed}
+        return {name: kind for name, kind in kinds.items() if name != LEDGER}
 
     def table(self, name: str) -> dict:
         return self._call("GET", _path(name))
-
-    def set_labels(self, name: str, labels: dict[str, str]) -> None:
-        self._call("PATCH", _path(name), {"labels": labels})
 
     def rows(self, table: str) -> Counter[tuple]:
         return Counter(map(_values, self._pages(f"{_path(table)}/data", "rows")))
@@ -85,7 +84,8 @@ class Cloud:
     def partitions(self, dataset: str) -> dict[tuple[str, str | None], tuple[int, str]]:
         """Return bytes and modified time, by table and partition."""
         sql = f"""SELECT table_name, partition_id, total_logical_bytes, last_modified_time
-            FROM `{dataset}`.INFORMATION_SCHEMA.PARTITIONS WHERE total_rows > 0"""
+            FROM `{dataset}`.INFORMATION_SCHEMA.PARTITIONS
+            WHERE total_rows > 0 AND table_name != '{LEDGER}'"""
         rows = self.query(dataset.partition(".")[0], sql)
         return {(table, partition): (int(size), at) for table, partition, size, at in rows}
 

@@ -32,7 +32,7 @@ _MOST_CPU_SECONDS, _MOST_BYTES = 20, 500e6
 
 
 def planning(size: float) -> Iterator[Finding]:
-    """Nothing here has a mark or a stamp, so every object is read and compared."""
+    """Nothing here has a record in a ledger, so every object is read and compared."""
     for sides, title in (([SOURCE], "empty"), ([SOURCE, DESTINATION], "full")):
         small, large = (_plan(sides, share * size) for share in (0.1, 1))
         yield (

@@ -115,7 +115,7 @@ def both_estates(cloud: Cloud, size: float) -> Warehouse:
 
 
 def edit_three_partitions(warehouse: Warehouse) -> None:
-    """Neither rows nor bytes change in number. Both tools hash `updated_time` by default."""
+    """Neither rows nor bytes change in number. The older tool hashes `updated_time`."""
     days = ", ".join(f"'{day(number)}'" for number in (0, 3, 7))
     sql = f"UPDATE `{_EVENTS}` SET {_BUMP} WHERE day IN ({days}) AND MOD(id, 5) = 0"
     warehouse.cloud.query(SOURCE, sql)
@@ -145,15 +145,6 @@ def edit_a_few(warehouse: Warehouse, tables: int = 1) -> None:
         cloud.query(DESTINATION, f"DELETE FROM `{DESTINATION}.{name}.table_0007` WHERE id = 0")
 
 
-def upgrade(warehouse: Warehouse) -> None:
-    """Give each mark the digest of settings that another version of bqsync would have left."""
-    for dataset in (f"{DESTINATION}.{name}" for name in warehouse.datasets):
-        if mark := warehouse.cloud.table(dataset).get("labels", {}).get("bqsync-mark"):
-            version, settings, rest = mark.split("-", 2)
-            older = f"{version}-{'0' * len(settings)}-{rest}"
-            warehouse.cloud.set_labels(dataset, {"bqsync-mark": older})
-
-
 def _window(latest: int) -> list[str]:
     return [f"--latest-date={day(latest)}", "--days-before-latest-day=1"]
 
@@ -161,6 +152,7 @@ def _window(latest: int) -> list[str]:
 # bqsync copies a rebuilt table of under 2.5 MiB unread, since a query is billed for 10 MiB at
 # least. At this price it treats the small tables here as it does large ones.
 _LARGE = ["--price-per-tib=0.00001"]
+_OVERWRITE = ["--allow-overwrite"]
 _FIRST_COPY = Night()
 _EDITED = (_FIRST_COPY, Night(edit_three_partitions))
 _BUSY = {"arrange": tables_and_views, "floor": {"API calls": 5}, "at_most": {"API calls": 120}}
@@ -211,23 +203,22 @@ SCENARIOS = {
     ),
     "busy": Scenario(
         title="Busy night: of 100 tables and 100 views, a table, a view and a copy changed",
-        nights=(_FIRST_COPY, Night(edit_a_few)),
+        nights=(_FIRST_COPY, Night(edit_a_few, _OVERWRITE)),
         **_BUSY,
     ),
     "busy-window": Scenario(
         title="The same under a date window that has moved on by a day",
-        nights=(_FIRST_COPY, Night(options=_window(0)), Night(edit_a_few, _window(-1))),
-        **_BUSY,
-    ),
-    "busy-upgrade": Scenario(
-        title="The same on the second night after an upgrade",
-        nights=(_FIRST_COPY, Night(upgrade), Night(edit_a_few)),
+        nights=(
+            _FIRST_COPY,
+            Night(options=_window(0)),
+            Night(edit_a_few, _OVERWRITE + _window(-1)),
+        ),
         **_BUSY,
     ),
     "busy-large": Scenario(
         title="Busy night: 2% of 1,000 tables and views changed, in all 5 datasets",
         arrange=partial(tables_and_views, datasets=5),
-        nights=(_FIRST_COPY, Night(partial(edit_a_few, tables=2))),
+        nights=(_FIRST_COPY, Night(partial(edit_a_few, tables=2), _OVERWRITE)),
         floor={"API calls": 22},
         shares={"API calls": 10},
     ),

@@ -94,6 +94,7 @@ def run(arguments: list[str]) -> int:
                 # Translation drops some repeats, and adds the flags of flag files.
                 check_repeats(typed, chosen)
                 check_repeats(arguments, chosen)
+            logs.arguments = arguments
             code = _invoke(group, arguments, logs)
             sys.stdout.flush()
             return code

@@ -20,12 +20,16 @@ _totals = logging.getLogger("bqsync.totals")
 
 
 class Logs(ExitStack):
-    """The logging setup of one command. Until `configure`, it shows only warnings and errors."""
+    """The logging setup of one command. Until `configure`, it shows only warnings and errors.
+
+    `arguments` are the command's, for a message that gives a variant of it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._stderr = _StderrHandler()
         self._logs_totals = False
+        self.arguments: list[str] = []
         self.has_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
     def __enter__(self) -> Self:

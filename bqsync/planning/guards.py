@@ -249,6 +249,11 @@ def _mass_deletions(
         if match.destination.created_ms <= since_ms[match.subject.dataset]
     }
     may_go = {m.subject for m in matches if m.source and _may_shrink(context.settings, m)}
+    if spec.allow_overwrite and spec.only:
+        # The command that a refusal prints selects nothing but what is to go.
+        may_go |= {
+            m.subject for m in matches if str(m.source_name) in spec.only and not _is_intact(m)
+        }
     routine = _routine_shards(context.settings, matches, earlier) | (may_go & deleted)
     deleted_in, existing_in = (
         Counter(subject.dataset for subject in each - routine) for each in (deleted, existing)
@@ -262,6 +267,14 @@ def _mass_deletions(
         elif 2 * deleted_in[dataset] > existing_in[dataset] and not spec.allow_mass_delete:
             share = f"{deleted_in[dataset]:,} of {counted(existing_in[dataset], 'object')}"
             yield key, f"{start} {share} in {dataset}; {_WAY_OUT}"
+
+
+def _is_intact(match: Match) -> bool:
+    """Whether the destination's object is as this pair left it."""
+    found, record = match.destination, match.record
+    if not (found and record and record.describes(found)):
+        return False
+    return not found.streaming and found.partitions.keys() <= match.own_partitions.keys()
 
 
 def _routine_shards(

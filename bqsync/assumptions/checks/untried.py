@@ -123,3 +123,21 @@ untried(
     if_wrong="Lineage has extra or missing edges",
     needs="a project's job history",
 )
+untried(
+    "organization-jobs",
+    "`jobs.listAll` on an organization lets its holder read the `JOBS` of each project in it",
+    if_wrong="`impact --exit-code` exits 1, naming the project",
+    needs="an organization",
+)
+untried(
+    "audit-delay",
+    "Every job leaves an audit entry, within 10 minutes",
+    if_wrong="`impact --exit-code` reports a gap, or misses the last minutes' use",
+    needs="audit logs, and minutes of waiting",
+)
+untried(
+    "foreign-job-listing",
+    "A job that one project runs on another's table is not listed in that other project",
+    if_wrong="The destination's users can read the salt of a hashed mask",
+    needs="a second project",
+)

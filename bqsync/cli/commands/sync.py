@@ -60,6 +60,7 @@ def run_and_report(
 ) -> int:
     """Run a use case that writes, with progress and signals, and print its result."""
     output.check_report_path(report)
+    from bqsync.cli.held import overwrite_command
     from bqsync.cli.progress import showing_progress
     from bqsync.cli.signals import stop_on_signal
     from bqsync.report.sync import documents, html, terminal
@@ -73,4 +74,6 @@ def run_and_report(
         output.print_document(document)
     else:
         terminal.show_sync(result, output.console())
+        if line := overwrite_command(logs.arguments, result.plan.pairs, result.outcomes):
+            print(f"To overwrite or drop what was held, and lose what it holds:\n    {line}")
     return exit_codes.DONE if result.ok and is_saved else exit_codes.FAILED
