@@ -102,6 +102,7 @@ def test_every_job_names_its_key(far, sandbox):
 def encrypt_source(site):
     patch_dataset(site, "{src}", defaultEncryptionConfiguration={"kmsKeyName": KEY})
     site.table("{src}.t", DAYS, daily_rows(), timePartitioning=BY_DAY)
+    key_buckets(site, register=True)
     site.sandbox.add_key(KEY, projects=["old-p"])
     site.sandbox.add_key(kms_key("europe"), projects=["new-p"])
 
@@ -136,6 +137,7 @@ def test_a_demand_for_a_key_that_no_dataset_has_names_the_option(near, sandbox):
 
 @pytest.mark.parametrize("registered", [False, True], ids=["missing", "not granted"])
 def test_a_key_that_cannot_be_used_fails_its_tables_by_name(far, sandbox, registered):
+    key_buckets(far, register=True)
     sandbox.add_key(KEY)
     if registered:
         sandbox.add_key(kms_key("europe"), granted=False)

@@ -7,9 +7,11 @@ def access(site, dataset):
     return site.sandbox.access_in_force(site.name(dataset))
 
 
-def key_buckets(site):
+def key_buckets(site, register=False):
     """Give each bucket a default key, which tables with a key need."""
     for name, location in zip(site.buckets, ("us", "europe"), strict=False):
+        if register:
+            site.sandbox.add_key(kms_key(location, "files"))
         bucket = site.gcs.bucket(name)
         bucket.default_kms_key_name = kms_key(location, "files")
         bucket.patch()

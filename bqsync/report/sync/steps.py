@@ -101,8 +101,8 @@ def describe(action: actions.Action) -> Description:
             return Description("update", "change bqsync's labels")
         case actions.CreateDataset(_, resource):
             place = f" in {resource['location']}" if "location" in resource else ""
-            grants = _grants(actions.ChangeAccess(action.dataset, resource.get("access", ())))
-            return Description("create", f"create the dataset{place}", details=tuple(grants))
+            first = _grants(actions.ChangeAccess(action.dataset, resource.get("access", ())))
+            return Description("create", f"create the dataset{place}", details=tuple(first))
         case actions.CreateTable(_, kind, _, staging):
             return Description(
                 "create", f"create {'a staging table' if staging else f'the {kind}'}"
