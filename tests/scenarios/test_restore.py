@@ -62,7 +62,6 @@ def test_the_next_sync_copies_again_what_was_restored(near, sandbox, monkeypatch
     near.sql("UPDATE `{src}.t0` SET id = 2 WHERE TRUE")
     near.sync(check_depth="all")
     near.sync()
-    assert "bqsync-mark" in sandbox.dataset(near.dst)["labels"]
 
     backups.restore()
 
@@ -130,7 +129,7 @@ def test_sql_is_restored_as_it_was_written(near):
     query = f"SELECT t.id -- {'é' * 3000}\nFROM sales_eu.t JOIN `{near.src}.t` s USING (id)"
     near.sql(f"CREATE VIEW `{{dst}}.v` AS {query}")
     backups = Backups(near)
-    near.sync()
+    near.sync(allow_overwrite=True)
 
     backups.restore()
 
@@ -199,7 +198,7 @@ def test_odd_tables_are_restored(near):
     near.sql("CREATE VIEW `{dst}.named` (a, b) AS SELECT * FROM `{dst}.full`")
     near.table("{src}.full", DAYS, daily_rows(3))
     backups, before = Backups(near), contents(near)
-    near.sync(allow_mass_delete=True)
+    near.sync(allow_mass_delete=True, allow_overwrite=True)
 
     backups.restore()
 
@@ -260,7 +259,7 @@ def test_partitions_that_a_shorter_expiry_removed_come_back(near):
 def test_a_table_whose_expiry_has_passed_is_restored_without_one(near, clock):
     near.table("{dst}.t", DAYS, daily_rows(), expirationTime=str(int(clock.now() * 1000) + DAY_MS))
     backups = Backups(near)
-    near.sync(allow_mass_delete=True)
+    near.sync(allow_mass_delete=True, allow_overwrite=True)
     clock.sleep(2 * DAY_MS / 1000)
 
     assert "has passed" in outcome(backups.restore(), "t").warnings[0]

@@ -121,8 +121,9 @@ def test_a_copy_of_some_days_does_not_remove_the_others(near, pruned):
         near.sync()
     near.sync(**WINDOW, window_shards=True, prune_outside_window=pruned)
 
-    assert "the other days of t, events_*" in refusal(sync_back(near))
+    assert "the other days of t;" in refusal(sync_back(near))
     assert sync_back(near, **WINDOW, window_shards=True).ok
+    assert sync_back(near, table_or_views_to_copy=["^events_"]).ok
     assert (near.get("{src}.t").num_rows, len(near.names("{src}"))) == (4, 4)
 
 

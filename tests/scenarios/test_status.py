@@ -35,7 +35,7 @@ def shop(near, sandbox):
     return near
 
 
-@pytest.fixture(params=[3, 20], ids=["marked", "unmarked"])
+@pytest.fixture(params=[3, 20], ids=["skipping", "reading"])
 def synced(request, shop, clock, monkeypatch):
     monkeypatch.setattr(skipping, "MANY_OBJECTS", request.param)
     clock.sleep(HOUR)
@@ -70,7 +70,7 @@ def test_an_unchanged_source_is_not_behind_and_costs_no_more_than_a_sync(synced,
     assert len(sandbox.calls) <= night
 
 
-@pytest.mark.parametrize("synced", [3], ids=["marked"], indirect=True)
+@pytest.mark.parametrize("synced", [3], ids=["skipping"], indirect=True)
 @pytest.mark.parametrize(("sql", "rows"), CHANGES.values(), ids=CHANGES)
 def test_a_change_at_the_source_waits_from_when_it_was_made(synced, sandbox, clock, sql, rows):
     sandbox.query(sql.format(side=synced.src))
@@ -154,7 +154,7 @@ def test_a_table_on_one_side_only(shop, sandbox):
 
     states = {each.subject.name.name: each.state for each in not_in_sync(status(shop))}
 
-    assert states == {"other": "behind", "extra": "edited"}
+    assert states == {"other": "behind", "extra": "skipped"}
 
 
 def test_a_shallow_check_shows_until_every_column_is_checked(shop, sandbox):
@@ -170,7 +170,7 @@ def test_a_shallow_check_shows_until_every_column_is_checked(shop, sandbox):
     assert not status(shop).datasets[0].shallow
 
 
-def test_a_table_with_no_room_for_a_stamp_goes_by_its_times(shop, sandbox):
+def test_a_table_with_no_room_for_labels_has_a_status_too(shop, sandbox):
     shop.patch("{src}.t", labels={f"k{n}": "v" for n in range(62)})
     shop.sync()
     assert not_in_sync(status(shop)) == []

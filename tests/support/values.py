@@ -1,9 +1,11 @@
 """Both sides as plain values, for tests that call the planner with no sandbox."""
 
+from dataclasses import replace
 from datetime import date
 
 from bqsync import Spec
 from bqsync.config.checks import check
+from bqsync.model.ledger import Entry, Record, Version
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, Partition, Sides
 from bqsync.model.scratch import NO_RUN
@@ -39,10 +41,23 @@ def sides_of(objects, location="US"):
     return Sides(source=dataset(SOURCE, "US"), destination=dataset(DESTINATION, location))
 
 
-def plan_of(*objects, location="US", results=None, **options):
+def record_of(copy):
+    """The record of a table that the pair wrote, from a source that has changed since."""
+    return Record(
+        kind=copy.kind,
+        source=SOURCE.child(copy.name.name),
+        destination=copy.name,
+        copy=Version.of(copy),
+        partitions={name: Entry(None, found) for name, found in copy.partitions.items()},
+    )
+
+
+def plan_of(*objects, location="US", results=None, written=(), **options):
+    """`written` are further tables of the destination, which are as the pair wrote them."""
     settings, problems = check(Spec(pairs=[f"{SOURCE}={DESTINATION}"], **options), date(2024, 2, 1))
     assert not problems
-    sides = sides_of(objects, location)
+    records = {record.key: record for record in map(record_of, written)}
+    sides = replace(sides_of((*objects, *written), location), records=records)
     context = Context(
         settings=settings,
         inventory=Inventory((sides,)),

@@ -45,7 +45,10 @@ def test_fingerprints_decide_what_counts_cannot():
     assert states(first) == {"t": State.UNDECIDED}
     assert all(step.conditional for step in steps_of(first, actions.Copy))
     assert states(plan_of(*tables, results=hashed(first))) == {"t": State.UNCHANGED}
-    changed = plan_of(*tables, results=hashed(first, differing=["20240102"]))
+    held = plan_of(*tables, results=hashed(first, differing=["20240102"]))
+    assert (states(held), steps_of(held, actions.Copy)) == ({"t": State.REFUSED}, [])
+    results = hashed(plan_of(*tables, allow_overwrite=True), differing=["20240102"])
+    changed = plan_of(*tables, results=results, allow_overwrite=True)
     assert {s.action.destination.partition for s in steps_of(changed, actions.Copy)} == {"20240102"}
 
 
@@ -53,7 +56,7 @@ def test_a_deletion_waits_for_every_copy():
     plan = plan_of(
         table(SOURCE, rows=DAYS),
         *(table(dataset, "kept") for dataset in (SOURCE, DESTINATION)),
-        table(DESTINATION, "retired"),
+        written=[table(DESTINATION, "retired")],
     )
 
     (drop,) = steps_of(plan, actions.Drop)
@@ -62,14 +65,14 @@ def test_a_deletion_waits_for_every_copy():
 
 
 def test_an_empty_source_does_not_empty_the_destination():
-    plan = plan_of(table(DESTINATION, rows=DAYS))
+    plan = plan_of(written=[table(DESTINATION, rows=DAYS)])
 
     assert (states(plan), plan.steps) == ({"t": State.REFUSED}, ())
 
 
 def test_a_rebuild_drops_the_old_table_only_for_a_ready_one_and_can_fall_back_on_a_copy():
     source = table(SOURCE, rows=DAYS, fields=FIELDS[:1])
-    plan = plan_of(source, table(DESTINATION, rows=DAYS), allow_mass_delete=True)
+    plan = plan_of(source, written=[table(DESTINATION, rows=DAYS)], allow_mass_delete=True)
 
     (ready,), (drop,) = steps_of(plan, actions.MarkReady), steps_of(plan, actions.Drop)
     (rename,) = steps_of(plan, actions.Rename)

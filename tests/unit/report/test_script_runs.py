@@ -80,6 +80,7 @@ def test_a_script_alters_and_drops(sandbox, client, spec):
 
     copy = client.get_table("copy.sales.orders")
     assert (copy.description, copy.labels["tier"], copy.schema) == (None, "silver", table.schema)
-    assert sandbox.tables("copy.sales") == ["copy.sales.orders", "copy.sales.z_base"]
+    names = [name.removeprefix("copy.sales.") for name in sandbox.tables("copy.sales")]
+    assert names == ["_bqsync_ledger", "orders", "z_base"]
     assert list(client.list_routines("copy.sales")) == []
     assert not bqsync.plan(replace(spec, copy_data=False)).has_changes

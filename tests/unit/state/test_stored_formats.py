@@ -1,21 +1,19 @@
 """Tables out there carry these very texts. A test that fails here calls for a new version."""
 
-import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 from datetime import date
 
 import pytest
-from bqsync.compare.history import columns_layout
-from bqsync.state.checksums import checksum
-from bqsync.state.marks import Mark
 
-from bqsync.model.digests import DataState, ShallowCheck, Stamp, origin
+from bqsync.errors import BqsyncError
+from bqsync.model.ledger import Entry, Intent, Record, ShallowCheck, Version, Write
 from bqsync.model.names import DatasetName, Folder
-from bqsync.model.objects import Partition
-from bqsync.model.partitioning import Partitioning, Window
+from bqsync.model.objects import Kind, Object, Partition
+from bqsync.model.partitioning import Window
 from bqsync.model.scratch import RunId
-from bqsync.state.labels import OUR_LABELS, Lease
-from bqsync.state.stamps import RETRIES_REMEMBERED, has_inherited_key, read_stamp, stamp_labels
+from bqsync.state.labels import Lease
+from bqsync.state.ledger import ledger_resource, read_ledger, record_row
+from bqsync.state.stamps import has_inherited_key, imported, stamps_of
 from tests.support.edge_values import field
 
 SOURCE = DatasetName("shop-us", "sales").child("orders")
@@ -26,13 +24,6 @@ IN_SOURCE = {
     "20240102": Partition(2, 32, 1704200000000),
 }
 IN_COPY = {name: replace(found, modified_ms=1704300000000) for name, found in IN_SOURCE.items()}
-STAMP = Stamp(
-    origin=origin(source=SOURCE, destination=COPY),
-    source_created_ms=1700000000000,
-    schema=columns_layout(FIELDS, destination=FIELDS, in_order=True),
-    source=DataState.of(IN_SOURCE),
-    destination=DataState.of(IN_COPY),
-)
 LABELS = {
     "bqsync-stamp": "v1-6e7aaf8cd156-1700000000000-9ba14ceb-full",
     "bqsync-source": "1704200000000-2-e6e9e48872f2-ed43390d3644-bf9537797a8b959a",
@@ -41,108 +32,181 @@ LABELS = {
 WINDOW = Window(date(2024, 1, 1), date(2024, 1, 7))
 RUN = RunId("1704300000r0a1b2c3d")
 
+LEDGER = COPY.parent.child("_bqsync_ledger")
+NAMES = ("table", "shop-us.sales.orders", "shop-eu.sales_eu.orders")
+RESULT_ROW = (
+    *("id-1", "1704300001000000", "1", "result", "1704300000r0a1b2c3d", *NAMES),
+    '{"rules":"v1-r","shallow":"5a","options":"0f","refused_ms":1,"intact_ms":2,"written_ms":3,'
+    '"source":{"definition":"a1-b2","created_ms":1700000000000,"modified_ms":1704200000000,'
+    '"rows":5},"destination":{"definition":"a1-b2","created_ms":1704000000000,'
+    '"modified_ms":1704300000000,"rows":3},"given":["g1"],"behind":"eJyLVjIyMDI2BCKlWAAQfwKL"}',
+    "eJxNjEsKgDAMRO+SdYRJWtC7lCyqbVfFhdr7W/ygsxl4zJsQSKEeAiEOjv3EMsILntgPug9SAVIXBmGCqIvzksj42Fru"
+    "xnupfaHs9LL1s9dWKxPdXWLds9kJMwAg8g==",
+)
+RESULT = Record(
+    kind=Kind.TABLE,
+    source=SOURCE,
+    destination=COPY,
+    original=Version("a1-b2", 1700000000000, 1704200000000, 5),
+    copy=Version("a1-b2", 1704000000000, 1704300000000, 3),
+    partitions={
+        "20240101": Entry(
+            IN_SOURCE["20240101"], IN_COPY["20240101"], "f00d", ShallowCheck(-1, "0123abcd"), True
+        ),
+        "20240102": Entry(IN_SOURCE["20240102"]),
+    },
+    behind=("20231231",),
+    rules="v1-r",
+    shallow="5a",
+    given=frozenset({"g1"}),
+    options="0f",
+    refused_ms=1,
+    intact_ms=2,
+    written_ms=3,
+)
+INTENT_ROW = (
+    *("id-2", "1704300002000000", "1", "intent", "1704300000r0a1b2c3d", *NAMES),
+    '{"intent":{"definition":"a1-b2","project":"shop-eu","partitions":'
+    '"eJyLjlYyMjAyMTA0MFTSiTbWMbHQMTQ3MDE0gIJYkKCBDpBWUtLJK83J0UlLzClOjY0FAGf9DfQ=",'
+    '"writes":"eJyLjlYySzNNVNKJVjIyMDIxMDQwVIqNjQUARA8FmQ=="}}',
+    "",
+)
+INTENT = Record(
+    kind=Kind.TABLE,
+    source=SOURCE,
+    destination=COPY,
+    intent=Intent(
+        definition="a1-b2",
+        partitions={"20240101": Entry(IN_SOURCE["20240101"], Partition(3, 0, 0))},
+        writes=(Write("6f5a", ("20240101",)),),
+        project="shop-eu",
+    ),
+)
+SCRIPT_END_ROW = ("id-3", "1704300003000000", "1", "script end", RUN.text, *NAMES, "{}", "")
+END_ROW = (
+    *("id-4", "1704300004000000", "1", "end", RUN.text),
+    *("dataset", "shop-us.sales", "shop-eu.sales_eu", "{}", ""),
+)
 
-def test_a_stamp():
-    assert stamp_labels(STAMP) == LABELS
-    assert read_stamp(LABELS) == STAMP
-    assert read_stamp(LABELS, windowed=True) is None
+
+def opened(*rows):
+    return read_ledger(LEDGER, COPY.parent, rows)
 
 
-def test_a_stamp_after_the_tables_have_changed_roles():
-    stamp = replace(STAMP, reversals=2, shallow=ShallowCheck(-1, "0123abcd"))
-    labels = LABELS | {"bqsync-stamp": "v2-6e7aaf8cd156-1700000000000-9ba14ceb-2--1_0123abcd"}
+def test_the_columns_of_the_ledger():
+    columns = [f"{f['name']} {f['type']}" for f in ledger_resource(None)["schema"]["fields"]]
 
-    assert (stamp_labels(stamp), read_stamp(labels)) == (labels, stamp)
-
-
-def test_a_lease_that_took_over_unfinished_work():
-    lease, text = Lease(RUN.text, 1704300060, 1704200000), f"v2-{RUN.text}-1704300060-1704200000"
-
-    assert (str(lease), Lease.read({"bqsync-lease": text})) == (text, lease)
-
-
-def test_a_shallow_stamp_with_notes():
-    stamp = replace(
-        STAMP, shallow=ShallowCheck(-1, "0123abcd"), inherited_key=True, retried=("1f2e3",)
+    assert ", ".join(columns) == (
+        "id STRING, recorded_at TIMESTAMP, version INTEGER, record STRING, run STRING, "
+        "kind STRING, source STRING, destination STRING, details STRING, partitions STRING"
     )
-    labels = LABELS | {
-        "bqsync-stamp": LABELS["bqsync-stamp"].replace("-full", "--1_0123abcd"),
-        "bqsync-notes": "key-1f2e3",
-    }
 
-    assert stamp_labels(stamp) == labels
-    assert read_stamp(labels) == stamp
-    assert has_inherited_key(labels)
-    assert not has_inherited_key(stamp_labels(replace(stamp, inherited_key=False)))
+
+@pytest.mark.parametrize(("row", "record"), [(RESULT_ROW, RESULT), (INTENT_ROW, INTENT)])
+def test_a_row_of_version_1(row, record):
+    written = (*row[:3], *astuple(record_row(record, RUN.text)))
+
+    for each in (row, written):
+        (found,) = opened(each).records.values()
+        assert found == record
+        assert (found.intact_ms, found.written_ms) == (record.intact_ms, record.written_ms)
+        assert (found.run, found.recorded_ms) == (RUN.text, int(row[1]) // 1000)
+    assert written[:8] == row[:8]
+
+
+def test_the_latest_row_of_an_object_holds():
+    ledger = opened(END_ROW, SCRIPT_END_ROW, INTENT_ROW, RESULT_ROW)
+
+    assert ledger.records == {INTENT.key: INTENT}
+    assert ledger.script_ends == {INTENT.key: 1704300003000}
+    assert [*ledger.superseded] == ["id-1"]
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "words"),
+    [
+        (2, "2", "a later bqsync"),
+        (1, None, "damaged"),
+        (5, "index", "damaged"),
+        (8, "{", "damaged"),
+        (9, RESULT_ROW[9][:40], "damaged"),
+    ],
+)
+def test_a_damaged_or_later_row_is_an_error(column, text, words):
+    with pytest.raises(BqsyncError, match=words):
+        opened((*RESULT_ROW[:column], text, *RESULT_ROW[column + 1 :]))
+
+
+def table(name, partitions, **resource):
+    resource |= {
+        "schema": {"fields": FIELDS},
+        "timePartitioning": {"type": "DAY", "field": "Day"},
+        "creationTime": "1700000000000",
+    }
+    return Object(name, Kind.TABLE, resource, partitions)
+
+
+def entries(labels, in_copy=IN_COPY, source=SOURCE):
+    """Return the partitions that the import makes of these labels, or None if it ignores them."""
+    copy = table(COPY, in_copy, labels=labels)
+    record = imported(copy=copy, original=table(source, IN_SOURCE), source=source)
+    return record and record.own_partitions(copy)
+
+
+@pytest.mark.parametrize(
+    ("head", "shallow", "reversals"),
+    [
+        ("v1-6e7aaf8cd156-1700000000000-9ba14ceb-full", None, 0),
+        ("v1-6e7aaf8cd156-1700000000000-9ba14ceb--1_0123abcd", ShallowCheck(-1, "0123abcd"), 0),
+        ("v2-6e7aaf8cd156-1700000000000-9ba14ceb-2--1_0123abcd", ShallowCheck(-1, "0123abcd"), 2),
+    ],
+)
+def test_a_stamp_is_imported(head, shallow, reversals):
+    labels = LABELS | {"bqsync-stamp": head}
+
+    assert entries(labels) == {n: Entry(IN_SOURCE[n], IN_COPY[n], "", shallow) for n in IN_COPY}
+    (stamp,) = stamps_of(table(COPY, IN_COPY, labels=labels), source=SOURCE)
+    assert (stamp.reversals, stamp.window) == (reversals, None)
+
+
+def test_a_stamp_claims_no_edit_and_no_copy_of_another_source():
+    first = IN_COPY["20240101"]
+    updated = IN_COPY | {"20240101": replace(first, modified_ms=first.modified_ms + 1)}
+
+    assert [*entries(LABELS, updated)] == ["20240102"]
+    assert "20240101" not in entries(LABELS, IN_COPY | {"20240101": replace(first, rows=2)})
+    assert entries(LABELS, source=SOURCE.parent.child("other")) is None
+
+
+def test_the_notes_of_a_stamp():
+    assert has_inherited_key(LABELS | {"bqsync-notes": "key-1f2e3"})
+    assert not has_inherited_key(LABELS | {"bqsync-notes": "1f2e3"})
 
 
 @pytest.mark.parametrize(
     ("window", "text"),
     [(WINDOW, "2024-01-01_2024-01-07"), (replace(WINDOW, first=None), "_2024-01-07")],
 )
-def test_the_stamp_of_a_window_is_no_stamp_of_the_table(window, text):
-    stamp = replace(STAMP, window=window)
+def test_the_stamp_of_a_window_covers_only_its_days(window, text):
     labels = {key.replace("-", "-window-"): value for key, value in LABELS.items()}
     labels["bqsync-window"] = text
+    in_copy = IN_COPY | {"20240108": IN_COPY["20240101"]}
 
-    assert stamp_labels(stamp) == labels
-    assert (read_stamp(labels, windowed=True), read_stamp(labels)) == (stamp, None)
-    assert stamp_labels(replace(stamp, earlier=STAMP)) == labels | LABELS
+    (stamp,) = stamps_of(table(COPY, in_copy, labels=labels), source=SOURCE)
+    assert stamp.window == window
+    assert entries(labels, in_copy) == entries(LABELS)
 
 
 @pytest.mark.parametrize("key", LABELS)
 @pytest.mark.parametrize("text", ["", "x", "v2-a-1-b-full", "1-2-3"])
 def test_a_damaged_or_later_stamp_is_not_read(key, text):
-    assert read_stamp(LABELS | {key: text}) is None
+    assert entries(LABELS | {key: text}) is None
 
 
-def test_the_longest_stamp_fits_its_labels():
-    state = replace(STAMP.source, newest_ms=10**13 - 1, partitions=10_000)
-    stamp = replace(
-        STAMP,
-        source=state,
-        shallow=ShallowCheck(-2, "0123abcd"),
-        inherited_key=True,
-        retried=("1f2e3",) * RETRIES_REMEMBERED,
-    )
+def test_a_lease_that_took_over_unfinished_work():
+    labels = {"bqsync-lease": f"v2-{RUN.text}-1704300060-1704200000"}
 
-    labels = stamp_labels(replace(stamp, window=WINDOW, earlier=stamp))
-
-    assert len(labels) == 8
-    assert labels.keys() <= {*OUR_LABELS}
-    assert all(re.fullmatch(r"[a-z0-9_-]{1,63}", value) for value in labels.values())
-
-
-def test_a_finished_stamp_leaves_out_what_others_did():
-    planned = replace(STAMP, source_partitions=IN_SOURCE)
-    days = Partitioning("DAY")
-    shrunk = IN_COPY | {"20240101": replace(IN_COPY["20240101"], rows=2)}
-
-    assert planned.after_writes(days, IN_COPY, None) == STAMP
-    assert planned.after_writes(days, IN_COPY, 1704250000000).destination.newest_ms == 1704249999999
-    assert (
-        read_stamp(stamp_labels(planned.after_writes(days, shrunk, None))).destination.counts == ""
-    )
-
-
-def test_a_mark():
-    copies = checksum({"orders": "1700000000000 1704300000000 _2024-01-07"})
-    labels = {
-        "bqsync-mark": "v2-0123456789ab-1704200000000-1704300000000-10",
-        "bqsync-copies": "2d225d0f3b9dbafc545bd7e1693b8cef2143953a51ba6ec45cc20f50",
-        "bqsync-window": "_2024-01-07",
-    }
-    window = Window(None, date(2024, 1, 7))
-    mark = Mark("0123456789ab", 1704200000000, 1704300000000, 16, copies, window)
-
-    assert Mark.read(labels) == mark
-    assert mark.labels() == labels
-
-
-def test_a_mark_of_version_1_is_read():
-    labels = {"bqsync-mark": "v1-0123456789ab-1704200000000-ba9876543210-10"}
-
-    assert Mark.read(labels) == Mark("0123456789ab", 1704200000000, must_reread=16)
+    assert Lease.read(labels) == Lease(RUN.text, 1704300060)
 
 
 def test_a_lease_of_any_version_is_honoured():

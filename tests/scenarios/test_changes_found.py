@@ -1,9 +1,10 @@
-"""An unchanged table costs nothing, and no change hides behind a stamp."""
+"""An unchanged table costs nothing, and no change on either side is missed."""
 
 import pytest
 
 from bqsync import State
 from bqsync.sandbox import Fault
+from tests.support.holds import assert_held
 from tests.support.changes import BY_DAY, copied, once, reads_partitions_for_stamp, seed_days
 from tests.support.site import finished, outcome
 
@@ -34,12 +35,13 @@ def test_a_new_description_moves_and_scans_no_rows(near):
 
 
 @both_shapes
-def test_an_edit_at_the_destination_that_keeps_rows_and_bytes_is_repaired(near, shape):
+def test_an_edit_at_the_destination_that_keeps_rows_and_bytes_is_held(near, shape):
     seed_days(near, **shape)
     near.sync()
     near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 30")
 
-    result = near.assert_synced()
+    assert_held(near)
+    result = near.assert_synced(allow_overwrite=True)
 
     assert outcome(result, "t").reason.endswith("edited at the destination")
     assert len(copied(result)) == 1
@@ -52,7 +54,8 @@ def test_a_newer_destination_does_not_hide_an_update_at_the_source(near):
     near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
     near.sql("UPDATE `{dst}.t` SET total = 3 WHERE id = 31")
 
-    assert copied(near.assert_synced()) == ["20240103"]
+    assert_held(near)
+    assert copied(near.assert_synced(allow_overwrite=True)) == ["20240103"]
 
 
 @both_shapes
@@ -62,7 +65,8 @@ def test_different_rows_deleted_on_each_side_are_found(near, shape):
     near.sql("DELETE `{src}.t` WHERE id = 30")
     near.sql("DELETE `{dst}.t` WHERE id = 31")
 
-    assert len(copied(near.assert_synced())) == 1
+    assert_held(near)
+    assert len(copied(near.assert_synced(allow_overwrite=True))) == 1
 
 
 def test_unrelated_changes_on_each_side_need_no_scan(near):
@@ -71,7 +75,8 @@ def test_unrelated_changes_on_each_side_need_no_scan(near):
     near.sql("DELETE `{src}.t` WHERE id = 30")
     near.load("{dst}.t", [{"id": 19, "day": "2024-01-01"}])
 
-    result = near.assert_synced()
+    assert_held(near)
+    result = near.assert_synced(allow_overwrite=True)
 
     assert copied(result) == ["20240101", "20240103"]
     assert result.cost.bytes_scanned == 0
@@ -119,7 +124,9 @@ def test_a_column_dropped_and_added_again_is_found_beside_other_changes(near, sa
     near.sql(f"ALTER TABLE `{side}.t` ADD COLUMN updated_at INT64")
     near.load("{src}.t", [{"id": 60, "day": "2024-01-06"}])
 
-    near.assert_synced()
+    if side == "{dst}":
+        assert_held(near)
+    near.assert_synced(allow_overwrite=side == "{dst}")
 
 
 @both_shapes
@@ -140,7 +147,7 @@ def test_a_change_made_during_the_copy_is_picked_up_by_the_next_run(make_site, s
 
 @pytest.mark.parametrize("row", [10, 30], ids=["left alone", "just copied"])
 @pytest.mark.parametrize("edit", ["UPDATE `{dst}.t` SET total = 2", "DELETE `{dst}.t`"])
-def test_an_edit_just_before_the_stamp_is_found_by_the_next_run(near, sandbox, edit, row):
+def test_an_edit_just_before_the_result_is_held_by_the_next_run(near, sandbox, edit, row):
     seed_days(near)
     near.sync()
     near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
@@ -149,10 +156,11 @@ def test_an_edit_just_before_the_stamp_is_found_by_the_next_run(near, sandbox, e
     near.sync()
     assert near.rows("{dst}.t") != near.rows("{src}.t")
 
-    near.assert_synced()
+    assert_held(near)
+    near.assert_synced(allow_overwrite=True)
 
 
-def test_rows_deleted_just_before_the_stamp_are_not_hidden_by_a_deletion_at_the_source(
+def test_rows_deleted_just_before_the_result_are_not_hidden_by_a_deletion_at_the_source(
     near, sandbox
 ):
     seed_days(near)
@@ -160,9 +168,9 @@ def test_rows_deleted_just_before_the_stamp_are_not_hidden_by_a_deletion_at_the_
     once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.query(statement))
     near.sync()
     near.sql("DELETE `{src}.t` WHERE id = 31")
-    near.sync()
 
-    assert copied(near.assert_synced(check_depth="all")) == ["20240103"]
+    assert_held(near)
+    assert copied(near.assert_synced(allow_overwrite=True)) == ["20240103"]
 
 
 def test_a_column_filled_while_the_source_was_being_read_is_found(near, sandbox):
@@ -179,18 +187,18 @@ def test_a_column_filled_while_the_source_was_being_read_is_found(near, sandbox)
     near.assert_synced()
 
 
-def test_a_run_that_fails_to_stamp_leaves_only_its_own_partitions_to_check(near, sandbox):
+def test_a_run_that_fails_to_record_its_results_leaves_nothing_to_copy_or_scan(near, sandbox):
     seed_days(near, days=20)
     near.sync()
     near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
-    sandbox.inject(Fault("error", method="tables.patch", reason="accessDenied"))
+    refusal = Fault("error", method="jobs.insert", reason="accessDenied")
+    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.inject(refusal))
     assert not near.try_sync().ok
     sandbox.clear_faults()
 
     result = near.assert_synced()
 
-    assert result.cost.bytes_moved == 0
-    assert 0 < result.cost.bytes_scanned < near.get("{src}.t").num_bytes / 4
+    assert (result.cost.bytes_moved, result.cost.bytes_scanned) == (0, 0)
 
 
 def test_a_copy_made_by_another_tool_is_compared_and_adopted(near):
@@ -208,12 +216,13 @@ def test_another_tools_copy_is_repaired_only_where_it_differs(near):
     finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
     near.sql("UPDATE `{dst}.t` SET updated_at = 2 WHERE id = 30")
 
-    assert copied(near.assert_synced()) == ["20240103"]
+    assert_held(near, code="not-ours")
+    assert copied(near.assert_synced(allow_overwrite=True)) == ["20240103"]
 
 
 def test_a_stamp_that_cannot_be_read_is_ignored(near):
-    seed_days(near)
-    near.sync()
+    seed_days(near, description="unpartitioned")
+    finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
     near.patch("{dst}.t", labels={"bqsync-stamp": "v2-from-a-later-version"})
 
     result = near.assert_synced()
@@ -221,24 +230,27 @@ def test_a_stamp_that_cannot_be_read_is_ignored(near):
     assert (result.cost.bytes_moved, result.cost.bytes_scanned > 0) == (0, True)
 
 
-def test_a_stamp_does_not_apply_to_another_source(near):
+def test_a_record_does_not_apply_to_another_source(near):
     other = near.dataset(near.source_project, "other", "US")
     near.table(f"{other}.t", "id:INT64", [{"id": 1}])
     near.table("{src}.t", "id:INT64", [{"id": 2}])
     near.sync()
 
-    near.sync(pairs=[f"{other}={near.dst}"], allow_mass_delete=True)
+    options = {"pairs": [f"{other}={near.dst}"], "allow_mass_delete": True}
+    assert_held(near, code="not-ours", **options)
+    near.sync(**options, allow_overwrite=True)
 
     assert near.rows("{dst}.t") == near.rows(f"{other}.t")
 
 
-def test_with_no_room_for_a_stamp_every_run_compares_and_none_recopies(near):
-    labels = {f"label{n}": "x" for n in range(57)}
+def test_a_table_with_no_room_for_labels_is_recorded_like_any_other(near):
+    labels = {f"label{n}": "x" for n in range(64)}
     seed_days(near, "id:INT64,day:DATE,total:INT64,edition:INT64", labels=labels, **BY_DAY)
     near.assert_synced()
     near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 30")
 
-    assert copied(near.assert_synced()) == ["20240103"]
+    assert_held(near)
+    assert copied(near.assert_synced(allow_overwrite=True)) == ["20240103"]
     assert near.get("{dst}.t").labels == labels
 
 
@@ -259,29 +271,26 @@ def test_a_change_travels_down_a_chain_of_syncs(near):
     assert near.assert_converged().cost.bytes_scanned == 0
 
 
-def test_a_new_stamp_upstream_is_no_change_downstream(near):
+def test_a_new_record_upstream_is_no_change_downstream(near):
     third = near.dataset(near.destination_project, "third", "US")
     seed_days(near)
     near.sync()
     near.sync(pairs=[f"{near.dst}={third}"])
-    stamp = near.get("{dst}.t").labels
     near.sql("UPDATE `{src}.t` SET total = total WHERE id = 30")
-    near.sync()
-    assert near.get("{dst}.t").labels != stamp
+    assert near.sync(check_depth="all").cost.bytes_scanned > 0
 
     near.assert_converged(pairs=[f"{near.dst}={third}"])
 
 
-def test_a_destination_restored_with_its_labels_is_not_trusted(near):
+def test_a_destination_made_again_by_someone_else_is_not_trusted(near):
     seed_days(near)
     near.sync()
-    labels = near.get("{dst}.t").labels
     near.bq.delete_table(near.name("{dst}.t"))
     finished(near.bq.copy_table(near.name("{src}.t"), near.name("{dst}.t")))
     near.sql("UPDATE `{dst}.t` SET total = 2 WHERE TRUE")
-    near.patch("{dst}.t", labels=labels)
 
-    near.assert_synced()
+    assert_held(near)
+    near.assert_synced(allow_overwrite=True)
 
 
 def test_a_new_record_hides_no_change_where_partitions_are_hashed_at_two_depths(near, sandbox):
@@ -294,4 +303,5 @@ def test_a_new_record_hides_no_change_where_partitions_are_hashed_at_two_depths(
     sandbox.query(f"UPDATE `{near.src}.t` SET id = id + 10 WHERE id < 3")
     sandbox.query(f"UPDATE `{near.dst}.t` SET id = 7 WHERE id = 2")
 
-    near.assert_synced(check_depth=0)
+    assert_held(near, check_depth=0)
+    near.assert_synced(check_depth=0, allow_overwrite=True)
