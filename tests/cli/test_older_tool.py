@@ -63,6 +63,7 @@ def test_every_flag_at_once_syncs_three_pairs(on_sandbox, sandbox):
 
     assert ran.code == 0, ran
     assert sorted(sandbox.tables("eu.one")) == [
+        "eu.one._bqsync_ledger",
         "eu.one.a_orders",
         "eu.one.b_extra",
         "eu.one.b_view",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+LEDGER = "dr.shop._bqsync_ledger"
 BACKUPS = ("--backup-dataset", "dr.backups")
 
 
@@ -15,12 +16,12 @@ def emptying(shop, sandbox, on_sandbox):
     sandbox.create_dataset("dr.backups")
     sandbox.create_dataset("us.empty")
     on_sandbox("sync", shop)
-    return "sync", "us.empty=dr.shop", "--allow-mass-delete"
+    return "sync", "us.empty=dr.shop", "--allow-mass-delete", "--allow-overwrite"
 
 
 def test_the_printed_command_undoes_the_run(emptying, sandbox, on_sandbox, bqsync):
     synced = on_sandbox(*emptying, *BACKUPS, "--report", "run.html")
-    assert sandbox.tables("dr.shop") == []
+    assert sandbox.tables("dr.shop") == [LEDGER]
     (command,) = re.findall("To undo this run: `(.*)`", synced.out)
     assert command in Path("run.html").read_text(encoding="utf-8")
     arguments = shlex.split(command)[1:]
@@ -28,7 +29,7 @@ def test_the_printed_command_undoes_the_run(emptying, sandbox, on_sandbox, bqsyn
     listed = on_sandbox("restore", *BACKUPS)
     assert re.search(rf"^{arguments[1]} +sync .* 2 +dr\.shop$", listed.out, re.MULTILINE)
     assert "create table dr.shop.orders" in bqsync(*arguments, "--dry-run").out
-    assert sandbox.tables("dr.shop") == []
+    assert sandbox.tables("dr.shop") == [LEDGER]
     restored = bqsync(*arguments)
 
     assert (restored.code, len(sandbox.rows("dr.shop.orders"))) == (0, 2)
@@ -48,7 +49,7 @@ def test_json_and_saved_settings(emptying, sandbox, on_sandbox):
     assert synced["undo"].startswith(f"bqsync restore {run['run']} ")
     assert (run["backups"], run["destinations"], run["ended"]) == (2, ["dr.shop"], True)
     assert (restored["command"], restored["ok"]) == ("restore", True)
-    assert sandbox.tables("dr.shop") == ["dr.shop.orders"]
+    assert sandbox.tables("dr.shop") == [LEDGER, "dr.shop.orders"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from bqsync import State, UsageError
 from tests.support.edge_values import field, record
 from tests.support.moving_source import mid_run
+from tests.support.holds import assert_held
 from tests.support.site import outcome
 from tests.support.tables import BY_DAY, tag, tagged
 
@@ -51,8 +52,11 @@ def test_a_filter_keeps_its_rows_and_then_costs_nothing(site, sandbox):
 def test_a_filtered_copy_follows_each_change(near, change, expected):
     arrange(near)
     near.sql(change)
+    is_edit = change.startswith("INSERT `{dst}")
+    if is_edit:
+        assert_held(near)
 
-    near.sync()
+    near.sync(allow_overwrite=is_edit)
 
     assert days(near) == expected
     assert near.verify().verdict == "equal"

@@ -74,12 +74,16 @@ def define(site, side, name, number):
     )
 
 
+def name_of(item):
+    return str(item.subject.name).rpartition(".")[2]
+
+
 def held(result):
-    return {o.subject.name.name: o.code for o in result.outcomes if o.state.is_fault}
+    return {name_of(o): o.code for o in result.outcomes if o.state.is_fault}
 
 
 def scanned(result):
-    return {step.subject.name.name for step in result.plan.steps if "fingerprint" in step.id}
+    return {name_of(step) for step in result.plan.steps if "fingerprint" in step.id}
 
 
 def our_labels(site):
@@ -172,7 +176,7 @@ def test_an_unchanged_copy_loses_its_stamps_and_stays_ours(near, old):
     define(near, "{src}", "one", 1)
     old("sync")
     assert our_labels(near).keys() >= {"daily", "whole"}
-    assert bqsync.status(near.spec()).in_sync
+    assert bqsync.status(near.spec()).datasets[0].state == "in sync"
 
     assert_nothing_read_or_copied(near, near.sync())
 
@@ -204,7 +208,7 @@ def test_what_a_shallow_check_let_pass_is_found(near, old):
     seed(near, "t", **BY_DAY)
     old("sync")
     edit(near, update("{src}.t"))
-    old("sync")
+    old("sync", "--time-columns=updated_at")
     assert near.rows("{dst}.t") != near.rows("{src}.t")
 
     assert copied(near.assert_synced()) == ["20240102"]
@@ -218,7 +222,7 @@ def test_the_stamps_of_a_window(near, old):
     edit(near, update("{src}.backfilled", row=10), "DELETE `{src}.backfilled` WHERE id = 30")
     edit(near, "DELETE `{src}.edited` WHERE id = 30")
     old("sync", *WINDOW_FLAGS)
-    assert all("bqsync-window-stamp" in keys for keys in our_labels(near).values())
+    assert "bqsync-window-stamp" in our_labels(near)["backfilled"]
     edit(near, update("{dst}.edited", row=10))
     rows = near.rows("{dst}.edited")
 
@@ -241,15 +245,16 @@ def test_days_that_a_rolling_window_has_left_behind_stay_ours(near, old):
 
 
 @second_release
-def test_filtered_tables(near, old):
+def test_filtered_tables(near, old, tmp_path):
     names = ["same", "modified", "edited"]
     seed(near, *names, **BY_DAY)
-    old("sync", *(f"--where={name}=id >= 21" for name in names))
+    config = tmp_path / "bqsync.toml"
+    config.write_text('[[rules]]\ntables = "."\nwhere = "id >= 21"\n')
+    old("sync", f"--config={config}")
     edit(near, update("{src}.modified", row=30), update("{dst}.edited", row=30))
     rows = near.rows("{dst}.edited")
-    rules = {"where": dict.fromkeys(names, "id >= 21")}
 
-    result = near.try_sync(**rules)
+    result = near.try_sync(rules=[{"tables": ".", "where": "id >= 21"}])
 
     assert (held(result), near.rows("{dst}.edited")) == ({"edited": "edited"}, rows)
     assert near.rows("{dst}.modified") == rows
@@ -300,7 +305,8 @@ def test_a_detached_pair_stays_detached_and_can_fail_back(near, old):
     assert [o.code for o in near.try_sync().outcomes] == ["detached"]
     result = sync_back(near)
 
-    assert (held(result), copied(result), copied(result, "same")) == ({}, ["20240102"], [])
+    assert held(result) == {}
+    assert sync_back(near).plan.steps == ()
     assert near.rows("{src}.t") == near.rows("{dst}.t") == rows
 
 

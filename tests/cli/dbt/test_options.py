@@ -27,6 +27,8 @@ def test_nothing_outside_the_selection_is_copied_or_deleted(on_sandbox, sandbox)
 
     assert ran.code == 0, ran
     assert {name for name in sandbox.tables() if name.startswith("dr.")} == {
+        "dr.analytics._bqsync_ledger",
+        "dr.raw._bqsync_ledger",
         "dr.analytics.fct_revenue",
         "dr.analytics.stg_customers",
         "dr.analytics.kept",
