@@ -32,6 +32,7 @@ PAIR = "us.sales=dr.sales"
 DAILY = {"timePartitioning": {"type": "DAY", "field": "day"}}
 ROWS = [{"id": 1, "day": "2024-01-01"}, {"id": 2, "day": "2024-01-02"}]
 WINDOW = {"latest_date": "2024-01-02", "days_before_latest_day": 0}
+MARK = {"bqsync-mark": "v1-0123456789ab-1704200000000-ba9876543210-10"}
 STAGING = "dr.sales._bqsync_1704300000r0a1b2c3d_e6df940b31e3beb7"
 FILE = "bqsync/5ee4bea1710e/1704300000r0a1b2c3d/6f5a6034e770acbf/1/part-000000000000.avro"
 JOB = "bqsync_5ee4bea1710e_1704300000r0a1b2c3d_6f5a6034e770acbf_1"
@@ -70,8 +71,9 @@ def copied(sandbox, clock):
 
 
 @pytest.fixture
-def warehouse(copied, sandbox, clock):
-    """Enough differences and history to fill each list of objects in the documents."""
+def warehouse(copied, sandbox, client, clock):
+    """A copy by the release, with enough differences and history to fill each list of objects."""
+    label_table(client, "dr.sales.orders", LABELS["full"])
     sandbox.append_rows("us.sales.orders", [{"id": 3, "day": "2024-01-02"}])
     sandbox.create_table("us.sales.unread", "id:INT64", [{"id": 1}])
     sandbox.create_model("us.sales.forecast")
@@ -81,6 +83,7 @@ def warehouse(copied, sandbox, clock):
     sandbox.create_view("us.sales.outside", "SELECT id FROM `us.bi.report`")
     sandbox.create_view("us.sales.recent", "SELECT id FROM `us.sales.orders`")
     sandbox.create_view("dr.sales.recent", "SELECT 1 AS id")
+    label_dataset(client, MARK)
     sandbox.create_dataset("shop-us.raw")
     sandbox.seed_job(
         project="us",
@@ -336,8 +339,8 @@ def test_a_stamp_spares_the_scan(stamp, options, copied, sandbox, client):
 
 
 def test_a_mark_hides_no_change(copied, sandbox, client):
-    """A mark holds a digest of bqsync's version, so a later release need not trust it."""
-    label_dataset(client, {"bqsync-mark": "v1-0123456789ab-1704200000000-ba9876543210-10"})
+    label_table(client, "dr.sales.orders", LABELS["full"])
+    label_dataset(client, MARK)
 
     sandbox.append_rows("us.sales.orders", ROWS[1:])
 
@@ -364,7 +367,7 @@ def test_a_ready_table_is_swapped_in(copied, sandbox, client):
 
     assert bqsync.sync(spec(sandbox, copy_data=False)).ok
 
-    assert list(sandbox.tables("dr.sales")) == ["dr.sales.orders"]
+    assert list(sandbox.tables("dr.sales")) == ["dr.sales._bqsync_ledger", "dr.sales.orders"]
     assert sandbox.row_count("dr.sales.orders") == 2
 
 

@@ -46,6 +46,9 @@ def test_a_plan_is_saved_reported_and_applied(on_sandbox, sandbox, shop, monkeyp
 def test_a_version_1_file_opens_whole_and_is_applied(on_sandbox, sandbox, shop):
     write_plan(PLAN, read_plan(VERSION_1))
     old, new = (json.loads(path.read_text()) for path in (VERSION_1, PLAN))
+    for entry in old["objects"]:
+        # The ledger now says what an earlier apply wrote, so this time is no longer needed.
+        entry.pop("source_modified_ms", None)
     assert new["objects"] == old["objects"]
     assert old["settings"].items() <= new["settings"].items()
 

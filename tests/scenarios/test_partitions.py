@@ -6,6 +6,7 @@ import pytest
 
 from bqsync.model.plan import PartitionState
 from tests.support.changes import BY_DAY, copied, partitions, seed_days
+from tests.support.holds import assert_held
 from tests.support.site import outcome
 
 ID_LENGTHS = {"HOUR": 10, "DAY": 8, "MONTH": 6, "YEAR": 4}
@@ -83,7 +84,7 @@ def test_special_partitions_are_compared_copied_and_removed_under_a_required_fil
     site.sql("UPDATE `{src}.t` SET updated_at = 2 WHERE day IS NULL")
     site.sql("UPDATE `{src}.t` SET updated_at = 2 WHERE day = '2160-01-01'")
 
-    result = site.assert_synced()
+    result = site.assert_synced(time_columns="updated_at")
 
     assert outcome(result, "t").reason == "2 partitions with a different fingerprint"
     assert copied(result) == ["__NULL__", "__UNPARTITIONED__"]
@@ -99,12 +100,13 @@ def test_a_row_that_moves_between_partitions_moves_at_the_destination(near):
     assert copied(near.assert_synced()) == ["20240103", "20240104"]
 
 
-def test_a_partition_that_only_the_destination_has_is_removed(near):
+def test_a_partition_that_only_the_destination_has_is_removed_only_if_allowed(near):
     seed_days(near)
     near.sync()
     near.load("{dst}.t", [{"id": 90, "day": "2024-01-09"}])
 
-    assert outcome(near.assert_synced(), "t").reason == "1 partition gone from the source"
+    assert_held(near)
+    assert outcome(near.assert_synced(allow_overwrite=True), "t").reason == "1 partition gone from the source"
 
 
 def test_partitions_that_expire_each_night_cause_no_scan(near, clock):

@@ -88,7 +88,11 @@ def test_a_filter_that_reads_another_table_follows_that_one(near, sandbox):
     arrange(near, f"country IN (SELECT code FROM `{other}.wanted`)")
     sandbox.append_rows(f"{other}.wanted", [{"code": "FR"}])
 
-    near.assert_synced()
+    near.sync()
+
+    near.assert_same_rows()
+    # The first run that finds the rows equal records their fingerprints.
+    assert outcome(near.assert_synced(), "t").state == "unchanged"
 
 
 @pytest.mark.parametrize(
