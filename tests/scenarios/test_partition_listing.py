@@ -47,7 +47,12 @@ def test_a_cdc_table_is_synced_beside_its_neighbours(site, sandbox):
 def test_a_table_that_cannot_be_listed_in_any_way_fails_alone(near, sandbox):
     arrange(near, "a", "cdc")
     sandbox.set_unapplied_upserts(f"{near.src}.cdc")
-    sandbox.inject(Fault("job_error", "jobs.insert", job_kind="query", reason="invalidQuery"))
+
+    def fail_its_count(call):
+        if f"FROM `{near.src}.cdc`" in str(call.body):
+            sandbox.inject(Fault("job_error", job_kind="query", reason="invalidQuery", times=1))
+
+    sandbox.before_call.append(fail_its_count)
 
     result = near.try_sync()
 

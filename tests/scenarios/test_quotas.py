@@ -47,7 +47,7 @@ def test_new_tables_are_paced_to_the_rate_of_inserts(near, sandbox):
 
     near.sync()
 
-    assert sandbox.usage.calls["tables.insert"] == 18
+    assert sandbox.usage.calls["tables.insert"] == 18 + 1, "the tables and the ledger"
     assert sandbox.usage.rate_limit_refusals == 0
 
 

@@ -1,4 +1,4 @@
-"""After any random edits, a sync at depth `all` makes the sides equal, and they stay so.
+"""After any random edits, a sync that may overwrite makes the sides equal, and they stay so.
 
 BQSYNC_SEEDS=0:500 runs more seeds than the usual few.
 """
@@ -131,8 +131,9 @@ class RandomHistory:
             "latest_date": self.dice.choice(DAYS),
             "days_before_latest_day": self.dice.choice([0, 1, None]),
         }
-        depth = {"check_depth": self.dice.choice([-2, -1, -1, "all", "all"])}
-        return depth | self.dice.choice([{}, {}, {}, window, window, {"copy_data": False}])
+        chosen = {"check_depth": self.dice.choice([-2, -1, -1, "all", "all"])}
+        chosen["allow_overwrite"] = self.dice.random() < 0.5
+        return chosen | self.dice.choice([{}, {}, {}, window, window, {"copy_data": False}])
 
     def partial_run(self):
         """A run that may be partial, shallow or killed, while both sides go on changing."""
@@ -151,7 +152,7 @@ class RandomHistory:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_deep_sync_repairs_whatever_happened(seed, make_site, sandbox):
+def test_a_sync_repairs_whatever_happened(seed, make_site, sandbox):
     history = RandomHistory(seed, make_site, sandbox)
     if history.dice.random() < 0.8:
         history.site.sync()
@@ -162,6 +163,6 @@ def test_a_deep_sync_repairs_whatever_happened(seed, make_site, sandbox):
     for _ in range(history.dice.randint(0, 2)):
         history.edit()
 
-    history.site.assert_synced(check_depth="all", allow_mass_delete=True)
+    history.site.assert_synced(allow_overwrite=True, allow_mass_delete=True)
 
     assert sandbox.usage.table_bytes_scanned == 0

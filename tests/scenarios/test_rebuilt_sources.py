@@ -1,10 +1,13 @@
-"""A source that is rebuilt every night is hashed, and its copy is known by a stored total."""
+"""A source that is rebuilt every night is hashed, and its copy is known by its fingerprints."""
 
 import pytest
 
 from bqsync.model.actions import TakeFingerprints
+from bqsync.model.names import DatasetName
 from bqsync.model.plan import PartitionState, State
-from tests.support.site import outcome
+from bqsync.state.ledger import read_ledger
+from tests.support.holds import assert_held
+from tests.support.site import LEDGER, outcome
 
 ROWS = [{"id": n, "day": f"2024-01-0{n}", "amount": n} for n in range(1, 6)]
 ROW_BYTES = 24
@@ -47,6 +50,13 @@ def night(site, **options):
     return scanned, [name for name, state in states.items() if state is PartitionState.COPIED]
 
 
+def recorded_fingerprints(site):
+    dataset, rows = DatasetName.parse(site.dst), site.sandbox.rows(f"{site.dst}.{LEDGER}")
+    cells = [(row | {"recorded_at": row["recorded_at"].timestamp() * 1e6}).values() for row in rows]
+    records = read_ledger(dataset.child(LEDGER), dataset, cells).records.values()
+    return [e.fingerprint for r in records for e in r.partitions.values() if e.fingerprint]
+
+
 def test_only_the_source_is_scanned_and_only_new_days_move(daily):
     rebuild(daily, NEW_DAY % 1)
     assert night(daily) == (5, ["20240201"])
@@ -56,17 +66,17 @@ def test_only_the_source_is_scanned_and_only_new_days_move(daily):
     daily.assert_converged()
 
 
-def test_a_changed_day_is_found_by_hashing_the_copy_after_all(daily, sandbox):
+def test_a_changed_day_is_found_without_hashing_the_copy(daily, sandbox):
     rebuild(daily, CHANGED)
     plan = daily.plan(scan=False)
     scans = [step for step in plan.steps if isinstance(step.action, TakeFingerprints)]
-    assert [step.conditional for step in scans] == [False, True]
-    assert night(daily) == (10, ["20240102"])
+    assert [step.conditional for step in scans] == [False]
+    assert night(daily) == (5, ["20240102"])
 
 
-def test_a_day_that_has_gone_is_hashed_in_place_of_the_rest(daily):
+def test_a_day_that_has_gone_is_not_hashed(daily):
     rebuild(daily, "* FROM `{src}.t` WHERE id > 1")
-    assert night(daily) == (5, [])
+    assert night(daily) == (4, [])
 
 
 def test_an_unpartitioned_copy_is_never_scanned(far):
@@ -85,20 +95,21 @@ def test_an_unpartitioned_copy_is_never_scanned(far):
     ],
     ids=["update", "column"],
 )
-def test_a_total_hides_no_edit_of_the_copy(daily, sandbox, edit):
+def test_a_fingerprint_hides_no_edit_of_the_copy(daily, sandbox, edit):
     sandbox.query(daily.name(edit))
     rebuild(daily)
-    assert "20240103" in night(daily)[1]
+    assert_held(daily)
+    assert "20240103" in night(daily, allow_overwrite=True)[1]
 
 
-def test_a_table_that_gains_a_row_policy_loses_its_total(daily, sandbox):
-    assert "bqsync-total" in daily.get("{dst}.t").labels
+def test_a_table_that_gains_a_row_policy_loses_its_fingerprints(daily, sandbox):
+    assert len(recorded_fingerprints(daily)) == 5
     sandbox.query(daily.name(POLICY))
     daily.sync()
-    assert "bqsync-total" not in daily.get("{dst}.t").labels
+    assert recorded_fingerprints(daily) == []
 
 
-def test_a_row_policy_that_cannot_be_listed_gets_no_total_either(far, sandbox):
+def test_a_row_policy_that_cannot_be_listed_gets_no_fingerprint_either(far, sandbox):
     far.options["price_per_tib"] = 0
     sandbox.create_table(f"{far.src}.t", "id:INT64,day:DATE,amount:INT64", ROWS)
     far.sync()
@@ -106,10 +117,10 @@ def test_a_row_policy_that_cannot_be_listed_gets_no_total_either(far, sandbox):
     sandbox.query(far.name(POLICY))
     sandbox.deny("bigquery.rowAccessPolicies.list", far.src)
     assert night(far) == (10, [])
-    assert "bqsync-total" not in far.get("{dst}.t").labels
+    assert recorded_fingerprints(far) == []
 
 
-def test_a_deep_check_trusts_no_total(daily):
+def test_a_deep_check_trusts_no_fingerprint(daily):
     rebuild(daily)
     assert night(daily, do_day_partition_deep_check=True) == (10, [])
 

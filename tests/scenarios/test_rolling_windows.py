@@ -267,12 +267,11 @@ def test_a_kept_table_with_a_date_in_its_name_is_not_pruned(near, sandbox):
     assert near.names("{dst}") == ["events_20240103", "mine_20230101"]
 
 
-def test_a_datasets_mark_hides_nothing_that_is_to_be_pruned_or_copied(near, sandbox, monkeypatch):
+def test_skipping_unchanged_tables_hides_nothing_that_is_to_be_pruned_or_copied(near, monkeypatch):
     monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
     seed(near, 3)
     seed_shards(near, range(1, 5))
     near.sync(**night(3, **SHARDS))
-    assert "bqsync-mark" in sandbox.dataset(near.dst)["labels"]
 
     near.sync(**night(4, **SHARDS))
 

@@ -4,6 +4,7 @@ import pytest
 
 from bqsync import State
 from bqsync.model.actions import MoveFiles
+from tests.support.holds import assert_held
 from tests.support.site import outcome
 from tests.support.tables import BY_DAY, DAYS, daily_rows
 
@@ -145,7 +146,8 @@ def test_with_no_bucket_whole_tables_go_by_copy_job(bucketless):
         },
     )
 
-    assert outcome(site.assert_synced(), "t").state is State.REPLACED
+    assert_held(site)
+    assert outcome(site.assert_synced(allow_overwrite=True), "t").state is State.REPLACED
 
     assert counts(site, "{dst}.t") == counts(site, "{src}.t")
     assert site.get("{dst}.t").description == "kept"
@@ -174,4 +176,5 @@ def test_a_table_that_copy_jobs_refuse_goes_by_statements(site):
         site.sql(f"ALTER TABLE `{side}.t` DROP COLUMN old")
     site.load("{src}.t", daily_rows(1))
 
-    site.assert_synced()
+    assert_held(site)
+    site.assert_synced(allow_overwrite=True)

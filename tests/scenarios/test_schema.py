@@ -6,7 +6,7 @@ from bqsync import State
 from bqsync.model.plan import Risk
 from bqsync.sandbox import Fault
 from tests.support.edge_values import field, record
-from tests.support.site import outcome
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import (
     BY_DAY,
     DAY_MS,
@@ -98,10 +98,15 @@ def retyped(near):
     return near
 
 
+def row_counts(site):
+    names = site.sandbox.tables(site.dst)
+    return [site.sandbox.row_count(name) for name in names if not name.endswith(LEDGER)]
+
+
 def test_the_old_table_goes_only_when_the_new_is_complete(retyped, sandbox):
     held = []
     sandbox.after_call.append(
-        lambda _: held.append(max(map(sandbox.row_count, sandbox.tables(retyped.dst)), default=0))
+        lambda _: held.append(max(row_counts(retyped), default=0))
     )
 
     retyped.assert_synced()
@@ -131,7 +136,7 @@ def test_a_ready_table_is_not_renamed_into_the_datasets_default_expiry(retyped, 
     failed = outcome(retyped.try_sync(), "t")
 
     assert "renaming would delete it" in failed.reason
-    assert list(map(sandbox.row_count, sandbox.tables(retyped.dst))) == [3]
+    assert row_counts(retyped) == [3]
     patch_dataset(retyped, "{dst}", defaultTableExpirationMs=None)
     retyped.assert_synced()
     assert retyped.bq.get_iam_policy(f"{retyped.dst}.t").bindings == [READER]

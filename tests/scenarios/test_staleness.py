@@ -1,4 +1,4 @@
-"""The default depth misses no change in a table that has no column to tell by."""
+"""A shallow check misses no change in a table that has no column to tell by, and is named."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_a_change_shows_in_updated_at_though_conversions_looks_like_a_version(ne
     near.sync()
     near.sql("UPDATE `{src}.t` SET spend = 2, updated_at = '2024-01-02' WHERE TRUE")
 
-    assert outcome(near.assert_synced(), "t").reason == "its fingerprint differs"
+    assert outcome(near.assert_synced(check_depth=-1), "t").reason == "its fingerprint differs"
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_other_time_columns_prove_nothing(near, column, value):
     near.sync()
     near.sql(UPDATE)
 
-    assert copied(near.assert_synced()) == [""]
+    assert copied(near.assert_synced(check_depth=-1)) == [""]
 
 
 def test_a_version_is_still_hashed_beside_a_tracking_column(near):
@@ -56,10 +56,10 @@ def test_a_version_is_still_hashed_beside_a_tracking_column(near):
     near.sync()
     near.sql("UPDATE `{src}.t` SET version = 2 WHERE TRUE")
 
-    assert copied(near.assert_synced()) == [""]
+    assert copied(near.assert_synced(check_depth=-1)) == [""]
 
 
-def test_a_stamp_written_under_the_weaker_rule_stops_hiding_a_change(near):
+def test_what_a_shallow_check_let_pass_is_found_by_the_next_default_run(near):
     seed_days(near, "id:INT64,day:DATE,total:INT64,version:INT64")
     near.sync()
     near.sql(UPDATE)
@@ -70,15 +70,15 @@ def test_a_stamp_written_under_the_weaker_rule_stops_hiding_a_change(near):
     assert (copied(result), outcome(result, "t").shallow) == (["20240103"], False)
 
 
-@pytest.mark.parametrize("many_objects", [1, 20], ids=["marked", "read"])
+@pytest.mark.parametrize("many_objects", [1, 20], ids=["skipped", "read"])
 def test_every_run_names_the_tables_that_rest_on_a_shallow_check(near, monkeypatch, many_objects):
     monkeypatch.setattr(skipping, "MANY_OBJECTS", many_objects)
     seed_days(near)
     near.sync()
     near.sql(UPDATE)
-    near.sync()
+    near.sync(check_depth=-1)
 
-    notes = list(shallow_notes(near.assert_converged().outcomes))
+    notes = list(shallow_notes(near.assert_converged(check_depth=-1).outcomes))
 
     assert notes == [f"Equal by a shallow check only: {near.dst}.t"]
-    assert not list(shallow_notes(near.assert_synced(check_depth="all").outcomes))
+    assert not list(shallow_notes(near.assert_synced().outcomes))

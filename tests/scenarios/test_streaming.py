@@ -4,6 +4,7 @@ import pytest
 
 from bqsync.model.proof import Verdict
 from tests.support.changes import BY_DAY, copied
+from tests.support.holds import assert_held
 from tests.support.site import outcome
 
 SCHEMA = "id:INT64,day:DATE,updated_at:INT64"
@@ -104,14 +105,16 @@ def test_buffered_rows_that_travel_by_query_are_not_copied_again_and_again(near,
     assert ids(near, "{dst}.t") == [1, 2, 3, 4, 5]
 
 
-def test_rows_streamed_into_the_destination_go_once_they_are_stored(near, sandbox):
+def test_rows_streamed_into_the_destination_go_only_if_allowed_and_once_they_are_stored(near, sandbox):
     near.table("{src}.t", SCHEMA, rows(1, 2, 3))
     near.sync()
     stream(near, "{dst}.t", 9)
 
-    assert is_behind(near.assert_converged())
-    assert is_behind(near.assert_converged(**DEEP))
+    assert_held(near)
+    assert is_behind(near.assert_converged(allow_overwrite=True))
+    assert is_behind(near.assert_converged(**DEEP, allow_overwrite=True))
 
     sandbox.flush_streaming_buffer()
-    near.assert_synced()
+    assert_held(near)
+    near.assert_synced(allow_overwrite=True)
     assert ids(near, "{dst}.t") == [1, 2, 3]

@@ -339,7 +339,11 @@ def test_a_backup_is_restored(near, old, upgraded_first):
     backups.restore(run.run)
 
     backups.assert_restored(before, run.run)
-    near.assert_synced()
+    if not upgraded_first:
+        # A stamp has only a digest of its source's name, and a restore knows no pair.
+        assert held(near.try_sync()) == {"t": "not-ours"}
+        assert contents(near)["t"] == before["t"]
+    near.assert_synced(allow_overwrite=not upgraded_first)
 
 
 @second_release

@@ -2,6 +2,7 @@
 
 from bqsync.model.plan import PartitionState
 from tests.support.changes import WITHOUT_TIME_COLUMN, copied, partitions, seed_days
+from tests.support.holds import assert_held
 
 SECOND_TO_FOURTH = {"latest_date": "2024-01-04", "days_before_latest_day": 2}
 INSIDE = ["20240102", "20240103", "20240104"]
@@ -45,17 +46,19 @@ def test_changes_outside_are_left_alone_and_found_by_a_later_whole_run(near):
     assert [name for name in before if before[name] != after.get(name)] == INSIDE[1:]
     assert partitions(result, PartitionState.REMOVED) == ["20240104"]
     near.assert_converged(**SECOND_TO_FOURTH)
-    whole = near.assert_synced()
+    assert_held(near)
+    whole = near.assert_synced(allow_overwrite=True)
     assert copied(whole) == ["20240101", "20240106"]
     assert partitions(whole, PartitionState.REMOVED) == ["20240105"]
 
 
-def test_an_edit_at_the_destination_is_repaired_by_runs_that_always_have_a_window(near):
+def test_an_edit_at_the_destination_is_found_by_runs_that_always_have_a_window(near):
     seed_days(near)
     near.sync(**SECOND_TO_FOURTH)
     near.sql("UPDATE `{dst}.t` SET total = 2 WHERE id = 30")
 
-    assert copied(near.sync(**SECOND_TO_FOURTH)) == ["20240103"]
+    assert_held(near, **SECOND_TO_FOURTH)
+    assert copied(near.sync(**SECOND_TO_FOURTH, allow_overwrite=True)) == ["20240103"]
 
 
 def test_a_sliding_window_scans_nothing_and_moves_each_day_once(near):
@@ -90,7 +93,7 @@ def test_a_deep_check_in_a_window_does_not_count_for_partitions_outside(near):
     seed_days(near)
     near.sync()
     near.sql("UPDATE `{src}.t` SET total = 2 WHERE id IN (10, 30)")
-    near.sync()
+    near.sync(time_columns="updated_at")
 
     assert copied(near.sync(check_depth="all", **SECOND_TO_FOURTH)) == ["20240103"]
     assert copied(near.assert_synced(check_depth="all")) == ["20240101"]
