@@ -108,6 +108,5 @@ def test_a_restore_gives_back_what_was_there(seed, make_site, sandbox):
     site.assert_same_rows()
     warehouse.maybe_killed(backups.try_restore)
 
-    # A table that was equal already may have been given a new stamp.
-    backups.assert_restored(before, stamps=False)
+    backups.assert_restored(before)
     site.assert_synced()

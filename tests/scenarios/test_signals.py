@@ -60,7 +60,7 @@ def test_a_stop_while_reading_is_reported_and_writes_nothing(shops, sandbox, met
 def test_a_stop_never_comes_between_a_drop_and_its_replacement(near, sandbox, kind):
     near.sql(f"CREATE {kind} `{{src}}.prices` AS SELECT DATE '2024-01-01' AS id")
     sandbox.create_table(f"{near.dst}.prices", "id:INT64", [{"id": 1}])
-    near.options["allow_mass_delete"] = True
+    near.options |= {"allow_mass_delete": True, "allow_overwrite": True}
     sandbox.job_latency = 3
     dropped = ("tables.delete", f"{near.dst}.prices")
 
@@ -69,13 +69,15 @@ def test_a_stop_never_comes_between_a_drop_and_its_replacement(near, sandbox, ki
     assert sandbox.table(f"{near.dst}.prices")["schema"]["fields"][0]["type"] == "DATE"
 
 
-def test_a_stop_keeps_the_stamps_of_tables_that_finished_early(near, sandbox):
+def test_a_stop_costs_the_next_run_nothing_for_tables_that_finished_early(near, sandbox):
     for number in range(14):
         sandbox.create_table(f"{near.src}.t{number:02}", "id:INT64", [{"id": 1}])
 
     result = stop_at(near, lambda call: call.resource == f"{near.dst}.t13", concurrency=1)
 
-    assert result.count(State.CREATED) == 10
+    assert result.count(State.CREATED) == 13
+    following = near.assert_synced()
+    assert (following.count(State.UNCHANGED), following.cost.bytes_scanned) == (13, 0)
 
 
 def test_a_keyboard_interrupt_in_a_script_leaves_a_record_for_the_next_run(shops):
