@@ -38,7 +38,11 @@ def test_a_plan_is_saved_reported_and_applied(on_sandbox, sandbox, shop, monkeyp
 
     assert applied.code == 0
     assert "left for the next: changes to 1 object" in applied.out
-    assert sorted(sandbox.tables("dr.shop")) == ["dr.shop._bqsync_ledger", "dr.shop.orders", "dr.shop.recent"]
+    assert sorted(sandbox.tables("dr.shop")) == [
+        "dr.shop._bqsync_ledger",
+        "dr.shop.orders",
+        "dr.shop.recent",
+    ]
     again = on_sandbox("apply", PLAN, "--json").document
     assert (again["command"], again["summary"]["not_in_plan"]["objects"]) == ("apply", 1)
 

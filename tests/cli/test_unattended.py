@@ -71,7 +71,10 @@ def test_the_airflow_tasks_sync_all_but_the_excluded(project, bqsync, sandbox, m
     commands = [call.kwargs["bash_command"] for call in airflow.BashOperator.call_args_list]
 
     assert [bqsync(*shlex.split(command)[1:]).code for command in commands] == [0, 0]
-    assert [name for name in sandbox.tables() if "-dr" in name] == ["shop-dr.sales._bqsync_ledger", "shop-dr.sales.t"]
+    assert [name for name in sandbox.tables() if "-dr" in name] == [
+        "shop-dr.sales._bqsync_ledger",
+        "shop-dr.sales.t",
+    ]
 
 
 def test_excluding_a_dataset_does_not_make_its_copy_a_source(project, bqsync, sandbox):

@@ -4,8 +4,8 @@ import pytest
 
 from bqsync import State
 from bqsync.sandbox import Fault
-from tests.support.holds import assert_held
 from tests.support.changes import BY_DAY, copied, once, reads_partitions_for_stamp, seed_days
+from tests.support.holds import assert_held
 from tests.support.site import finished, outcome
 
 both_shapes = pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_run_that_fails_to_record_its_results_leaves_nothing_to_copy_or_scan(n
     near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
     refusal = Fault("error", method="jobs.insert", reason="accessDenied")
     once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.inject(refusal))
-    assert not near.try_sync().ok
+    assert any("left to the next run" in warning for warning in near.sync().warnings)
     sandbox.clear_faults()
 
     result = near.assert_synced()

@@ -106,7 +106,10 @@ def test_a_partition_that_only_the_destination_has_is_removed_only_if_allowed(ne
     near.load("{dst}.t", [{"id": 90, "day": "2024-01-09"}])
 
     assert_held(near)
-    assert outcome(near.assert_synced(allow_overwrite=True), "t").reason == "1 partition gone from the source"
+    assert (
+        outcome(near.assert_synced(allow_overwrite=True), "t").reason
+        == "1 partition gone from the source"
+    )
 
 
 def test_partitions_that_expire_each_night_cause_no_scan(near, clock):

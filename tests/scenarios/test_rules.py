@@ -4,8 +4,8 @@ import pytest
 
 from bqsync import State, UsageError
 from tests.support.edge_values import field, record
-from tests.support.moving_source import mid_run
 from tests.support.holds import assert_held
+from tests.support.moving_source import mid_run
 from tests.support.site import outcome
 from tests.support.tables import BY_DAY, tag, tagged
 

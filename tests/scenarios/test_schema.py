@@ -105,9 +105,7 @@ def row_counts(site):
 
 def test_the_old_table_goes_only_when_the_new_is_complete(retyped, sandbox):
     held = []
-    sandbox.after_call.append(
-        lambda _: held.append(max(row_counts(retyped), default=0))
-    )
+    sandbox.after_call.append(lambda _: held.append(max(row_counts(retyped), default=0)))
 
     retyped.assert_synced()
 

@@ -251,7 +251,9 @@ def test_a_model_is_not_dropped_since_sql_cannot_check_its_source(near, sandbox)
     seed(near)
     sandbox.create_model(f"{near.dst}.churn")
 
-    script = render(near, copy_types=["TABLE", "MODEL"], allow_mass_delete=True, allow_overwrite=True)
+    script = render(
+        near, copy_types=["TABLE", "MODEL"], allow_mass_delete=True, allow_overwrite=True
+    )
 
     assert "DROP MODEL" not in script.text
     assert "churn is still absent" in script.problems[0]

@@ -38,6 +38,7 @@ def test_an_object_record_opens():
         rows=2,
         iam=({"role": "r", "members": ["m"]},),
         authorized_in=(DatasetName("p", "raw"),),
+        predates_ledger=True,
     )
 
 
