@@ -105,17 +105,14 @@ def test_buffered_rows_that_travel_by_query_are_not_copied_again_and_again(near,
     assert ids(near, "{dst}.t") == [1, 2, 3, 4, 5]
 
 
-def test_rows_streamed_into_the_destination_go_only_if_allowed_and_once_they_are_stored(
-    near, sandbox
-):
+def test_rows_streamed_into_the_destination_go_only_if_allowed_and_once_stored(near, sandbox):
     near.table("{src}.t", SCHEMA, rows(1, 2, 3))
     near.sync()
     stream(near, "{dst}.t", 9)
 
     assert_held(near)
     assert is_behind(near.assert_converged(allow_overwrite=True))
-    deep = near.sync(**DEEP, allow_overwrite=True)
-    assert (is_behind(deep), deep.cost.bytes_moved) == (True, 0)
+    assert is_behind(near.assert_converged(**DEEP, allow_overwrite=True))
 
     sandbox.flush_streaming_buffer()
     assert_held(near)

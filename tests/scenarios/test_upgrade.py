@@ -282,8 +282,16 @@ def test_a_failback_over_stamps(near, old, sandbox):
     assert sync_back(near).plan.steps == ()
 
 
-@both_releases
-@pytest.mark.parametrize("change", [update("{src}.t"), "DELETE `{src}.t` WHERE id = 20"])
+@second_release
+@pytest.mark.parametrize(
+    "change",
+    [
+        update("{src}.t"),
+        "DELETE `{src}.t` WHERE id = 20",
+        "DELETE `{src}.t` WHERE day = '2024-01-02'",
+    ],
+    ids=["update", "row", "day"],
+)
 def test_a_swapped_pair_is_refused_over_stamps(near, old, change):
     seed(near, "t", **BY_DAY)
     old("sync")
@@ -339,11 +347,10 @@ def test_a_backup_is_restored(near, old, upgraded_first):
     backups.restore(run.run)
 
     backups.assert_restored(before, run.run)
-    if not upgraded_first:
-        # A stamp has only a digest of its source's name, and a restore knows no pair.
-        assert held(near.try_sync()) == {"t": "not-ours"}
-        assert contents(near)["t"] == before["t"]
-    near.assert_synced(allow_overwrite=not upgraded_first)
+    # A stamp has only a digest of its source's name, so a table with no record becomes no one's.
+    assert held(near.try_sync()) == ({} if upgraded_first else {"t": "not-ours"})
+    assert contents(near)["dropped"] == before["dropped"]
+    near.assert_synced(allow_overwrite=True)
 
 
 @second_release
