@@ -17,7 +17,7 @@ faults: .venv/.dev
 		tests/scenarios/test_backups.py tests/scenarios/test_restore*.py \
 		tests/scenarios/test_moving_source_sweep.py tests/scenarios/test_scripts_random.py \
 		tests/scenarios/test_clones.py tests/scenarios/test_rolling_windows.py \
-		tests/scenarios/test_lost_rows.py tests/scenarios/histories
+		tests/scenarios/test_lost_rows.py tests/scenarios/test_ledger.py tests/scenarios/histories
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

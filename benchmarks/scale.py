@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 
+from ledger_growth import ledger_sizes
 from measuring import (
     DIFFERENCES_FOUND,
     LIKE_BIGQUERY,
@@ -89,6 +90,18 @@ def partitions(size: float) -> Iterator[Finding]:
     yield f"The next run made {again.writes} writes", not again.writes
 
 
+def ledger(size: float) -> Iterator[Finding]:
+    tables, runs = round(5000 * size), round(1000 * size)
+    sizes, most_statements = ledger_sizes(tables, round(10_000 * size), runs)
+    early, late = max(sizes[: runs // 2]), max(sizes[runs // 2 :])
+    yield (
+        f"The ledger of {tables:,} tables: {sizes[0] / 1e6:.1f} MB at first, and at most "
+        f"{early / 1e6:.1f} and {late / 1e6:.1f} MB in the halves of {runs:,} runs",
+        late <= 1.05 * early,
+    )
+    yield f"{most_statements} statements on it in a run at most", most_statements <= 5
+
+
 def _plan(projects: list[str], size: float) -> Run:
     with sandbox() as url:
         warehouse = Warehouse(Cloud(url), ESTATE_DATASETS).create()
@@ -109,7 +122,7 @@ def _cost(run: Run) -> str:
     return f"{run.cpu_seconds:.1f} s of CPU, {run.peak_bytes / 1e6:.0f} MB"
 
 
-CHECKS = {check.__name__: check for check in (planning, jobs, partitions)}
+CHECKS = {check.__name__: check for check in (planning, jobs, partitions, ledger)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
