@@ -24,7 +24,7 @@ _SWAP_SECONDS = 600
 
 
 class TableWriter:
-    """Writes tables and views. `patched_ms` holds the time that its last patch gave each."""
+    """Writes tables and views. `patched_ms` holds the time that its last API call gave each."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._jobs = session, session.jobs
@@ -142,6 +142,10 @@ class TableWriter:
         if action.successor:
             self.check_rename(action.successor)
         self._catalog.delete_table(action.piece)
+        name = action.piece.table
+        if action.piece.partition and name.parent.is_hidden:
+            # There all partitions share the table's time, which no job's end accounts for now.
+            self.patched_ms[name] = int(self._get(name).get("lastModifiedTime", 0))
 
     def drop_staging(self, table: ObjectName) -> None:
         found = self._catalog.table(table)
