@@ -137,13 +137,19 @@ class PartitionComparison:
         theirs = source.digests(results)
         ours = known | {n: found for each in copies for n, found in each.digests(results).items()}
         may_record = all(each.may_be_recorded(results) for each in (source, *copies))
-        counts = source.fingerprints(results) if self.source.streaming else {}
+        buffered = {
+            name
+            for each in (source, *copies)
+            if each.table.streaming
+            for name, found in each.fingerprints(results).items()
+            if name in names and found.rows > each.table.partitions[name].rows
+        }
         for name in names:
             is_unchanged = self._causes[name] is None
             if theirs.get(name) == ours.get(name):
                 check = None if hashed.complete else self._check
                 self._found_equal(name, changes, check, theirs.get(name, "") if may_record else "")
-            elif name in counts and counts[name].rows > self.source.partitions[name].rows:
+            elif name in buffered:
                 # The query read buffered rows too, so the fingerprints say nothing.
                 if is_unchanged:
                     self._found_equal(name, changes, None)
