@@ -133,7 +133,10 @@ def _entries(stamp: Stamp, copy: Object, original: Object | None) -> Iterator[tu
         else:
             matches = bool(theirs and theirs.rows == ours.rows)
             matches &= not (same_sizes and theirs and theirs.size_bytes != ours.size_bytes)
-        if ours or matches:
+        if ours and original and name not in original.partitions and not source_is_whole:
+            # The source had it once, so a swapped pair would undo its deletion.
+            yield name, Entry(ours, ours, shallow=stamp.shallow)
+        elif ours or matches:
             yield name, Entry(theirs if matches else None, ours, shallow=stamp.shallow)
 
 
