@@ -44,7 +44,7 @@ def test_work_that_has_arisen_since_is_counted_and_left_for_the_next_sync(review
     result = review.apply()
 
     assert result.ok
-    assert review.written() == {"t$20240102", "t"}
+    assert review.written() == {"t$20240102"}
     assert review.ids("t") == [1, 2, 3, 4, 99, 100, 101]
     assert not_in_plan(result.outcomes) == {"objects": 3, "partitions": 3, "access_lists": 0}
     assert outcome(near.assert_synced(), "t").loss.edits == 0
@@ -91,7 +91,7 @@ def test_only_the_reviewed_sql_and_removals_are_applied(review, near, sandbox):
     sandbox.create_view(f"{near.src}.brief", "SELECT 1 AS one")
     near.sql("DROP VIEW `{src}.a`")
     near.sql("CREATE OR REPLACE VIEW `{src}.b` AS SELECT 2 AS two")
-    assert outcome(review.save(), "stray").reason == "only at the destination"
+    assert outcome(review.save(allow_overwrite=True), "stray").reason == "only at the destination"
     near.sql("CREATE OR REPLACE VIEW `{src}.b` AS SELECT 3 AS three")
     near.sql("DROP VIEW `{src}.brief`")
     sandbox.append_rows(f"{near.dst}.stray", day(2))
@@ -100,7 +100,7 @@ def test_only_the_reviewed_sql_and_removals_are_applied(review, near, sandbox):
 
     codes = [outcome(result, name).code for name in ("a", "b", "brief", "stray", "t")]
     assert codes == ["", "definition-changed", "gone", "destination-changed", ""]
-    assert review.written() == {"a", "t", "t$20240102"}
+    assert review.written() == {"a", "t$20240102"}
 
 
 def test_planning_again_in_mid_run_stays_within_the_saved_plan(review, near, sandbox):
@@ -191,7 +191,7 @@ def test_a_table_is_cloned_as_reviewed(review, near, scan):
     assert review.ids("t") == [2, 3, 4, 7, 99]
 
 
-def test_a_stored_total_spares_an_apply_the_same_scan_as_its_plan(far, sandbox, tmp_path):
+def test_a_recorded_fingerprint_spares_an_apply_the_same_scan_as_its_plan(far, sandbox, tmp_path):
     far.options["price_per_tib"] = 0
     sandbox.create_table(f"{far.src}.t", DAYS, daily_rows(), timePartitioning=BY_DAY)
     for _ in range(2):

@@ -43,7 +43,7 @@ def test_its_own_writes_are_told_from_those_of_others(near, sandbox, tmp_path, s
     sandbox.append_rows(f"{near.src}.t", days(2))
     review = Review(near, tmp_path)
     review.save()
-    killed(review, Fault("kill", "tables.patch"))
+    killed(review, Fault("kill_after", "jobs.insert", job_kind="copy"))
     assert review.ids("t") == [1, 2]
     near.sql(f"UPDATE `{{{side}}}.t` SET id = 7 WHERE id = 2")
 
@@ -85,7 +85,7 @@ def test_a_run_that_failed_before_the_plan_explains_no_edit(after_a_failure, nea
 
 
 def test_an_apply_that_follows_a_failure_is_finished_too(after_a_failure, near):
-    killed(after_a_failure, Fault("kill", "tables.patch"))
+    killed(after_a_failure, Fault("kill_after", "jobs.insert", job_kind="copy"))
 
     assert after_a_failure.apply().ok
     near.assert_same_rows()

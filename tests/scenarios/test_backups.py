@@ -57,7 +57,7 @@ def test_a_night_with_no_change_makes_no_backup(changed, near):
     assert changed.tables() == kept
 
 
-def test_a_new_stamp_alone_makes_no_backup(near):
+def test_a_new_record_alone_makes_no_backup(near):
     for side in ("{src}", "{dst}"):
         near.table(f"{side}.t", DAYS, daily_rows())
     backups = Backups(near)
@@ -137,7 +137,7 @@ def test_a_table_that_cannot_be_cloned_is_copied(near, sandbox):
     near.sql(f"CREATE TABLE `{{dst}}.t` CLONE `{base}.t2`")
     backups, before = Backups(near), contents(near)
 
-    result = near.sync(allow_mass_delete=True)
+    result = near.sync(allow_overwrite=True)
 
     assert any("is a full copy" in warning for warning in result.warnings)
     backups.restore()

@@ -4,12 +4,13 @@ import pytest
 
 from bqsync.model.plan import State
 from bqsync.state import skipping
-from tests.scenarios.test_marks import (
+from tests.scenarios.test_skipping import (
     BY_DAY,
     EDIT,
     EVERYTHING,
     ROWS,
     SCHEMA,
+    assert_held,
     assert_nothing_read_or_written,
     read_in_full,
     run,
@@ -40,22 +41,22 @@ def test_the_calls_of_a_busy_night_do_not_grow_with_the_objects(shop, sandbox):
             sandbox.create_view(f"{shop.src}.v{number}", f"SELECT id FROM `{shop.src}.t{number}`")
         shop.sync()
         sandbox.append_rows(f"{shop.src}.plain", ROWS)
-        sandbox.append_rows(f"{shop.dst}.other", ROWS)
+        sandbox.append_rows(f"{shop.src}.other", ROWS)
         run(shop, f"CREATE OR REPLACE VIEW `{{src}}.totals` AS SELECT {night} AS ids")
         shop.sync()
         assert read_in_full(shop) == {"plain", "other", "totals"}
         calls.append(sum(call.method != "jobs.get" for call in sandbox.calls))
     shop.assert_same_rows("plain", "other")
-    assert calls[0] == calls[1] <= 56
+    assert calls[0] == calls[1] <= 58
 
 
 def test_copies_that_were_dropped_or_recreated_are_read_alone(shop):
     shop.sync()
     run(shop, "DROP TABLE `{dst}.daily`; CREATE OR REPLACE VIEW `{dst}.totals` AS SELECT 1 AS ids")
-    result = shop.sync()
+    assert_held(shop, "totals")
     assert read_in_full(shop) == {"daily", "totals"}
-    assert outcome(result, "totals").state is State.UPDATED
     shop.assert_same_rows("daily")
+    assert outcome(shop.sync(allow_overwrite=True), "totals").state is State.UPDATED
 
 
 def test_an_earlier_copy_renamed_back_is_found_beside_a_dropped_one(shop):
@@ -66,7 +67,8 @@ def test_an_earlier_copy_renamed_back_is_found_beside_a_dropped_one(shop):
     shop.sync()
     run(shop, "DROP TABLE `{dst}.plain`; ALTER TABLE `{dst}.spare` RENAME TO plain")
     run(shop, "DROP TABLE `{dst}.daily`")
-    shop.sync()
+    assert_held(shop, "plain")
+    shop.sync(allow_overwrite=True)
     shop.assert_same_rows("plain", "daily")
 
 
@@ -79,19 +81,21 @@ def test_only_the_views_under_a_changed_one_are_read_and_they_decide_its_order(s
     steps = {step.id: step for step in shop.sync().plan.steps}
     assert read_in_full(shop) == {"plain", "low", "high", "notes"}
     (create,) = (step for step in steps.values() if str(step.subject).endswith(".notes"))
-    assert {str(steps[need].subject.name) for need in create.needs} == {f"{shop.dst}.plain"}
+    # The dataset's step records the intent.
+    needed = {str(steps[need].subject.name) for need in create.needs}
+    assert needed == {shop.dst, f"{shop.dst}.plain"}
 
 
-def test_a_mark_of_another_version_is_renewed_by_a_run_with_nothing_to_copy(shop, monkeypatch):
+def test_a_stricter_release_reads_everything_once(shop, monkeypatch):
     shop.sync()
-    monkeypatch.setattr(skipping, "__version__", "99.0")
+    monkeypatch.setattr(skipping, "_STRICTNESS", 99)
     assert not shop.plan().has_changes
     shop.sync()
     assert read_in_full(shop) == EVERYTHING
     assert_nothing_read_or_written(shop)
 
 
-def test_a_window_uses_the_mark_of_a_full_run(shop):
+def test_a_window_uses_the_records_of_a_full_run(shop):
     shop.sync()
     assert_nothing_read_or_written(shop, **day(2))
 
@@ -116,7 +120,7 @@ def test_a_change_outside_the_window_is_found_by_the_first_run_that_covers_it(sh
     shop.assert_same_rows("daily")
 
 
-def test_a_source_that_is_renamed_back_is_not_taken_for_unchanged_by_its_old_stamp(shop, sandbox):
+def test_a_source_that_is_renamed_back_is_not_taken_for_unchanged(shop, sandbox):
     shop.options |= {"table_or_views_to_exclude": ["old", "new"], "check_depth": "all"}
     shop.sync()
     sandbox.create_table(f"{shop.src}.new", SCHEMA, [row | {"id": 9} for row in ROWS], **BY_DAY)
@@ -132,15 +136,7 @@ def test_rows_deleted_within_the_window_are_noticed(shop, sandbox, side):
     sandbox.append_rows(f"{shop.src}.daily", [{"id": 5, "day": "2024-01-02"}])
     shop.sync(**day(2))
     run(shop, "DELETE FROM `{side}.daily` WHERE day = '2024-01-02' AND id = 5", side)
-    assert outcome(shop.sync(**day(2)), "daily").state is State.COPIED
-
-
-def test_a_mark_that_has_lost_its_window_is_not_taken_for_a_full_one(shop):
-    shop.sync()
-    run(shop, "UPDATE `{src}.daily` SET updated_time = NULL WHERE day < '2024-02-01'")
-    shop.sync(**day(2))
-    dataset = shop.bq.get_dataset(shop.dst)
-    dataset.labels = {"bqsync-window": None}
-    shop.bq.update_dataset(dataset, ["labels"])
-    shop.sync()
-    shop.assert_same_rows("daily")
+    shop.options |= day(2)
+    if side == "{dst}":
+        assert_held(shop, "daily")
+    assert outcome(shop.sync(allow_overwrite=side == "{dst}"), "daily").state is State.COPIED

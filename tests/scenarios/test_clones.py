@@ -10,7 +10,7 @@ from tests.scenarios.test_kills import kill
 from tests.support.backups import Backups, contents
 from tests.support.changed_source import ChangedSource, days, sample
 from tests.support.moving_source import MovingSource, at_call
-from tests.support.site import outcome
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import BY_DAY, encrypted, kms_key, patch_dataset, tag, tagged
 
 SCHEMA = "id:INT64,day:DATE"
@@ -47,7 +47,7 @@ def test_a_table_is_made_and_refreshed_without_moving_a_byte(ci, sandbox):
     for change in changes:
         ci.sql(change)
 
-        result = ci.sync()
+        result = ci.sync(allow_overwrite="{dst}" in change)
 
         assert (outcome(result, "t").route, base(ci)) == ("zero-copy clone", "t")
         assert (sandbox.usage.bytes_moved, result.cost.bytes_moved) == (0, 0)
@@ -138,10 +138,14 @@ def test_a_clone_that_lacks_protection_is_not_published(ci, sandbox):
     ci.sql(f"CREATE ROW ACCESS POLICY everyone ON `{{src}}.t` {EVERYONE}")
 
     def strip():
-        (clone,) = sandbox.tables(ci.dst)
+        (clone,) = (name for name in sandbox.tables(ci.dst) if LEDGER not in name)
         sandbox.query(f"DROP ALL ROW ACCESS POLICIES ON `{clone}`", project="new-p")
 
-    at_call(sandbox, lambda call: call.method == "tables.get" and "_bqsync" in call.resource, strip)
+    def reads_clone(call):
+        is_staging = "_bqsync" in call.resource and LEDGER not in call.resource
+        return call.method == "tables.get" and is_staging
+
+    at_call(sandbox, reads_clone, strip)
 
     assert outcome(ci.sync(), "t").route.endswith("its clone did not keep its row policies")
     assert base(ci) is None and sandbox.row_policies(f"{ci.dst}.t")

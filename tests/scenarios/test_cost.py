@@ -29,7 +29,7 @@ def test_3_of_1000_partitions_edited_reads_under_1_percent_and_moves_3(near, san
     near.sync(check_depth="all")
 
     scanned, moved = sandbox.usage.table_bytes_scanned, sandbox.usage.partitions_moved
-    near.assert_converged(check_depth="all", do_day_partition_deep_check=True)
+    near.sync(check_depth="all", do_day_partition_deep_check=True)
     assert (moved, scanned / sandbox.usage.table_bytes_scanned) == (3, 0.003)
     near.assert_same_rows()
 
@@ -76,7 +76,9 @@ def test_the_plan_prices_what_it_would_scan_and_move(far):
     far.sync()
     far.sql("UPDATE `{src}.t` SET updated_at = 2 WHERE id = 30")
 
-    plan = far.plan(scan=False, price_per_tib=2**40, transfer_price_per_gib=2**30)
+    plan = far.plan(
+        scan=False, check_depth="all", price_per_tib=2**40, transfer_price_per_gib=2**30
+    )
 
     scans = [step for step in plan.steps if isinstance(step.action, TakeFingerprints)]
     assert [step.bytes_billed for step in scans] == [MINIMUM_BILLED_BYTES] * 2
@@ -104,10 +106,10 @@ def test_a_run_stays_under_its_cap_and_the_next_one_finishes(near, sandbox, quer
     near.sql("UPDATE `{src}.t` SET updated_at = 2 WHERE id = 30")
     cap = queries * MINIMUM_BILLED_BYTES
 
-    result = near.try_sync(max_bytes_billed=cap)
+    result = near.try_sync(max_bytes_billed=cap, check_depth="all")
 
     assert sandbox.usage.bytes_billed <= cap
-    # Two queries list partitions and two hash them. A fifth would have gone into the stamp.
+    # Two queries list partitions and two hash them. A fifth would list them for the ledger.
     if queries < 4:
         assert outcome(result, "t").state is State.FAILED
         assert "--max-bytes-billed" in outcome(result, "t").reason

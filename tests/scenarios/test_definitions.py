@@ -283,7 +283,9 @@ def test_a_table_stays_when_the_view_that_replaces_it_cannot_be_made(near):
     near.sql("CREATE VIEW `{src}.x` AS SELECT id FROM `{src}.hidden`")
     near.table("{dst}.x", "id:INT64", [{"id": 9}])
 
-    result = near.try_sync(table_or_views_to_exclude=["hidden"], allow_mass_delete=True)
+    result = near.try_sync(
+        table_or_views_to_exclude=["hidden"], allow_mass_delete=True, allow_overwrite=True
+    )
 
     assert outcome(result, "x").state is State.FAILED
     assert near.sql("SELECT id FROM `{dst}.x`") == [{"id": 9}]
@@ -468,7 +470,7 @@ def test_names_match_in_any_case_where_the_destination_says_so(near):
     near.table(f"{destination}.ORDERS", "id:INT64,total:INT64", ORDERS[:1])
     near.sql("CREATE VIEW `{src}.v` AS SELECT id FROM `{src}.orders`")
 
-    near.sync(pairs=[f"{near.src}={destination}"], allow_mass_delete=True)
+    near.sync(pairs=[f"{near.src}={destination}"], allow_overwrite=True)
 
     assert near.names(destination) == ["ORDERS", "v"]
     assert len(near.sql(f"SELECT id FROM `{destination}.v`")) == 2

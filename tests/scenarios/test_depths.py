@@ -56,22 +56,22 @@ def test_a_shallow_verdict_is_reported_once_and_survives_other_changes(near):
     near.sync()
     near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
 
-    note, _ = shallow_notes(near.sync().outcomes)
+    note, _ = shallow_notes(near.sync(check_depth=-1).outcomes)
     assert "1 modified partition" in note
     assert "--check-depth all" in note
-    assert near.assert_converged().cost.bytes_scanned == 0
+    assert near.assert_converged(check_depth=-1).cost.bytes_scanned == 0
 
     near.load("{src}.t", [{"id": 19, "day": "2024-01-01"}])
-    assert copied(near.sync()) == ["20240101"]
-    assert copied(near.assert_synced(check_depth="all")) == ["20240103"]
+    assert copied(near.sync(check_depth=-1)) == ["20240101"]
+    assert copied(near.assert_synced()) == ["20240103"]
     assert near.assert_converged().cost.bytes_scanned == 0
 
 
-def test_other_time_columns_invalidate_a_shallow_stamp(near):
+def test_other_time_columns_invalidate_a_shallow_check(near):
     seed_days(near)
     near.sync()
     near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
-    near.sync()
+    assert shallow(near.sync(check_depth=-1)) == ["20240103"]
 
     assert copied(near.assert_synced(time_columns="^total$")) == ["20240103"]
 
@@ -109,7 +109,7 @@ def test_a_change_of_size_needs_no_fingerprint(near):
     assert result.cost.bytes_scanned == 0
 
 
-def test_a_stamp_from_counts_alone_does_not_satisfy_a_table_without_time_columns(near):
+def test_a_check_of_counts_alone_does_not_satisfy_a_table_without_time_columns(near):
     seed_days(near, WITHOUT_TIME_COLUMN)
     near.sync()
     near.sql("UPDATE `{src}.t` SET total = 2 WHERE id = 30")
@@ -124,7 +124,7 @@ def test_counts_only_never_scans(near):
     near.sql("DELETE `{src}.t` WHERE id = 30")
     near.sql("DELETE `{dst}.t` WHERE id = 31")
 
-    assert near.assert_synced(check_depth=-2).cost.bytes_scanned == 0
+    assert near.assert_synced(check_depth=-2, allow_overwrite=True).cost.bytes_scanned == 0
 
 
 @pytest.mark.parametrize("structure_first", [False, True])
@@ -136,13 +136,13 @@ def test_a_new_column_moves_only_the_partitions_that_fill_it(near, structure_fir
     if structure_first:
         assert near.sync(copy_data=False).cost.bytes_moved == 0
 
-    result = near.assert_synced()
+    result = near.assert_synced(check_depth="all")
 
     assert copied(result) == ["20240103"]
     assert result.cost.bytes_scanned < near.get("{src}.t").num_bytes / 4
 
 
-def test_structure_alone_is_never_stamped(near):
+def test_structure_alone_leaves_the_rows_to_the_next_run(near):
     seed_days(near)
 
     near.sync(copy_data=False)
@@ -151,9 +151,12 @@ def test_structure_alone_is_never_stamped(near):
     assert len(copied(near.assert_synced())) == 5
 
 
-def test_a_deep_check_scans_an_unchanged_table_and_writes_nothing(near):
+def test_a_deep_check_scans_an_unchanged_table_and_writes_only_its_fingerprints(near):
     seed_days(near)
     near.sync()
+    before = near.sandbox.table(f"{near.dst}.t")
+    near.sync(do_day_partition_deep_check=True, check_depth="all")
+    assert near.sandbox.table(f"{near.dst}.t") == before
 
     result = near.assert_converged(do_day_partition_deep_check=True, check_depth="all")
 

@@ -7,6 +7,7 @@ import pytest
 import bqsync
 from bqsync import State
 from bqsync.cli.app import run
+from bqsync.model.plan import EDITED, NOT_OURS
 from bqsync.sandbox import Fault
 from tests.support.site import outcome
 from tests.support.tables import patch_dataset
@@ -32,13 +33,18 @@ def test_a_leftover_sync_is_refused_until_the_undo(migrated, sandbox):
     migrated.load("{dst}.a", [{"id": 2}])
     migrated.table("{dst}.new", "id:INT64", [{"id": 1}])
 
-    (refused,) = migrated.try_sync(allow_mass_delete=True, allow_reverse=True).outcomes
+    (refused,) = migrated.try_sync(
+        allow_mass_delete=True, allow_reverse=True, allow_overwrite=True
+    ).outcomes
 
     assert (refused.state, refused.code, sandbox.writes) == (State.REFUSED, "detached", [])
     assert f"bqsync detach {migrated.src}={migrated.dst} --undo" in refused.reason
     assert not migrated.plan().ok
     assert bqsync.detach(migrated.spec(), undo=True).ok
-    assert outcome(migrated.assert_synced(allow_mass_delete=True), "a").destructive
+    result = migrated.try_sync()
+    assert [outcome(result, name).code for name in ("a", "new")] == [EDITED, NOT_OURS]
+    assert [migrated.get(f"{{dst}}.{name}").num_rows for name in ("a", "new")] == [2, 1]
+    assert outcome(migrated.assert_synced(allow_overwrite=True), "a").destructive
 
 
 @pytest.mark.parametrize("old_source_changed", [True, False])
@@ -70,16 +76,15 @@ def test_a_marker_of_any_version_stops_any_source_and_is_not_copied(migrated):
     migrated.bq.delete_dataset(third, delete_contents=True)
 
 
-def test_one_that_failed_already_protects_and_the_next_finishes(migrated, sandbox):
+def test_one_that_failed_is_finished_by_the_next_without_the_source(migrated, sandbox):
     migrated.bq.delete_dataset(migrated.src, delete_contents=True)
-    sandbox.inject(Fault("error", method="tables.patch", resource="*.b", reason="invalid"))
+    sandbox.inject(Fault("error", method="datasets.patch", nth=2, reason="invalid"))
 
-    assert outcome(bqsync.detach(migrated.spec()), "b").state is State.FAILED
-    assert "bqsync-detached" in migrated.bq.get_dataset(migrated.dst).labels
+    assert [o.state for o in bqsync.detach(migrated.spec()).outcomes] == [State.FAILED]
 
     sandbox.clear_faults()
     assert bqsync.detach(migrated.spec()).ok
-    assert labels(migrated) == [{"team": "shop"}] * 2
+    assert list(migrated.bq.get_dataset(migrated.dst).labels) == ["bqsync-detached"]
     sandbox.reset_usage()
     assert (bqsync.detach(migrated.spec()).ok, sandbox.writes) == (True, [])
 
@@ -105,7 +110,7 @@ def test_the_command(migrated, sandbox, capsys):
     sandbox.reset_usage()
 
     assert (run([*command, "--dry-run"]), sandbox.writes) == (0, [])
-    assert "Would remove bqsync's labels from 2 tables" in capsys.readouterr().out
+    assert f"{migrated.dst} would be detached" in capsys.readouterr().out
     assert (run(command), run(["sync", *command[1:]])) == (0, 1)
     assert f"{migrated.dst} is detached" in capsys.readouterr().out
     assert run([*command, "--undo", "--json"]) == 0

@@ -4,6 +4,7 @@ import pytest
 
 import bqsync
 from bqsync import State
+from bqsync.model.plan import NOT_OURS
 from bqsync.sandbox import Fault
 from tests.support.changed_source import BY_DAY, days
 from tests.support.changes import once
@@ -16,6 +17,14 @@ ROW = [{"id": 1}]
 def tables(site, side, names, rows=()):
     for name in names:
         site.table(f"{{{side}}}.{name}", "id:INT64", rows)
+
+
+def left_behind(site, names, rows=()):
+    """Sync these tables, and drop them at the source."""
+    tables(site, "src", names, rows)
+    site.sync(only=[f"{site.src}.{name}" for name in names])
+    for name in names:
+        site.bq.delete_table(f"{site.src}.{name}")
 
 
 def partitioned(site, *, source, destination):
@@ -33,8 +42,10 @@ def codes(result):
 
 
 def test_dropping_most_objects_is_refused_with_the_counts_and_the_rest_goes_on(near):
-    tables(near, "src", "an")
-    tables(near, "dst", "axy")
+    tables(near, "src", "a")
+    near.sync()
+    left_behind(near, "xy")
+    tables(near, "src", "n")
 
     result = near.try_sync()
 
@@ -45,9 +56,10 @@ def test_dropping_most_objects_is_refused_with_the_counts_and_the_rest_goes_on(n
 
 def test_half_may_go_and_the_flag_lets_more_go(near):
     tables(near, "src", "a")
-    tables(near, "dst", "ax")
     near.sync()
-    tables(near, "dst", "xy")
+    left_behind(near, "x")
+    near.sync()
+    left_behind(near, "xy")
 
     near.sync(allow_mass_delete=True)
 
@@ -55,16 +67,19 @@ def test_half_may_go_and_the_flag_lets_more_go(near):
 
 
 def test_emptying_counts_as_dropping(near):
-    tables(near, "src", "a")
-    tables(near, "dst", "a", ROW)
+    tables(near, "src", "a", ROW)
+    near.sync()
+    near.sql("TRUNCATE TABLE `{src}.a`")
 
     assert codes(near.try_sync()) == {"a": "mass-delete"}
     assert near.get("{dst}.a").num_rows == 1
 
 
 def test_only_objects_in_scope_count_and_only_they_are_deleted(near):
-    tables(near, "dst", ["keep1", "keep2", "old"])
-    near.sql("CREATE VIEW `{dst}.old_view` AS SELECT 1 AS n")
+    near.sql("CREATE VIEW `{src}.old_view` AS SELECT 1 AS n")
+    near.sync()
+    left_behind(near, ["keep1", "keep2", "old"])
+    near.sql("DROP VIEW `{src}.old_view`")
     scope = {"table_or_views_to_exclude": ["keep"], "copy_types": ["TABLE"]}
 
     assert "1 of 1 object " in outcome(near.try_sync(**scope), "old").reason
@@ -75,7 +90,8 @@ def test_only_objects_in_scope_count_and_only_they_are_deleted(near):
 
 def test_max_delete_is_tighter_and_holds_under_the_flag(near):
     tables(near, "src", "ab")
-    tables(near, "dst", "abxy")
+    near.sync()
+    left_behind(near, "xy")
 
     result = near.try_sync(max_delete=1, allow_mass_delete=True)
 
@@ -93,7 +109,7 @@ def test_a_replacement_is_not_a_deletion(near):
 
 
 @pytest.mark.parametrize("limit", [{}, {"max_delete": 0, "allow_mass_delete": True}])
-def test_replacing_tables_that_the_pair_never_wrote_counts_as_emptying_them(near, limit):
+def test_tables_that_the_pair_never_wrote_are_held(near, limit):
     tables(near, "src", "ab", ROW)
     near.table("{src}.c", DAYS, days(1))
     near.table("{dst}.a", DAYS, days(*range(1, 29)), timePartitioning=BY_DAY)
@@ -103,17 +119,23 @@ def test_replacing_tables_that_the_pair_never_wrote_counts_as_emptying_them(near
 
     result = near.try_sync(**limit)
 
-    assert codes(result) == dict.fromkeys("abc", "mass-delete")
-    assert "1 row that this pair never wrote" in outcome(result, "b").reason
+    assert codes(result) == dict.fromkeys("abc", NOT_OURS)
+    assert "this pair never wrote" in outcome(result, "b").reason
     assert [near.rows(f"{{dst}}.{name}") for name in "abc"] == before
-    assert outcome(near.assert_synced(allow_mass_delete=True), "b").destructive
+    assert outcome(near.assert_synced(allow_overwrite=True), "b").destructive
 
 
-def test_a_copy_made_by_other_means_is_adopted(near):
+def test_a_copy_made_by_other_means_needs_the_flag_once(near):
     near.table("{src}.t", DAYS, days(1, 2, 3, 4), timePartitioning=BY_DAY)
     near.table("{dst}.t", DAYS, days(1, 2, 3, 3), timePartitioning=BY_DAY)
+    before = near.rows("{dst}.t")
 
-    near.assert_synced(max_delete=0)
+    assert codes(near.try_sync()) == {"t": NOT_OURS}
+    assert near.rows("{dst}.t") == before
+    near.sync(max_delete=0, allow_overwrite=True)
+
+    near.load("{src}.t", days(3))
+    near.assert_synced()
 
 
 @pytest.mark.parametrize(
@@ -162,9 +184,11 @@ def test_max_delete_counts_across_the_rounds_of_a_run(near, sandbox):
 
 
 def test_a_removed_routine_does_not_block_the_table_of_its_name(near):
-    tables(near, "src", "a", ROW)
-    tables(near, "dst", "a")
-    near.sql("CREATE FUNCTION `{dst}.a`() AS (1)")
+    tables(near, "src", "a")
+    near.sql("CREATE FUNCTION `{src}.a`() AS (1)")
+    near.sync()
+    near.sql("DROP FUNCTION `{src}.a`")
+    near.load("{src}.a", ROW)
 
     result = near.try_sync(max_delete=0)
 
@@ -213,10 +237,13 @@ def test_a_table_with_few_partitions_may_lose_most(near):
 )
 def test_nothing_is_deleted_after_a_failure_in_that_dataset(near, sandbox, fault):
     tables(near, "src", "a", ROW)
-    tables(near, "dst", "ax")
+    tables(near, "dst", "a")
+    left_behind(near, "x")
     partitioned(near, source=[1, 2], destination=[1, 2, 3])
     source, copy = (near.dataset("other-p", name, "US") for name in ("c", "d"))
-    sandbox.create_table(f"{copy}.x", "id:INT64")
+    sandbox.create_table(f"{source}.x", "id:INT64")
+    near.sync(pairs=[f"{source}={copy}"])
+    near.bq.delete_table(f"{source}.x")
     sandbox.inject(Fault(**fault, reason="invalid"))
 
     result = near.try_sync(
@@ -237,7 +264,8 @@ def test_what_is_refused_or_skipped_every_night_does_not_block_deletions(far, sa
     sandbox.create_view(f"{far.src}.outside", "SELECT id FROM `old-p.elsewhere.t`")
     sandbox.create_model(f"{far.src}.forecast")
     tables(far, "src", "a")
-    tables(far, "dst", "ax")
+    tables(far, "dst", "a")
+    left_behind(far, "x")
 
     result = far.try_sync()
 

@@ -19,13 +19,14 @@ def killed(site, fault, **options):
     site.sandbox.clear_faults()
 
 
-def test_rows_that_two_killed_runs_left_without_a_stamp_are_the_pairs_own(near, clock):
+def test_rows_that_two_killed_runs_left_without_a_result_are_the_pairs_own(near, clock):
     near.table("{src}.t", "id:INT64", ROW)
     for _ in range(2):
-        killed(near, Fault("kill", method="tables.patch", resource="*.t"))
+        killed(near, Fault("kill_after", "jobs.insert", "*.t", job_kind="copy"))
+        near.sandbox.finish_jobs()
+        near.assert_same_rows()
         clock.sleep(3600)
-    assert (near.get("{dst}.t").num_rows, near.get("{dst}.t").labels) == (1, {})
-    near.load("{src}.t", ROW)
+        near.load("{src}.t", ROW)
 
     near.assert_synced(max_delete=0)
 

@@ -5,15 +5,26 @@ from contextlib import suppress
 import pytest
 
 from bqsync import BqsyncError, State
+from bqsync.model.plan import EDITED
 from bqsync.sandbox import Fault
-from tests.support.changed_source import ChangedSource, lease_of, leftovers, sample
-from tests.support.site import outcome
+from tests.support.changed_source import BY_DAY, ChangedSource, days, lease_of, leftovers, sample
+from tests.support.changes import copied
+from tests.support.identities import Account
+from tests.support.site import LEDGER, outcome
 
 # With a latency above the lease's life, a dead run's jobs outlast the wait for its lease.
-MOST_WRITES = {0: 56, 75: 66}
+MOST_WRITES = {0: 56, 75: 78}
 KILLS = [
     (effect, nth, latency)
     for latency, most in MOST_WRITES.items()
+    for nth in range(1, most + 1)
+    for effect in ("kill", "kill_after")
+]
+# The same for the smaller run of `TwoTables`, by whether it crosses locations.
+MOST_SMALL_WRITES = {False: 12, True: 30}
+SMALL_KILLS = [
+    (crosses, effect, nth)
+    for crosses, most in MOST_SMALL_WRITES.items()
     for nth in range(1, most + 1)
     for effect in ("kill", "kill_after")
 ]
@@ -52,6 +63,7 @@ def test_the_kills_cover_every_write_and_none_leaves_a_mix(far, sandbox, latency
     far.sync()
 
     assert MOST_WRITES[latency] - 12 <= len(sandbox.writes) <= MOST_WRITES[latency]
+    assert sum(call.resource == f"{far.dst}.{LEDGER}" for call in sandbox.writes) >= 2
     work.assert_finished()
 
 
@@ -73,6 +85,116 @@ def test_one_rerun_finishes_what_a_kill_left(far, sandbox, effect, nth, latency)
     work.assert_finished()
 
 
+class TwoTables:
+    """A synced copy whose source has since changed: days 2 and 7 of `daily`, and all of `plain`."""
+
+    NAMES = ("daily", "plain")
+
+    def __init__(self, site):
+        self.site, self.sandbox = site, site.sandbox
+        schema = "id:INT64,day:DATE"
+        self.sandbox.create_table(
+            f"{site.src}.daily", schema, days(*range(1, 7)), timePartitioning=BY_DAY
+        )
+        self.sandbox.create_table(f"{site.src}.plain", schema, days(2))
+        site.sync()
+        self.add_rows()
+
+    def add_rows(self):
+        for name in self.NAMES:
+            self.sandbox.append_rows(f"{self.site.src}.{name}", days(2, 7))
+
+    def kill(self, effect, nth):
+        """Kill a run at its nth write. With no `nth`, kill it between its rows and their record."""
+        fault = Fault(effect, mutating=True, nth=nth)
+        if nth is None:
+            fault = Fault(effect, resource=f"*.{LEDGER}", mutating=True, nth=2)
+        hits = kill(self.site, fault)
+        self.sandbox.finish_jobs()
+        if nth is None:
+            assert hits
+            self.site.assert_same_rows()
+
+    def rows(self):
+        return {name: self.site.rows(f"{{dst}}.{name}") for name in self.NAMES}
+
+    def change_account(self):
+        """Make the next runs those of an account that can read only its own jobs."""
+        site, account = self.site, Account(self.sandbox, "other")
+        account.grant("bigquery.dataOwner", site.src, site.dst).grant("storage.admin", "gs://*")
+        site.credentials = account.grant("bigquery.jobUser", site.destination_project).credentials
+
+
+def small_kills():
+    return pytest.mark.parametrize(
+        ("crosses", "effect", "nth"), [(False, "kill", None), *sample(SMALL_KILLS, 2)]
+    )
+
+
+@pytest.mark.parametrize("crosses", MOST_SMALL_WRITES)
+def test_the_small_kills_cover_every_write(make_site, sandbox, crosses):
+    site = TwoTables(make_site(crosses)).site
+
+    site.sync()
+
+    assert MOST_SMALL_WRITES[crosses] - 6 <= len(sandbox.writes) <= MOST_SMALL_WRITES[crosses]
+    assert sum(call.resource == f"{site.dst}.{LEDGER}" for call in sandbox.writes) == 2
+
+
+@small_kills()
+def test_what_a_killed_run_wrote_is_replaced_once_the_source_moves_on(
+    make_site, crosses, effect, nth
+):
+    work = TwoTables(make_site(crosses))
+    work.kill(effect, nth)
+    work.add_rows()
+
+    assert copied(work.site.assert_synced(), "daily") == ["20240102", "20240107"]
+
+
+@small_kills()
+def test_an_edit_to_what_a_killed_run_wrote_is_held(make_site, crosses, effect, nth):
+    work = TwoTables(site := make_site(crosses))
+    work.kill(effect, nth)
+    for name in work.NAMES:
+        site.sql(f"UPDATE `{{dst}}.{name}` SET id = -1 WHERE day = '2024-01-02'")
+    edited = work.rows()
+
+    for _ in range(2):
+        result = site.try_sync()
+        assert [outcome(result, name).code for name in work.NAMES] == [EDITED] * 2
+        assert work.rows() == edited
+    site.assert_synced(allow_overwrite=True)
+
+
+@small_kills()
+def test_an_account_that_cannot_read_the_killed_runs_jobs_finishes_it(
+    make_site, crosses, effect, nth
+):
+    work = TwoTables(make_site(crosses))
+    work.kill(effect, nth)
+    work.change_account()
+
+    work.site.assert_synced()
+
+    work.add_rows()
+    work.site.assert_synced()
+
+
+@pytest.mark.parametrize("side", ["{src}", "{dst}"])
+def test_without_the_jobs_rows_that_differ_from_the_source_are_held(near, side):
+    work = TwoTables(near)
+    work.kill("kill", None)
+    near.sql(f"UPDATE `{side}.daily` SET id = -1 WHERE day = '2024-01-02'")
+    before = work.rows()
+    work.change_account()
+
+    result = near.try_sync()
+
+    assert [outcome(result, name).code for name in work.NAMES] == [EDITED, ""]
+    assert work.rows() == before
+
+
 def test_a_dead_runs_job_is_waited_for_and_not_repeated(far, sandbox):
     sandbox.create_table(f"{far.src}.shops", "id:INT64", [{"id": 1}])
     landed = record_writes(far)
@@ -88,10 +210,10 @@ def test_a_dead_runs_job_is_waited_for_and_not_repeated(far, sandbox):
 
 def retype(site):
     """Make the next run rebuild `prices`."""
-    site.sandbox.query(site.name("DROP TABLE IF EXISTS `{src}.prices`"), project="old-p")
+    site.sandbox.create_table(f"{site.src}.prices", "id:INT64", [{"id": 1}])
+    site.sync()
+    site.sandbox.query(site.name("DROP TABLE `{src}.prices`"), project="old-p")
     site.sandbox.create_table(f"{site.src}.prices", "id:DATE", [{"id": "2024-01-01"}])
-    site.sandbox.create_table(f"{site.dst}.prices", "id:INT64", [{"id": 1}])
-    site.options["allow_mass_delete"] = True
 
 
 def test_a_ready_table_goes_into_place_even_if_the_filters_leave_it_out(near, sandbox):
@@ -122,7 +244,14 @@ def refuse_renames(site, times=None):
         if (call.method, call.resource) == ("tables.delete", f"{site.dst}.prices"):
             site.sandbox.inject(fault)
 
-    fault = Fault("job_error", "jobs.insert", job_kind="query", reason="invalid", times=times)
+    fault = Fault(
+        "job_error",
+        "jobs.insert",
+        "*._bqsync_[0-9]*",
+        job_kind="query",
+        reason="invalid",
+        times=times,
+    )
     site.sandbox.after_call.append(refuse)
     return fault
 

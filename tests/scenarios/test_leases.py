@@ -10,7 +10,7 @@ import bqsync
 from bqsync import State
 from bqsync.sandbox import Fault
 from tests.support.changed_source import ChangedSource, is_job, lease_of, leftovers
-from tests.support.site import outcome
+from tests.support.site import LEDGER, outcome
 
 OTHER_RUN = "1700000000r0000abcd"
 
@@ -211,6 +211,9 @@ def test_only_the_destinations_that_are_written_to_are_leased(shops, sandbox, la
 
 def test_a_run_that_only_compares_takes_no_lease(shops, sandbox):
     shops.sync()
+    # The first deep check records its fingerprints.
+    shops.sync(do_day_partition_deep_check=True, check_depth="all")
+    assert {call.resource for call in sandbox.writes} == {shops.dst, f"{shops.dst}.{LEDGER}"}
 
     shops.sync(do_day_partition_deep_check=True, check_depth="all")
 

@@ -32,6 +32,7 @@ def test_every_output_says_how_many_rows_go(four):
     four.sql("TRUNCATE TABLE `{src}.a`")
     four.sql("DELETE FROM `{src}.b` WHERE id > 0")
     four.load("{src}.c", [{"id": 100}])
+    four.options["allow_shrink"] = ["^[ab]$"]
 
     plan, result = four.plan(), four.assert_synced()
 
@@ -61,7 +62,9 @@ def test_what_was_written_at_the_destination_is_marked(four):
     four.sql("UPDATE `{dst}.b` SET id = -1 WHERE id = 1")
     four.table("{dst}.new", "id:INT64", [{"id": 1}, {"id": 2}])
 
-    losses = {o.subject.name.name: o.loss for o in four.plan().outcomes if o.destructive}
+    assert not [o for o in four.plan().outcomes if o.destructive]
+    outcomes = four.plan(allow_overwrite=True).outcomes
+    losses = {o.subject.name.name: o.loss for o in outcomes if o.destructive}
 
     assert losses == {
         "a": Loss(rows=1, edits=1),
@@ -71,7 +74,7 @@ def test_what_was_written_at_the_destination_is_marked(four):
 
 
 def test_a_step_that_failed_has_removed_nothing(four, sandbox):
-    four.sql("DELETE FROM `{src}.a` WHERE id > 0")
+    four.sql("DELETE FROM `{src}.a` WHERE id > 49")
     sandbox.inject(Fault("job_error", job_kind="copy", reason="invalid"))
 
     failed = outcome(four.try_sync(), "a")

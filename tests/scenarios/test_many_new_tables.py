@@ -99,7 +99,7 @@ def test_a_run_that_is_killed_after_the_statement_is_finished(near, sandbox):
 def test_a_job_is_not_polled_before_others_like_it_have_ended(near, sandbox):
     for number in range(6):
         sandbox.create_table(f"{near.src}.t{number}", "id:INT64", [{"id": 1}])
-    sandbox.inject(Fault("slow_job", "jobs.insert", seconds=1))
+    sandbox.inject(Fault("slow_job", "jobs.insert", job_kind="copy", seconds=1))
 
     near.sync(concurrency=1)
 

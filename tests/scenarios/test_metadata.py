@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from bqsync import State
 from bqsync.compare.resources import normal_table
 from tests.support.edge_values import field
-from tests.support.site import outcome
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import (
     BY_DAY,
     DAY_MS,
@@ -97,7 +97,7 @@ def test_staging_tables_expire_and_a_users_table_with_a_similar_name_is_kept(far
 
     def look(_):
         for name in sandbox.tables(far.dst):
-            if not name.endswith("notes"):
+            if not name.endswith(("notes", LEDGER)):
                 lifetimes.add(
                     round(
                         (int(sandbox.table(name)["expirationTime"]) - clock.now() * 1000) / DAY_MS

@@ -2,6 +2,7 @@
 
 import bqsync
 from bqsync.compare.resources import normal_routine, normal_table
+from tests.support.site import LEDGER
 from tests.support.tables import BY_DAY, DAYS, daily_rows, recreate
 
 
@@ -56,6 +57,8 @@ def contents(site):
     """Return the rows, metadata, labels and protection of each object of the destination."""
     sandbox, found = site.sandbox, {}
     for name in sandbox.tables(site.dst):
+        if name.endswith(f".{LEDGER}"):
+            continue
         table = sandbox.table(name)
         resource = normal_table(table)
         if table["type"] == "VIEW":

@@ -107,7 +107,7 @@ class ChangedSource:
         self.sandbox.query(self.site.name(text), project=self.site.source_project)
 
     def _resources(self, dataset):
-        names = self.sandbox.tables(dataset)
+        names = (name for name in self.sandbox.tables(dataset) if LEDGER not in name)
         return {name.rpartition(".")[2]: self.sandbox.table(name) for name in names}
 
     def _partitions(self, table):
