@@ -8,7 +8,6 @@ from bqsync import State
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from tests.support.changes import BY_DAY, WITH_TIME_COLUMN, copied, seed_days
-from tests.support.site import outcome
 
 
 def seed_many_days(site, sandbox, days):
@@ -99,7 +98,7 @@ def test_the_bill_is_what_bigquery_charged_and_no_more_than_was_estimated(far, s
     assert cost.bytes_billed <= plan.spent.bytes_billed + plan.estimate.bytes_billed
 
 
-@pytest.mark.parametrize("queries", [1, 3, 4])
+@pytest.mark.parametrize("queries", [1, 3, 4, 5])
 def test_a_run_stays_under_its_cap_and_the_next_one_finishes(near, sandbox, queries):
     seed_days(near)
     near.sync()
@@ -109,10 +108,12 @@ def test_a_run_stays_under_its_cap_and_the_next_one_finishes(near, sandbox, quer
     result = near.try_sync(max_bytes_billed=cap, check_depth="all")
 
     assert sandbox.usage.bytes_billed <= cap
-    # Two queries list partitions and two hash them. A fifth would list them for the ledger.
-    if queries < 4:
-        assert outcome(result, "t").state is State.FAILED
-        assert "--max-bytes-billed" in outcome(result, "t").reason
+    # Two queries list partitions and two hash them. The intent needs room for a fifth,
+    # and the results for a sixth.
+    if queries < 5:
+        (failed,) = (o for o in result.outcomes if o.state is State.FAILED)
+        assert "--max-bytes-billed" in failed.reason
+        assert near.rows("{dst}.t") != near.rows("{src}.t")
     else:
         near.assert_same_rows()
         assert any("--max-bytes-billed" in warning for warning in result.warnings)

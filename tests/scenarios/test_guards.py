@@ -122,7 +122,9 @@ def test_tables_that_the_pair_never_wrote_are_held(near, limit):
     assert codes(result) == dict.fromkeys("abc", NOT_OURS)
     assert "this pair never wrote" in outcome(result, "b").reason
     assert [near.rows(f"{{dst}}.{name}") for name in "abc"] == before
-    assert outcome(near.assert_synced(allow_overwrite=True), "b").destructive
+    assert outcome(
+        near.assert_synced(allow_overwrite=True, allow_mass_delete=True), "b"
+    ).destructive
 
 
 def test_a_copy_made_by_other_means_needs_the_flag_once(near):
@@ -253,7 +255,7 @@ def test_nothing_is_deleted_after_a_failure_in_that_dataset(near, sandbox, fault
     assert not result.ok
     assert "x" in near.names("{dst}")
     assert len(sandbox.partitions(f"{near.dst}.events")) == 3
-    assert sandbox.tables(copy) == []
+    assert near.names(copy) == []
     sandbox.clear_faults()
     near.assert_synced()
 

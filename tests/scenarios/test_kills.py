@@ -38,6 +38,13 @@ def kill(site, fault, **options):
     return fault.hits
 
 
+def change_account(site):
+    """Make the next runs those of an account that can read only its own jobs."""
+    account = Account(site.sandbox, "other").grant("storage.admin", "gs://*")
+    account.grant("bigquery.dataOwner", site.src, site.dst)
+    site.credentials = account.grant("bigquery.jobUser", site.destination_project).credentials
+
+
 def record_writes(site):
     """Return a list that grows by each of the user's tables or partitions that a job fills."""
     landed = []
@@ -85,6 +92,42 @@ def test_one_rerun_finishes_what_a_kill_left(far, sandbox, effect, nth, latency)
     work.assert_finished()
 
 
+@pytest.mark.parametrize(("effect", "nth", "latency"), sample(KILLS, 1))
+def test_no_object_is_held_when_the_source_moves_on_after_a_kill(
+    far, sandbox, effect, nth, latency
+):
+    ChangedSource(far)
+    sandbox.job_latency = latency
+    kill(far, Fault(effect, mutating=True, nth=nth))
+    sandbox.job_latency = min(latency, 1)
+    added = {
+        "orders": days(2, 7),
+        "salaries": [{"id": 3}],
+        "prices": [{"id": "2024-01-02"}],
+        "shops": [{"city": "Bonn"}],
+    }
+    for name, rows in added.items():
+        sandbox.append_rows(f"{far.src}.{name}", rows)
+    for name in ("recent", "cities"):
+        sandbox.query(f"CREATE OR REPLACE VIEW `{far.src}.{name}` AS SELECT 1 AS one")
+
+    far.assert_synced()
+
+
+@pytest.mark.parametrize(("effect", "nth", "latency"), sample(KILLS, 1))
+def test_another_account_finishes_every_kind_of_change(far, sandbox, effect, nth, latency):
+    work = ChangedSource(far)
+    sandbox.job_latency = latency
+    kill(far, Fault(effect, mutating=True, nth=nth))
+    sandbox.job_latency = min(latency, 1)
+    sandbox.finish_jobs()
+    change_account(far)
+
+    far.sync()
+
+    work.assert_finished()
+
+
 class TwoTables:
     """A synced copy whose source has since changed: days 2 and 7 of `daily`, and all of `plain`."""
 
@@ -117,12 +160,6 @@ class TwoTables:
 
     def rows(self):
         return {name: self.site.rows(f"{{dst}}.{name}") for name in self.NAMES}
-
-    def change_account(self):
-        """Make the next runs those of an account that can read only its own jobs."""
-        site, account = self.site, Account(self.sandbox, "other")
-        account.grant("bigquery.dataOwner", site.src, site.dst).grant("storage.admin", "gs://*")
-        site.credentials = account.grant("bigquery.jobUser", site.destination_project).credentials
 
 
 def small_kills():
@@ -173,7 +210,7 @@ def test_an_account_that_cannot_read_the_killed_runs_jobs_finishes_it(
 ):
     work = TwoTables(make_site(crosses))
     work.kill(effect, nth)
-    work.change_account()
+    change_account(work.site)
 
     work.site.assert_synced()
 
@@ -187,7 +224,7 @@ def test_without_the_jobs_rows_that_differ_from_the_source_are_held(near, side):
     work.kill("kill", None)
     near.sql(f"UPDATE `{side}.daily` SET id = -1 WHERE day = '2024-01-02'")
     before = work.rows()
-    work.change_account()
+    change_account(near)
 
     result = near.try_sync()
 

@@ -69,7 +69,7 @@ def test_what_was_written_at_the_destination_is_marked(four):
     assert losses == {
         "a": Loss(rows=1, edits=1),
         "b": Loss(edits=1),
-        "new": Loss(rows=2, objects=1),
+        "new": Loss(rows=2, objects=1, edits=1),
     }
 
 

@@ -68,7 +68,10 @@ def test_without_the_type_models_are_named_and_left_alone(near):
 @pytest.mark.parametrize("denied", [False, True])
 def test_an_empty_or_unreadable_source_drops_no_model(near, sandbox, denied):
     for name in "abcdef":
-        train(near, f"{{dst}}.{name}")
+        train(near, f"{{src}}.{name}")
+    near.sync(**TYPES)
+    for name in "abcdef":
+        near.bq.delete_model(f"{near.src}.{name}")
     if denied:
         sandbox.deny("bigquery.models.list", near.src)
 
