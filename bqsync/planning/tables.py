@@ -76,6 +76,8 @@ class TablePlanner:
         resource = diff.without_foreign_keys(self.desired.resource)
         # A job that creates the table saves a tables.insert call, whose rate limit is low.
         by_job = truncates(routes) and a_job_can_create(resource, self.match.sides)
+        # A table that a copy job creates would get the source's resource tags.
+        by_job = by_job and not security.resource_tags(self.source)
         steps = move and RouteSteps(
             builder, replace(move, creates=resource if by_job else None), routes
         )
@@ -351,6 +353,9 @@ class TablePlanner:
             copyable=self.match.destination_name not in self.context.uncopyable,
             unseen_policies=bool(
                 destination and destination.name == table and destination.row_policies is None
+            ),
+            fine_grained=bool(
+                destination and destination.name == table and destination.fine_grained
             ),
             has_resource_tags=bool(destination and security.resource_tags(destination)),
         )

@@ -75,6 +75,7 @@ NO_JOB_KEY = refusing(r"destinationEncryptionConfiguration")
 BREAKS = {
     "write-times": UNDATED,
     "copy-times": UNDATED,
+    "fine-grained-listing": requests_with("= 'YES'", "= 'NO'"),
     "equal-sizes": requests_with(r"(total_logical_bytes)", r"ASCII(table_name) AS \1"),
     "label-patch-times": after("PATCH .*/tables/", UNDATED),
     "tables-listing": refusing("__TABLES__"),
@@ -84,6 +85,7 @@ BREAKS = {
     "partition-filter": refusing("IS NULL"),
     "json-member-order": requests_with(r"TO_JSON_STRING\(JSON", "("),
     "reply-dates": replies_with('"creationTime":"1', '"creationTime":"2'),
+    "listed-rows": replies_with(r'(tableDataList").*', r'\1,"totalRows":"0"}'),
     "job-end-times": LATE,
     "load-end-times": LATE,
     "script-clock": requests_with("AS now_ms", "- 60000 AS now_ms"),

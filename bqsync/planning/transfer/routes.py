@@ -25,7 +25,7 @@ from bqsync.model.scratch import RunId
 from bqsync.model.words import counted
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.security import require_full_access
+from bqsync.planning.security import require_full_access, resource_tags
 from bqsync.planning.transfer import sizes
 from bqsync.sql.transfer import Transport, choose_format
 
@@ -51,6 +51,7 @@ class Move:
     is the table's resource, if the job that fills it is also to create it. With
     `unseen_policies`, the caller may not list the table's row policies, so it may have some.
     It `is_new` if this plan creates it. `batch` numbers a part of a larger move, from 1.
+    It is `fine_grained` if it has fine-grained DML.
     """
 
     context: Context
@@ -64,6 +65,7 @@ class Move:
     may_truncate: bool
     reason: str
     copyable: bool = True
+    fine_grained: bool = False
     has_resource_tags: bool = False
     unseen_policies: bool = False
     is_new: bool = False
@@ -240,8 +242,9 @@ def _script_route(move: Move) -> Route:
         raise UnsyncableError("needs-bucket", reason)
     source, desired = move.source, move.desired
     is_exact = source.fields == desired.fields and source.key == desired.key
-    # A copy would leave buffered rows behind, and keep foreign keys to the source's tables.
-    is_plain = not (source.streaming or move.has_resource_tags or foreign_keys(source.resource))
+    # A copy would leave buffered rows behind, and keep the source's resource tags and foreign keys.
+    has_tags = move.has_resource_tags or resource_tags(source)
+    is_plain = not (source.streaming or has_tags or foreign_keys(source.resource))
     may_copy = move.is_new and not move.needs_files and not _why_no_jobs(move, None)
     fits = a_job_can_create(desired.resource, move.sides)
     if may_copy and fits and is_exact and is_plain and _is_worth_truncating(move):
@@ -327,6 +330,8 @@ def _why_no_jobs(move: Move, transport: Transport | None) -> str | None:
         return "its row policies cannot be listed, and a job would strip any"
     if not move.copyable:
         return "BigQuery refused a copy job"
+    if move.fine_grained or (move.source.fine_grained and not transport):
+        return "it has fine-grained DML"
     if transport:
         return None if transport.format else transport.why
     if policy_tags(source) != policy_tags(desired):
