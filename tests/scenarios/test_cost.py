@@ -98,7 +98,7 @@ def test_the_bill_is_what_bigquery_charged_and_no_more_than_was_estimated(far, s
     assert cost.bytes_billed <= plan.spent.bytes_billed + plan.estimate.bytes_billed
 
 
-@pytest.mark.parametrize("queries", [1, 3, 4, 5])
+@pytest.mark.parametrize("queries", [1, 5, 6, 7])
 def test_a_run_stays_under_its_cap_and_the_next_one_finishes(near, sandbox, queries):
     seed_days(near)
     near.sync()
@@ -108,9 +108,9 @@ def test_a_run_stays_under_its_cap_and_the_next_one_finishes(near, sandbox, quer
     result = near.try_sync(max_bytes_billed=cap, check_depth="all")
 
     assert sandbox.usage.bytes_billed <= cap
-    # Two queries list partitions and two hash them. The intent needs room for a fifth,
-    # and the results for a sixth.
-    if queries < 5:
+    # Listing each side bills two minimums, and hashing it one. The intent needs room for a
+    # seventh, which is too little for the results.
+    if queries < 7:
         (failed,) = (o for o in result.outcomes if o.state is State.FAILED)
         assert "--max-bytes-billed" in failed.reason
         assert near.rows("{dst}.t") != near.rows("{src}.t")
