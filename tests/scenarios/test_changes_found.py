@@ -4,7 +4,7 @@ import pytest
 
 from bqsync import State
 from bqsync.sandbox import Fault
-from tests.support.changes import BY_DAY, copied, once, reads_partitions_for_stamp, seed_days
+from tests.support.changes import BY_DAY, copied, once, reads_partitions_for_result, seed_days
 from tests.support.holds import assert_held
 from tests.support.site import finished, outcome
 
@@ -152,7 +152,9 @@ def test_an_edit_just_before_the_result_is_held_by_the_next_run(near, sandbox, e
     near.sync()
     near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
     statement = near.name(f"{edit} WHERE id = {row}")
-    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.query(statement))
+    once(
+        sandbox.before_call, reads_partitions_for_result(sandbox), lambda: sandbox.query(statement)
+    )
     near.sync()
     assert near.rows("{dst}.t") != near.rows("{src}.t")
 
@@ -165,7 +167,9 @@ def test_rows_deleted_just_before_the_result_are_not_hidden_by_a_deletion_at_the
 ):
     seed_days(near)
     statement = near.name("DELETE `{dst}.t` WHERE id = 30")
-    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.query(statement))
+    once(
+        sandbox.before_call, reads_partitions_for_result(sandbox), lambda: sandbox.query(statement)
+    )
     near.sync()
     near.sql("DELETE `{src}.t` WHERE id = 31")
 
@@ -192,7 +196,7 @@ def test_a_run_that_fails_to_record_its_results_leaves_nothing_to_copy_or_scan(n
     near.sync()
     near.load("{src}.t", [{"id": 39, "day": "2024-01-03"}])
     refusal = Fault("error", method="jobs.insert", reason="accessDenied")
-    once(sandbox.before_call, reads_partitions_for_stamp(sandbox), lambda: sandbox.inject(refusal))
+    once(sandbox.before_call, reads_partitions_for_result(sandbox), lambda: sandbox.inject(refusal))
     assert any("left to the next run" in warning for warning in near.sync().warnings)
     sandbox.clear_faults()
 

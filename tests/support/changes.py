@@ -39,6 +39,6 @@ def once(hooks, when, action):
     hooks.append(hook)
 
 
-def reads_partitions_for_stamp(sandbox):
+def reads_partitions_for_result(sandbox):
     """Match the query that lists the destination's partitions after a write, for the stamp."""
     return lambda call: "PARTITIONS" in str(call.body) and bool(sandbox.usage.jobs["copy"])

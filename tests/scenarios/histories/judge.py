@@ -155,7 +155,8 @@ class Judge:
                 self.may_destroy[*opposite, name] |= content.parts & parts(source.get(name))
             self.may_destroy[*pair, name] |= written
             is_ours = name not in old or (*pair, name) in self.untouched
-            if content != old.get(name):
+            # A table has one record, so another pair that finds it equal takes it over.
+            if content != old.get(name) or (ending.written and name in source and "" not in faulty):
                 self._disown(run.destination, name)
             is_synced = is_complete and name in source and name not in {options.exclude, *faulty}
             is_whole = is_synced and (options.window is None or not content.is_by_day)
@@ -185,7 +186,7 @@ def _wanted(run, source, old):
             rows = [row | {"note": MASKED_NOTE} for row in rows]
         if content.is_by_day:
             rows = [row for row in rows if run.covers(row["day"])]
-            if name in old and not options.prunes:
+            if name in old and old[name].is_by_day and not options.prunes:
                 kept = map(dict, old[name].rows.elements())
                 rows += [row for row in kept if not run.covers(row["day"])]
         wanted[name] = replace(content, rows=Counter(map(as_row, rows)))
