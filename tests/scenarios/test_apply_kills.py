@@ -85,7 +85,7 @@ def test_a_run_that_failed_before_the_plan_explains_no_edit(after_a_failure, nea
 
 
 def test_an_apply_that_follows_a_failure_is_finished_too(after_a_failure, near):
-    killed(after_a_failure, Fault("kill", "tables.patch"))
+    killed(after_a_failure, Fault("kill_after", "jobs.insert", job_kind="copy"))
 
     assert after_a_failure.apply().ok
     near.assert_same_rows()
