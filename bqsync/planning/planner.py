@@ -209,7 +209,7 @@ def _plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
         return builder.build().given_up(UnsyncableError("detached", reason))
     if sides.destination.resource is None:
         is_closed = lacking(_PROJECT_ACCESS, (sides.source.resource or {}).get("access", ()))
-        if context.settings.by_script and context.settings.spec.copy_data and is_closed:
+        if context.settings.by_script and is_closed:
             reason = (
                 f"SQL would create it open to its project, which {sides.source.name} is not; "
                 "first create it by a sync with --no-copy-data"

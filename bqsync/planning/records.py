@@ -122,6 +122,8 @@ def _with_comparison(settings: Settings, record: Record, match: Match, plan: Obj
     }
     entries = {**record.partitions, **empty, **(plan.changes.equal if plan.changes else {})}
     entries = {name: entry for name, entry in entries.items() if name in stored or name in existing}
+    if is_protected(match):
+        entries = {name: replace(entry, fingerprint="") for name, entry in entries.items()}
     record = replace(record, partitions=entries)
     own = record.own_partitions(table) if table else {}
     in_sync = own.keys() & unchanged_sources(replace(match, record=record), source).keys()

@@ -317,6 +317,17 @@ def test_a_new_dataset_is_never_open_to_its_project(near, sandbox):
     assert BOSS in seen
 
 
+def test_a_script_does_not_create_an_open_copy_of_a_closed_dataset(near):
+    seed(near)
+    patch_dataset(near, "{src}", access=[BOSS])
+    near.bq.delete_dataset(near.dst)
+
+    text = bqsync.render_sql(near.spec(dst_location="US")).text
+
+    assert "CREATE SCHEMA" not in text
+    assert "open to its project" in text
+
+
 def test_private_rows_go_into_no_public_dataset(near):
     seed(near)
     grant(near, "{dst}", EVERYONE)
