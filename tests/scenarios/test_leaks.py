@@ -322,7 +322,7 @@ def test_a_script_does_not_create_an_open_copy_of_a_closed_dataset(near):
     patch_dataset(near, "{src}", access=[BOSS])
     near.bq.delete_dataset(near.dst)
 
-    text = bqsync.render_sql(near.spec(dst_location="US")).text
+    text = bqsync.render_sql(near.spec(dst_location="US"), with_data=True).text
 
     assert "CREATE SCHEMA" not in text
     assert "open to its project" in text

@@ -264,13 +264,15 @@ def partitions_moved(outcome: Outcome) -> str:
 
 
 def proof_headline(proof: Proof) -> Headline:
+    if not proof.objects:
+        return Headline("Nothing to compare", "warn")
     if proof.verdict is Verdict.NOT_CHECKED:
         if any(checked.verdict is Verdict.DIFFERENT for checked in proof.objects):
             return Headline("Different, and not fully checked", "bad")
         return Headline("Not fully checked", "warn")
     if proof.verdict is Verdict.DIFFERENT:
         return Headline("Different", "bad")
-    return Headline("Equal", "good") if proof.objects else Headline("Nothing to compare", "warn")
+    return Headline("Equal", "good")
 
 
 def proof_counts(proof: Proof) -> str:
