@@ -159,7 +159,7 @@ def test_the_caller_and_the_last_row_policy_are_never_removed(near, sandbox, mod
 
 def test_a_grant_is_recorded_before_it_is_given_and_forgotten_once_it_is_gone(near, sandbox):
     def kill_at_each_call(is_done):
-        for number in count(1):
+        for number in range(1, 40):
             calls = count(1)
 
             def fail(call, calls=calls, number=number):
@@ -177,12 +177,13 @@ def test_a_grant_is_recorded_before_it_is_given_and_forgotten_once_it_is_gone(ne
                 patch_dataset(near, "{dst}", labels=None)
             if is_done():
                 return
+        pytest.fail("no run got that far")
 
     near.sync()
     grant(near, "{src}", ANN)
     kill_at_each_call(lambda: ANN in access(near, "{dst}"))
     revoke(near, "{src}", ANN)
-    kill_at_each_call(lambda: ANN not in access(near, "{dst}") or len(sandbox.jobs()) > 99)
+    kill_at_each_call(lambda: ANN not in access(near, "{dst}"))
 
     assert ANN not in access(near, "{dst}")
     near.assert_synced()
@@ -439,3 +440,14 @@ def test_verify_does_not_pass_if_it_compared_nothing(near):
     assert near.verify(table_or_views_to_copy=["^tt$"]).verdict is Verdict.NOT_CHECKED
     only = [f"{near.src}.t", f"{near.src}.never_built"]
     assert near.verify(only=only).verdict is Verdict.EQUAL
+
+
+def test_an_unchanged_night_with_grants_takes_11_calls_and_writes_nothing(near, sandbox):
+    for number in range(20):
+        sandbox.create_table(f"{near.src}.t{number}", [field("id", "INT64")], [{"id": 1}])
+    grant(near, "{src}", ANN)
+    near.sync()
+
+    near.sync()
+
+    assert (len(sandbox.calls), sandbox.writes) == (11, [])

@@ -50,7 +50,7 @@ def visible(sandbox, dataset):
 
 
 class Nights:
-    """The changes of one history. `own` holds the checks that the destination's protection stays."""
+    """The changes of one history. `own` checks that the destination's protection stays."""
 
     def __init__(self, site, seed):
         self.site, self.random, self.ids, self.own = site, random.Random(seed), count(), {}

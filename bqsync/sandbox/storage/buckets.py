@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bqsync.sandbox.cloud import Cloud
 from bqsync.sandbox.errors import ApiError
+from bqsync.sandbox.storage.store import StoredBucket
 from bqsync.sandbox.web.messages import HttpRequest, Json, required
 from bqsync.sandbox.web.paging import page
 from bqsync.sandbox.web.routing import CallSubject, Routes
@@ -54,9 +55,7 @@ def delete(cloud: Cloud, request: HttpRequest) -> None:
 
 @route("GET /<bucket>/iam", "buckets.getIamPolicy", "storage.buckets.getIamPolicy")
 def get_policy(cloud: Cloud, request: HttpRequest) -> Json:
-    bucket = cloud.store.bucket(request.args["bucket"])
-    etag = bucket.resource["metageneration"]
-    return {"kind": "storage#policy", "version": 1, "etag": etag, "bindings": bucket.bindings}
+    return _policy(cloud.store.bucket(request.args["bucket"]))
 
 
 @route("PUT /<bucket>/iam", "buckets.setIamPolicy", "storage.buckets.setIamPolicy")
@@ -64,7 +63,12 @@ def set_policy(cloud: Cloud, request: HttpRequest) -> Json:
     bucket = cloud.store.bucket(request.args["bucket"])
     cloud.store.patch_bucket(bucket, {})
     bucket.bindings = request.body.get("bindings", [])
-    return get_policy(cloud, request)
+    return _policy(bucket)
+
+
+def _policy(bucket: StoredBucket) -> Json:
+    etag = bucket.resource["metageneration"]
+    return {"kind": "storage#policy", "version": 1, "etag": etag, "bindings": bucket.bindings}
 
 
 @route("GET /<bucket>/iam/testPermissions", "buckets.testIamPermissions")
