@@ -141,7 +141,8 @@ def _of_object(
 
 def _with_access(dataset: Intention, steps: Sequence[Step]) -> Intention:
     for change in (s.action for s in steps if isinstance(s.action, actions.ChangeAccess)):
-        return replace(dataset, grant=change.add, revoke=change.remove)
+        grant, revoke = (*dataset.grant, *change.add), (*dataset.revoke, *change.remove)
+        dataset = replace(dataset, grant=grant, revoke=revoke)
     return dataset
 
 
