@@ -14,7 +14,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object, Partitions
 from bqsync.model.partitioning import Window
 from bqsync.model.schema import Fields, folded, walk
-from bqsync.state.labels import NOTES_LABEL, TABLE_STAMP, WINDOW_LABEL, WINDOW_STAMP
+from bqsync.state.labels import TABLE_STAMP, WINDOW_LABEL, WINDOW_STAMP
 from bqsync.state.rules import rules_of
 
 
@@ -103,11 +103,6 @@ def imported(*, copy: Object, original: Object | None, source: ObjectName) -> Re
         written_ms=newest.destination.newest_ms,
         recorded_ms=newest.latest_ms,
     )
-
-
-def has_inherited_key(labels: Mapping[str, str]) -> bool:
-    """Tell whether BigQuery encrypted the table with a default key that bqsync did not ask for."""
-    return labels.get(NOTES_LABEL, "").partition("-")[0] == "key"
 
 
 def _entries(stamp: Stamp, copy: Object, original: Object | None) -> Iterator[tuple[str, Entry]]:

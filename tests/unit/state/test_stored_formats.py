@@ -13,7 +13,7 @@ from bqsync.model.partitioning import Window
 from bqsync.model.scratch import RunId
 from bqsync.state.labels import Lease
 from bqsync.state.ledger import ledger_resource, read_ledger, record_row
-from bqsync.state.stamps import has_inherited_key, imported, stamps_of
+from bqsync.state.stamps import imported, stamps_of
 from tests.support.edge_values import field
 
 SOURCE = DatasetName("shop-us", "sales").child("orders")
@@ -176,11 +176,6 @@ def test_a_stamp_claims_no_edit_and_no_copy_of_another_source():
     assert [*entries(LABELS, updated)] == ["20240102"]
     assert "20240101" not in entries(LABELS, IN_COPY | {"20240101": replace(first, rows=2)})
     assert entries(LABELS, source=SOURCE.parent.child("other")) is None
-
-
-def test_the_notes_of_a_stamp():
-    assert has_inherited_key(LABELS | {"bqsync-notes": "key-1f2e3"})
-    assert not has_inherited_key(LABELS | {"bqsync-notes": "1f2e3"})
 
 
 @pytest.mark.parametrize(
