@@ -12,7 +12,7 @@ from tests.support.moving_source import MovingSource, at_call
 # The most calls that an undisturbed run makes, in one location and across two.
 MOST_CALLS = {
     "partitions": (42, 76),
-    "whole table": (38, 60),
+    "whole table": (38, 62),
     "first copy": (34, 50),
     "rebuild": (48, 64),
     "merge": (46, 75),

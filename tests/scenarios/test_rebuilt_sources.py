@@ -116,7 +116,7 @@ def test_a_row_policy_that_cannot_be_listed_gets_no_fingerprint_either(far, sand
     rebuild(far)
     sandbox.query(far.name(POLICY))
     sandbox.deny("bigquery.rowAccessPolicies.list", far.src)
-    assert night(far) == (10, [])
+    assert outcome(far.try_sync(), "t").state is State.FAILED
     assert recorded_fingerprints(far) == []
 
 

@@ -53,7 +53,7 @@ def test_a_reversed_pair_is_refused_and_says_what_would_go(site):
 def test_the_refusal_names_the_policy_tags_that_the_copy_lacks(far):
     column = {"name": "id", "type": "INT64"} | tagged(tag("us"))
     far.table("{src}.people", [column], [{"id": 1}])
-    far.sync()
+    far.sync(on_unmapped_tag="strip")
     far.table("{src}.new", "id:INT64")
 
     assert "the policy tags of people" in refusal(sync_back(far))

@@ -57,6 +57,9 @@ def test_a_dataset_that_was_never_a_copy_is_only_named(near, sandbox):
     sandbox.create_dataset("new-p.own_eu")
     pairs = ["old-p.*=new-p.*_eu"]
 
+    near.table("{src}.t", "id:INT64")
+    near.sync()
+
     proof = near.verify(pairs=pairs)
 
     assert (proof.verdict, "new-p.own_eu" in proof.warnings[0]) == (Verdict.EQUAL, True)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from bqsync.model.objects import key_of
 from bqsync.model.schema import policy_tags
+from tests.support.protection import key_buckets
 from tests.support.tables import BY_DAY, daily_rows, encrypted, kms_key, tag, tagged
 
 SECRET = "secret"
@@ -65,6 +66,7 @@ class MovingSource:
         self.exposures, self._is_protected = [], None
         if site.crosses:
             site.options["policy_tags"] = {tag("us"): tag("eu")}
+            key_buckets(site)
         # With neighbours, dropping `t` is no mass deletion.
         for name in ("a", "b"):
             site.sandbox.create_view(f"{site.src}.{name}", "SELECT 1 AS one")

@@ -114,9 +114,11 @@ def test_a_command_in_a_warning_is_not_wrapped():
     assert command in printed(show_plan, plan, terminal=True)
 
 
-def test_mirroring_access_on_a_new_dataset_is_listed():
-    step = samples.step("", actions.ChangeAccess(samples.DESTINATION, only=()), kind=Kind.DATASET)
-    assert "revoke what the new dataset" in printed(show_plan, samples.plan(steps=[step]))
+def test_the_access_list_of_a_new_dataset_is_listed():
+    owner = {"role": "OWNER", "userByEmail": "ann@example.com"}
+    create = actions.CreateDataset(samples.DESTINATION, {"access": [owner]})
+    step = samples.step("", create, kind=Kind.DATASET)
+    assert "ann@example.com" in printed(show_plan, samples.plan(steps=[step]))
 
 
 def test_objects_that_a_stopped_run_never_reached_are_summed_up():
