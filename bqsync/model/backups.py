@@ -17,7 +17,8 @@ class Backup:
 
     A table's rows are in `clone`, which had `rows` of them when it was made. `iam` holds the
     bindings of the object's own IAM policy. `authorized_in` names the datasets whose access lists
-    authorized it. `copy_of` is its source, if all of it was as a sync had left it.
+    authorized it. `copy_of` is its source, if all of it was as a sync had left it. A backup that
+    `predates_ledger` does not say.
     """
 
     original: Object
@@ -26,6 +27,7 @@ class Backup:
     iam: tuple[Json, ...] = ()
     authorized_in: tuple[DatasetName, ...] = ()
     copy_of: ObjectName | None = None
+    predates_ledger: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

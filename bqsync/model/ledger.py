@@ -127,6 +127,7 @@ class Record:
     - `given`: digests of the protection and access that bqsync gave it.
     - `options`: a digest of the options under which nothing about it was left to do, if any.
     - `refused_ms`: while a mass deletion is refused, the time after which additions do not count.
+    - `stamped_ms`: of a dataset, when an earlier release last synced it.
     - `intact_ms`: an instant at which every partition was as recorded.
     - `written_ms`: when bqsync last wrote to it.
     - `is_reversed`: it is the record of the opposite pair, with the sides swapped.
@@ -145,6 +146,7 @@ class Record:
     given: frozenset[str] = frozenset()
     options: str = ""
     refused_ms: int = 0
+    stamped_ms: int = 0
     is_reversed: bool = False
     intact_ms: int = field(default=0, compare=False)
     written_ms: int = field(default=0, compare=False)

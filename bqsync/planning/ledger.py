@@ -138,11 +138,16 @@ class LedgerPlanner:
         """Whether a record says anything of use that the ledger does not."""
         stored = self._ledger.records.get(record.key) if self._ledger else None
         if stored is None:
+<<<<<<< ours
             # A dataset's first record ends the time in which shared entries count as given.
             copies_access = self._context.settings.spec.access != "none"
             return record.kind is not Kind.DATASET or bool(
                 record.given or record.refused_ms or (copies_access and self._records)
             )
+=======
+            notes = record.given, record.refused_ms, record.stamped_ms
+            return record.kind is not Kind.DATASET or any(notes)
+>>>>>>> theirs
         if plan.match and plan.match.record and plan.match.record.is_reversed:
             return True
         if any(stored.partitions.get(name) != entry for name, entry in record.partitions.items()):

@@ -175,6 +175,7 @@ def _dataset_record(sides: Sides, dataset: ObjectPlan, members: Sequence[ObjectP
         destination=sides.destination.name,
         given=dataset.given,
         refused_ms=refused_since_ms(sides) if refused and (adds or (old and old.refused_ms)) else 0,
+        stamped_ms=old.stamped_ms if old else 0,
     )
 
 

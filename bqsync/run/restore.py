@@ -103,8 +103,11 @@ def _copies(
             recorded = match.record.source if match.record else None
             if backup.copy_of:
                 yield match.key, backup.copy_of
-            elif isinstance(recorded, ObjectName) and stamps_of(backup.original, source=recorded):
-                yield match.key, recorded
+            elif isinstance(recorded, ObjectName) and backup.predates_ledger:
+                # Views and routines had no stamps, and every sync overwrote them.
+                has_stamp = bool(stamps_of(backup.original, source=recorded))
+                if has_stamp or match.kind is not Kind.TABLE:
+                    yield match.key, recorded
 
 
 def _destinations(session: Session, point: RestorePoint) -> list[DatasetName]:

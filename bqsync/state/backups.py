@@ -200,6 +200,7 @@ def read_record(name: ObjectName, resource: Json) -> Backup:
             iam=tuple(document["iam"]),
             authorized_in=tuple(map(DatasetName.of, document["authorized_in"])),
             copy_of=ObjectName.of(source, "name") if (source := document.get("copy_of")) else None,
+            predates_ledger="copy_of" not in document,
         )
     except (KeyError, TypeError, ValueError, EOFError, OSError, zlib.error) as error:
         raise BqsyncError(f"its backup {name} is damaged") from error

@@ -33,7 +33,7 @@ _TEXTS = ("record", "run", "kind", "source", "destination", "details", "partitio
 _COLUMNS = {"id": "STRING", "recorded_at": "TIMESTAMP", "version": "INTEGER"} | dict.fromkeys(
     _TEXTS, "STRING"
 )
-_PLAIN = ("rules", "shallow", "options", "refused_ms", "intact_ms", "written_ms")
+_PLAIN = ("rules", "shallow", "options", "refused_ms", "stamped_ms", "intact_ms", "written_ms")
 _ENDS_KEPT = 100
 # A query may have 1 MiB.
 _STATEMENT_BYTES, _ROW_SQL_BYTES, _MOST_DELETED = 800_000, 100, 20_000

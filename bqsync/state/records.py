@@ -55,7 +55,14 @@ def imported_records(sides: Sides, read: Container[ObjectName]) -> Iterator[Reco
     `read` names the objects that were read in full.
     """
     matches = list(match_objects(sides))
-    own_ms, opposite_ms = _last_synced_ms(matches), _last_copied_back_ms(sides, matches)
+    dataset = Record(
+        kind=Kind.DATASET, source=sides.source.name, destination=sides.destination.name
+    )
+    dataset = sides.records.get(dataset.key, dataset)
+    # The time is recorded, since a run may remove the last stamp and not select every view.
+    if own_ms := dataset.stamped_ms or _last_synced_ms(matches):
+        yield replace(dataset, stamped_ms=own_ms)
+    opposite_ms = _last_copied_back_ms(sides, matches)
     for match in (match for match in matches if not match.record and not match.problem):
         source, copy = match.source, match.destination
         if not all(found.name in read for found in match.objects):
