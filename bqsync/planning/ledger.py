@@ -35,6 +35,8 @@ class LedgerPlanner:
             for plan, record in (planned if self._ledger else ())
             if record and (_changes(plan, record) or self._is_news(record, plan))
         ]
+        if all(self._only_lets_skip(plan, record) for plan, record in self._records):
+            self._records = []
         own = dataset.record
         self._own = own if own and self._ledger and self._is_news(own, dataset) else None
         if self._own and self._announced(self._own) != self._own:
@@ -134,20 +136,24 @@ class LedgerPlanner:
         key = self._context.settings.destination_query_key
         return actions.Query("", home.location, key_on_demand=home.default_key or key)
 
+    def _only_lets_skip(self, plan: ObjectPlan, record: Record) -> bool:
+        """Whether all that is new is that the object may be skipped, as after a warning.
+
+        That waits for a run with more to record, so that the run after a change writes nothing.
+        """
+        stored = self._ledger.records.get(record.key) if self._ledger else None
+        if stored is None or stored.options or _changes(plan, record):
+            return False
+        return not self._is_news(replace(record, options=""), plan)
+
     def _is_news(self, record: Record, plan: ObjectPlan) -> bool:
         """Whether a record says anything of use that the ledger does not."""
         stored = self._ledger.records.get(record.key) if self._ledger else None
         if stored is None:
-<<<<<<< ours
             # A dataset's first record ends the time in which shared entries count as given.
-            copies_access = self._context.settings.spec.access != "none"
-            return record.kind is not Kind.DATASET or bool(
-                record.given or record.refused_ms or (copies_access and self._records)
-            )
-=======
-            notes = record.given, record.refused_ms, record.stamped_ms
+            copies_access = self._context.settings.spec.access != "none" and self._records
+            notes = record.given, record.refused_ms, record.stamped_ms, copies_access
             return record.kind is not Kind.DATASET or any(notes)
->>>>>>> theirs
         if plan.match and plan.match.record and plan.match.record.is_reversed:
             return True
         if any(stored.partitions.get(name) != entry for name, entry in record.partitions.items()):
