@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 
 from bqsync.sandbox.conditions.callers import Tokens, token_holder
@@ -25,6 +26,7 @@ class Cloud:
     def __init__(self, settings: SandboxSettings, clock: Callable[[], float]) -> None:
         self.settings = settings
         self._outer_clock, self._waited_seconds = clock, 0.0
+        self.has_real_clock = clock is time.time
         clock = self.clock
         self.usage = UsageCounters()
         self.faults = Faults()

@@ -37,7 +37,8 @@ _PLAIN = ("rules", "shallow", "options", "refused_ms", "stamped_ms", "intact_ms"
 _ENDS_KEPT = 100
 # A query may have 1 MiB.
 _STATEMENT_BYTES, _ROW_SQL_BYTES, _MOST_DELETED = 800_000, 100, 20_000
-_LEAST_WASTE_BYTES = 100_000
+# Less than this is quicker to read than to delete, and reading is free.
+_LEAST_WASTE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)

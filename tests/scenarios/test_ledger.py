@@ -128,7 +128,7 @@ def test_runs_every_five_minutes_meet_no_quota_and_keep_the_ledger_small(near, c
         near,
         f"""INSERT `{{dst}}.{LEDGER}` SELECT * REPLACE (GENERATE_UUID() AS id,
             TIMESTAMP_SUB(recorded_at, INTERVAL 1 DAY) AS recorded_at)
-        FROM (SELECT old.* FROM `{{dst}}.{LEDGER}` AS old, UNNEST(GENERATE_ARRAY(1, 400))
+        FROM (SELECT old.* FROM `{{dst}}.{LEDGER}` AS old, UNNEST(GENERATE_ARRAY(1, 2500))
             WHERE record = 'intent')""",
     )
     sizes = [near.get(f"{{dst}}.{LEDGER}").num_bytes]
@@ -140,7 +140,7 @@ def test_runs_every_five_minutes_meet_no_quota_and_keep_the_ledger_small(near, c
         assert bqsync.sync(near.spec()).ok
         sizes.append(near.get(f"{{dst}}.{LEDGER}").num_bytes)
 
-    assert max(sizes[1:]) < 180_000 < sizes[0]
+    assert max(sizes[1:]) < 1_200_000 < sizes[0]
     assert (near.sandbox.usage.quota_refusals, near.sandbox.usage.rate_limit_refusals) == (0, 0)
     near.assert_same_rows()
     near.assert_converged()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 
 from bqsync.sandbox.bigquery.resources import PROJECT
@@ -136,7 +135,7 @@ def _find(cloud: Cloud, request: HttpRequest) -> StoredJob:
 
 def _results(cloud: Cloud, job: StoredJob, options: Json, kind: str) -> Json | HttpReply:
     # Sleeping would not advance a test's virtual clock.
-    if not job.done and cloud.clock is time.time:
+    if not job.done and cloud.has_real_clock:
         patience = int(options.get("timeoutMs", _DEFAULT_WAIT_MS)) / 1000
         cloud.pause(min(patience, job.due - cloud.clock() + 0.001))
         cloud.jobs.settle()
