@@ -72,20 +72,18 @@ if TYPE_CHECKING:
         usage,
         verify,
     )
+    from bqsync.config.commands import RestoreSpec, SelfTestSpec
     from bqsync.config.dbt import dbt_relations
     from bqsync.config.history import HistorySpec, ProfileSpec
-    from bqsync.config.restore import RestoreSpec
-    from bqsync.config.self_test import SelfTestSpec
     from bqsync.config.spec import Spec
     from bqsync.errors import BqsyncError, SqlError, UsageError
     from bqsync.gcp.credentials import SideCredentials
-    from bqsync.model.diagnosis import Diagnosis
+    from bqsync.model.diagnosis import Diagnosis, SelfTest
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
     from bqsync.model.results import Progress, SyncResult
-    from bqsync.model.self_test import SelfTest
     from bqsync.model.status import Status
-    from bqsync.report.script import Script
+    from bqsync.script.render import Script
     from bqsync.sql.rewrite import Rewrite, rewrite_sql
 else:
     # Loaded on first use, so that `bqsync --help` and `bqsync rewrite` skip Google's clients.

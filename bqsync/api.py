@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
+from google.auth.credentials import Credentials
+
 from bqsync import verification
-from bqsync.assumptions import runner
-from bqsync.assumptions.scratch import Workspace
+from bqsync.backups.restore import RestorePipeline
+from bqsync.backups.restore_point import find_backups
+from bqsync.backups.store import BackupRun
 from bqsync.config import values
-from bqsync.config.apply import with_options
-from bqsync.config.checks import check
+from bqsync.config.commands import RestoreSpec, SelfTestSpec, self_test_settings, with_options
 from bqsync.config.dbt import read_manifest
 from bqsync.config.history import (
     HistorySettings,
@@ -20,14 +22,13 @@ from bqsync.config.history import (
     parse_pairs,
     parse_unseen,
 )
-from bqsync.config.restore import RestoreSpec
-from bqsync.config.saved_plan import read_plan, write_plan
-from bqsync.config.self_test import SelfTestSpec, self_test_settings
-from bqsync.config.settings import Settings
+from bqsync.config.settings import Settings, check
 from bqsync.config.spec import Spec
+from bqsync.diagnosis.assumptions.scratch import Workspace
 from bqsync.diagnosis.doctor import diagnose
+from bqsync.diagnosis.self_test import chosen_assumptions, preview_self_test, run_self_test
 from bqsync.errors import UsageError
-from bqsync.gcp.connection import Credentials, connect, today
+from bqsync.gcp.connection import connect, today
 from bqsync.gcp.credentials import AnyCredentials, identities
 from bqsync.gcp.log_sink import cloud_logging as cloud_logging
 from bqsync.insights.history.reader import HistoryReader
@@ -36,8 +37,7 @@ from bqsync.insights.lineage import Lineage, find_lineage
 from bqsync.insights.profile.profiler import Profile, Profiler, ProfileSettings
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import Usage, find_usage
-from bqsync.model.backups import BackupRun
-from bqsync.model.diagnosis import Diagnosis
+from bqsync.model.diagnosis import Diagnosis, SelfTest, SelfTestPreview, Trial
 from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.names import Pair
 from bqsync.model.objects import Sides
@@ -45,23 +45,22 @@ from bqsync.model.plan import Plan, Prices
 from bqsync.model.proof import Proof
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import NO_RUN, RunId
-from bqsync.model.self_test import SelfTest, SelfTestPreview, Trial
 from bqsync.model.status import Status
-from bqsync.report.script import Script, render_script, render_with_data
-from bqsync.run import scripts
+from bqsync.planning.saved.file import read_plan, write_plan
+from bqsync.planning.saved.intentions import saved_plan_of
+from bqsync.read.inventory import read_inventory
+from bqsync.read.permissions import with_permission_warnings
+from bqsync.read.preflight import preflight
+from bqsync.read.source import Purpose
 from bqsync.run.detach import run_detach
-from bqsync.run.inventory import read_inventory
 from bqsync.run.opening import open_base_session, open_restore_session, open_session
-from bqsync.run.permissions import with_permission_warnings
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import RoundPlanner
-from bqsync.run.readings import Purpose
-from bqsync.run.restore import RestorePlanner
-from bqsync.run.restore_point import find_backups
-from bqsync.run.saved_plans import ApplyPlanner, saved_plan_of
-from bqsync.run.session import OnProgress, Session
+from bqsync.run.pipeline import ApplyPipeline, Pipeline
 from bqsync.run.status import read_status
 from bqsync.run.sync import Sync
+from bqsync.script.plans import plan_for_review, plan_for_script, plan_in_full, read_replaced_iam
+from bqsync.script.render import Script, render_script
+from bqsync.script.with_data import render_with_data
+from bqsync.session.session import OnProgress, Session
 
 
 def sync(
@@ -94,7 +93,7 @@ def plan(
     """
     with open_session(spec, credentials, on_progress) as session:
         datasets = preflight(session, moves_rows=spec.copy_data)
-        planner = RoundPlanner(session, Purpose.SYNC if scan else Purpose.PREVIEW)
+        planner = Pipeline(session, Purpose.SYNC if scan else Purpose.PREVIEW)
         context = planner.read(datasets, NO_RUN)
         made = planner.plan(context, scan=scan)
         if out is not None:
@@ -120,7 +119,7 @@ def apply(
     if saved.used_endpoint and not spec.endpoint:
         raise UsageError(f"{file} was planned with --endpoint, which is never saved; give it again")
     with open_session(spec, credentials, on_progress, stop) as session:
-        return replace(Sync(session, ApplyPlanner(session, saved)).run(), is_apply=True)
+        return replace(Sync(session, ApplyPipeline(session, saved)).run(), is_apply=True)
 
 
 def render_sql(
@@ -141,12 +140,12 @@ def render_sql(
         with open_session(
             replace(spec, copy_data=False), credentials, depth=ALL_COLUMNS
         ) as session:
-            return _script(session, scripts.plan_in_full(session))
+            return _script(session, plan_in_full(session))
     with open_session(spec, credentials) as session:
         if with_data:
-            made, context = scripts.plan_for_script(session)
-            return render_with_data(made, context, scripts.read_replaced_iam(session, made))
-        return _script(session, scripts.plan_for_review(session))
+            made, context = plan_for_script(session)
+            return render_with_data(made, context, read_replaced_iam(session, made))
+        return _script(session, plan_for_review(session))
 
 
 def verify(
@@ -166,7 +165,7 @@ def restore(
 ) -> SyncResult:
     """Put back what a run changed or dropped, from its backups. Otherwise this is like `sync`."""
     with open_restore_session(spec, credentials, on_progress, stop) as session:
-        planner = RestorePlanner(session, spec.run)
+        planner = RestorePipeline(session, spec.run)
         return Sync(planner.session, planner).run()
 
 
@@ -178,7 +177,7 @@ def plan_restore(
 ) -> Plan:
     """Return what `restore` would do, and write nothing."""
     with open_restore_session(spec, credentials, on_progress) as session:
-        planner = RestorePlanner(session, spec.run)
+        planner = RestorePipeline(session, spec.run)
         return planner.plan(planner.read(preflight(planner.session, moves_rows=True), NO_RUN))
 
 
@@ -216,7 +215,7 @@ def self_test(
 
     `on_start` is called before anything is created, and `on_trial` with each result.
     """
-    settings, assumptions = self_test_settings(spec, today()), runner.chosen(spec.assumptions)
+    settings, assumptions = self_test_settings(spec, today()), chosen_assumptions(spec.assumptions)
     identity, _ = identities(settings.spec, credentials)
     with connect(
         spec.project, spec.endpoint, identity, needs_storage=bool(settings.buckets), stop=stop
@@ -229,8 +228,8 @@ def self_test(
             sync=lambda each: sync(each, credentials, stop=connection.stop),
             verify=lambda each: verify(each, credentials),
         )
-        on_start(runner.preview(workspace, assumptions))
-        return runner.run_self_test(workspace, assumptions, on_trial)
+        on_start(preview_self_test(workspace, assumptions))
+        return run_self_test(workspace, assumptions, on_trial)
 
 
 def detach(

@@ -33,7 +33,7 @@ from bqsync.cli.output import print_result
 from bqsync.cli.repeated_flags import check_repeats
 from bqsync.cli.streams import checked_streams
 from bqsync.config import values
-from bqsync.config.apply import why_refused
+from bqsync.config.commands import why_refused
 from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.version import __version__
 

@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from bqsync.cli.logs import Logs
-from bqsync.config.apply import ApplyOptions
+from bqsync.config.commands import ApplyOptions, RestoreSpec
 from bqsync.config.history import INSIGHT_OPTIONS, PROJECT, HistorySpec, ProfileSpec
 from bqsync.config.options import REQUIRED, Option, Topic, declared_by, option, options_of
-from bqsync.config.restore import RestoreSpec
 from bqsync.config.spec import OPTIONS, LogOptions, Spec, run_option
 from bqsync.config.values import Repeated, excerpt
 from bqsync.errors import UsageError

@@ -5,13 +5,13 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum
 
-from bqsync.compare.resources import has_expired
 from bqsync.config.settings import Settings
 from bqsync.model.ledger import Entry
 from bqsync.model.objects import Object, Partitions
 from bqsync.model.partitioning import WHOLE, partition_order, partitioned_alike
 from bqsync.model.plan import PartitionState, Step
 from bqsync.model.words import counted
+from bqsync.read.resources import has_expired
 
 
 class Cause(Enum):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from bqsync.compare import schema
-from bqsync.compare.resources import fields_of, normal_routine, normal_table
 from bqsync.model.objects import Kind, Object, key_of
 from bqsync.model.partitioning import Partitioning, partitioned_alike
 from bqsync.model.schema import Json, Path, map_fields, merge_patch, policy_tags, walk, without
+from bqsync.read.resources import fields_of, normal_routine, normal_table
 
 _ANY_KIND = ("description", "friendlyName", "expirationTime")
 _REPLACED_WHOLE = {

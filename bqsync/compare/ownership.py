@@ -9,9 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bqsync.compare import schema
-from bqsync.compare.depth import checked_columns
-from bqsync.compare.partitions import recorded_fingerprints
-from bqsync.compare.scans import Scan
+from bqsync.compare.scans import Scan, checked_columns
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import ALL_COLUMNS, QueryResults
 from bqsync.model.ledger import Entry
@@ -19,7 +17,8 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import Step, UnsyncableError
-from bqsync.model.readings import Reading
+from bqsync.model.source import Reading
+from bqsync.read.unchanged import recorded_fingerprints
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,62 +12,20 @@ from functools import cached_property, partial
 
 from bqsync.compare import schema
 from bqsync.compare.changes import Cause, Changes, by_presence
-from bqsync.compare.depth import checked_columns
-from bqsync.compare.scans import Scan
+from bqsync.compare.scans import Scan, checked_columns
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, QueryResults
-from bqsync.model.ledger import Entry, ShallowCheck, columns_digest, is_same
+from bqsync.model.ledger import Entry, ShallowCheck
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Prices, billed
 from bqsync.model.schema import policy_tags
 from bqsync.model.words import counted
-from bqsync.sql.columns import Selection, leaves, prune
-from bqsync.state.rules import rules_of, with_rules_label
+from bqsync.read.unchanged import is_recorded_source, recorded_fingerprints, unchanged_sources
+from bqsync.sql.columns import Selection
 
 _REWRITTEN = (Cause.MODIFIED, Cause.RECREATED, Cause.STALE)
-
-
-def rules_label(source: Object | None) -> str:
-    """Return the label of the rules under which a source is read, or nothing."""
-    return rules_of(with_rules_label({}, source.reading if source else None).get("labels")) or ""
-
-
-def is_recorded_source(match: Match, source: Object) -> bool:
-    """Whether the source is the recorded table, under the same rules, but for new columns."""
-    record, fields = match.record, source.fields
-    if record is None or record.original.created_ms != source.created_ms:
-        return False
-    if record.rules != rules_label(source):
-        return False
-    if record.original.definition == columns_digest(fields):
-        return True
-    existing = match.destination.fields if match.destination else ()
-    added = {*schema.added_columns(destination=existing, desired=fields)}
-    old = prune(fields, [path for path in leaves(fields) if path not in added])
-    return record.original.definition == columns_digest(old)
-
-
-def unchanged_sources(match: Match, source: Object) -> dict[str, Entry]:
-    """Return the entries of the source's partitions that are as they were when last copied."""
-    if (source.reading and source.reading.volatile) or not is_recorded_source(match, source):
-        return {}
-    assert match.record
-    entries = match.record.partitions
-    return {
-        name: entry
-        for name, now in source.stored_partitions.items()
-        if (entry := entries.get(name)) and is_same(entry.source, now, source)
-    }
-
-
-def recorded_fingerprints(match: Match, table: Object) -> dict[str, str]:
-    """Return the recorded fingerprints of the copy, if they cover just the columns of `table`."""
-    record = match.record
-    if record is None or record.original.definition != columns_digest(table.fields):
-        return {}
-    return {name: e.fingerprint for name, e in record.partitions.items() if e.fingerprint}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,28 @@
-"""The fingerprint queries on one table, and the reading of their results."""
+"""Fingerprint queries: which columns they hash, how they are run, and what they show."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
-from bqsync.model.digests import digest
-from bqsync.model.fingerprints import Fingerprints, QueryResult, QueryResults
+from bqsync.model.fingerprints import (
+    COUNTS_ONLY,
+    TIME_COLUMNS,
+    Fingerprints,
+    QueryResult,
+    QueryResults,
+)
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.plan import Risk, State, Step, UnsyncableError, billed
-from bqsync.model.schema import policy_tags, walk
+from bqsync.model.schema import Fields, Json, Path, policy_tags, walk
+from bqsync.model.scratch import digest
 from bqsync.model.words import counted
-from bqsync.sql.columns import Selection
+from bqsync.session.scheduler import Task, Work
+from bqsync.session.session import Session
+from bqsync.sql.columns import Selection, choose_columns
 from bqsync.sql.fingerprints import (
     column_queries,
     fingerprint_queries,
@@ -37,6 +46,20 @@ _VALUE_BYTES = {
     "TIMESTAMP": 8,
 }
 _PARTITION_KEY_BYTES = 8
+# A whole name, in lower case and without underscores. `password_updated_at` is about one value.
+_MODIFICATION_TIME = re.compile(
+    r"""
+    (row|record|sys|etl)?
+    ( last (updated?|modified)
+    | (last)? (updated?|modified|modify|modification) (at|on|time|timestamp|datetime|ts)
+    )
+    (utc|ms|millis|micros)?
+    | fivetransynced | airbyte(extracted|emitted)at | sdcbatchedat | systemmodstamp
+    """,
+    re.VERBOSE,
+)
+# A date stays the same through a second change on one day.
+_PRECISE_TYPES = ("TIMESTAMP", "DATETIME", "INTEGER", "FLOAT", "NUMERIC", "STRING")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,3 +177,45 @@ class Scan:
 def is_protected(match: Match) -> bool:
     """Whether either side has a policy tag or a row policy."""
     return any(table.row_policies or policy_tags(table.fields) for table in match.objects)
+
+
+def checked_columns(
+    settings: Settings, fields: Fields, depth: int, *, also: Collection[Path] = ()
+) -> Selection:
+    """Return the columns that a fingerprint of this depth hashes, with the paths in `also`.
+
+    At depth -1 that is none, unless a column tracks modification or the user named the columns.
+    The caller then has to copy, or hash every column.
+    """
+    if settings.spec.time_columns is None:
+        tracking = [(field["name"],) for field in fields if tracks_modification(field)]
+        also = (*also, *tracking)
+        if depth == TIME_COLUMNS and not tracking:
+            depth = COUNTS_ONLY
+    return choose_columns(fields, depth, settings.time_columns, also=also)
+
+
+def tracks_modification(column: Json) -> bool:
+    """Whether a top-level column says when its row last changed, going by its name and type."""
+    name = column["name"].lower().replace("_", "")
+    is_precise = column["type"] in _PRECISE_TYPES and column.get("mode") != "REPEATED"
+    return is_precise and _MODIFICATION_TIME.fullmatch(name) is not None
+
+
+def take_fingerprints(session: Session, steps: Iterable[Step]) -> dict[str, QueryResult]:
+    """Run the fingerprint queries among these steps."""
+    results: dict[str, QueryResult] = {}
+
+    def take(step: Step, action: TakeFingerprints) -> Work[None]:
+        results[step.id] = yield from session.jobs.read(
+            step.id, step.subject.dataset, action.query, step.bytes_billed
+        )
+
+    tasks = [
+        Task(id=step.id, work=partial(take, step, step.action))
+        for step in steps
+        if isinstance(step.action, TakeFingerprints)
+    ]
+    if tasks:
+        session.run_all("comparing", tasks)
+    return results

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bqsync.model.digests import digest
-from bqsync.model.schema import Fields, Json, Path, folded, map_fields, walk, without
+from bqsync.model.schema import Fields, Json, Path, folded, walk, without, without_default_collation
+from bqsync.model.scratch import digest
 
 # What a patch cannot change on an existing column.
 _FIXED = ("name", "type", "maxLength", "precision", "scale", "collation", "rangeElementType")
@@ -86,11 +86,6 @@ def in_order_of(*, destination: Fields, desired: Fields) -> list[Json]:
         nested = in_order_of(destination=inner, desired=field.get("fields", ()))
         ordered.append(field | {"fields": nested} if nested else field)
     return ordered
-
-
-def without_default_collation(fields: Fields) -> list[Json]:
-    """Give strings an empty collation, so they take no default that a patch could not remove."""
-    return map_fields(fields, lambda _, f: {"collation": ""} | f if f["type"] == "STRING" else f)
 
 
 def patched_fields(*, destination: Fields, desired: Fields) -> list[Json]:

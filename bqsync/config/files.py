@@ -1,13 +1,33 @@
-"""Read input files, up to a size limit for each kind, and as editors and Windows save them."""
+"""Read input files as editors and Windows save them, within limits on size and nesting."""
 
 import codecs
 import os
+import re
 import stat
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from bqsync.errors import UsageError
+
+_MEBIBYTE = 2**20
+BYTE_ORDER_MARK = "\ufeff"
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_MAX_NESTING = 32
+_MAX_DIGITS = 30
+_MAX_CHARACTERS = 250_000
+_TOO_DEEP = f"keys or lists are nested deeper than the limit of {_MAX_NESTING}"
+_TOO_LONG = f"a number is longer than the limit of {_MAX_DIGITS} digits"
+# tomllib's memory grows with the square of a dotted key's length, so these are found beforehand.
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MAX_NESTING}}}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +47,6 @@ GOLDEN_FILE = SizeLimit("a golden file", 256)
 DBT_MANIFEST = SizeLimit("a dbt manifest", 2048)
 # A pipe's size is known only once it has been read into memory.
 _PIPE = SizeLimit("a pipe or device", 256)
-_MEBIBYTE = 2**20
-
-BYTE_ORDER_MARK = "\ufeff"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 def encoding_of(content: bytes) -> str:
@@ -85,3 +95,36 @@ def read_text(path: Path, limit: SizeLimit = DBT_MANIFEST) -> str:
     if "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the file's top table. Raises UsageError."""
+    # Text pasted from a web page is often indented with no-break spaces.
+    text = read_text(path, CONFIG_FILE).replace("\xa0", " ")
+    if _LONG_KEY.search(text):
+        raise UsageError(f"{path}: {_TOO_DEEP}")
+    try:
+        document = tomllib.loads(text)
+        problem = _past_limit(document, 0)
+    except tomllib.TOMLDecodeError as error:
+        hint = "; put text with backslashes in 'single quotes'" if "\\" in str(error) else ""
+        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from error
+    except RecursionError:
+        problem = _TOO_DEEP
+    except ValueError:
+        # Python refuses to read an integer of thousands of digits.
+        problem = _TOO_LONG
+    if problem:
+        raise UsageError(f"{path}: {problem}")
+    return document
+
+
+def _past_limit(value: object, depth: int) -> str | None:
+    if depth > _MAX_NESTING:
+        return _TOO_DEEP
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, (_past_limit(item, depth + 1) for item in items)), None)
+    if isinstance(value, str) and len(value) > _MAX_CHARACTERS:
+        return f"a text is longer than the limit of {_MAX_CHARACTERS:,} characters"
+    return _TOO_LONG if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS else None

@@ -9,11 +9,11 @@ from typing import Any
 
 from bqsync.config import values
 from bqsync.config.dbt import exclusion_warnings, read_manifest, select_relations
+from bqsync.config.files import read_toml
 from bqsync.config.history import INSIGHT_OPTIONS
 from bqsync.config.options import Option, options_of
 from bqsync.config.rules import SALT_VARIABLE
 from bqsync.config.spec import OPTIONS, SPEC_OPTIONS, LogOptions, Spec
-from bqsync.config.toml import read_toml
 from bqsync.errors import UsageError
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.words import suggestion

@@ -15,10 +15,10 @@ from bqsync.model.objects import Inventory
 from bqsync.model.plan import Plan, Prices, State, Step, Subject
 from bqsync.model.scratch import NO_RUN
 from bqsync.model.words import listed
-from bqsync.run.preflight import survey
-from bqsync.run.prepare import RoundPlanner
-from bqsync.run.readings import Purpose
-from bqsync.run.session import Session
+from bqsync.read.preflight import survey
+from bqsync.read.source import Purpose
+from bqsync.run.pipeline import Pipeline
+from bqsync.session.session import Session
 
 _UNKNOWN_MEMBER = "user:YOUR_EMAIL"
 _NAMES_SHOWN = 3
@@ -79,7 +79,7 @@ def _plan(session: Session, datasets: Inventory) -> tuple[Inventory, Plan | None
     locations = {(s.source.location.lower(), s.destination.location.lower()) for s in usable}
     if len(usable) < len(session.settings.pairs) or len(locations) > 1:
         return datasets, None, ()
-    planner = RoundPlanner(session, Purpose.PREVIEW)
+    planner = Pipeline(session, Purpose.PREVIEW)
     try:
         context = planner.read(datasets, NO_RUN)
         return context.inventory, planner.plan(context, scan=False), ()

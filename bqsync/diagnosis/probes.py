@@ -12,9 +12,9 @@ from bqsync.model.commands import iam_member
 from bqsync.model.diagnosis import Caller, Permission, Side
 from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.objects import Dataset, Kind, Sides
-from bqsync.run.permissions import list_tables, sample_tables
-from bqsync.run.session import Session
-from bqsync.sql import probes
+from bqsync.read.permissions import list_tables, sample_tables
+from bqsync.session.session import Session
+from bqsync.sql.metadata import BY_DRY_RUN, caller_query, permission_probe
 
 
 class Prober:
@@ -56,7 +56,7 @@ class Prober:
     def _member(self, side: Side) -> str | None:
         if account := self._connection(side).account:
             return iam_member(account)
-        query = Query(probes.caller_query(), self._location(side), reads_source=side == "source")
+        query = Query(caller_query(), self._location(side), reads_source=side == "source")
         key = self._settings.source_query_key if side == "source" else None
         query = replace(query, key_on_demand=key or self._settings.destination_query_key)
         with suppress(BqsyncError):
@@ -86,7 +86,7 @@ class Prober:
         if name == "bigquery.jobs.list":
             return _may(lambda: self._connection(side).jobs.unfinished(project))
         if name == "bigquery.jobs.create":
-            query = Query(probes.caller_query(), self._location(side))
+            query = Query(caller_query(), self._location(side))
             return _shows(self.dry_run(side, project, query), name)
         missing = (d for d in self._datasets.values() if d.resource is None)
         return self._by_dry_run(name, next(d for d in missing if d.name.project == project))
@@ -100,7 +100,7 @@ class Prober:
             "bigquery.models.list": lambda: catalog.models(name),
         }
         held = {permission: _may(reads[permission]) for permission in names if permission in reads}
-        for permission in (each for each in names if each in probes.BY_DRY_RUN):
+        for permission in (each for each in names if each in BY_DRY_RUN):
             held[permission] = self._by_dry_run(permission, self._dataset(name))
         samples = self._samples(name)
         # Each kind is asked for apart, since one that BigQuery does not accept fails the call.
@@ -138,7 +138,7 @@ class Prober:
 
     def _by_dry_run(self, permission: str, dataset: Dataset) -> bool | None:
         location = dataset.location or self._location("destination")
-        query = Query(probes.permission_probe(permission, dataset), location)
+        query = Query(permission_probe(permission, dataset), location)
         owner = self._first if dataset.name == self._settings.backup_dataset else dataset.name
         error = self.dry_run("destination", self._settings.job_project(owner), query)
         return _shows(error, permission)

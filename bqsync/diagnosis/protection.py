@@ -14,8 +14,8 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.schema import Path, policy_tags
 from bqsync.planning.security import destination_key
-from bqsync.run.session import Session
-from bqsync.sql import probes
+from bqsync.session.session import Session
+from bqsync.sql.metadata import caller_query, column_probe
 from bqsync.sql.templates import render
 
 Checked = tuple[Resource, Finding | None]
@@ -45,7 +45,7 @@ def check_keys(session: Session, prober: Prober, all_sides: Sequence[Sides]) -> 
                 project = settings.job_project(name, side == "source")
                 uses.setdefault((key, project, where), (side, f"for queries in {project}"))
     for (key, project, location), (side, use) in uses.items():
-        error = prober.run(side, project, Query(probes.caller_query(), location, key))
+        error = prober.run(side, project, Query(caller_query(), location, key))
         if error and (is_key_denial(error) or key in str(error)):
             yield Resource("key", key, use, False), _key_problem(session, key, project, error)
         else:
@@ -65,7 +65,7 @@ def check_tags(
     for tag, (sides, table, path) in columns.items():
         column = f"{table.name}.{'.'.join(path)}"
         project = session.settings.job_project(sides.destination.name, reads_source=True)
-        query = Query(probes.column_probe(table, path[0]), sides.source.location)
+        query = Query(column_probe(table, path[0]), sides.source.location)
         error = prober.dry_run("source", project, query)
         # A record may hold another tag, and the denial may be for that one.
         if error and "policy tag" in str(error) and (len(path) == 1 or column in str(error)):

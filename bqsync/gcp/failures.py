@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from threading import Event
 from typing import TypeVar
 
@@ -18,14 +19,12 @@ from bqsync.model.schema import Json
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
-
 TIMEOUT_SECONDS = 60.0
 ATTEMPTS = 10
 # A run that is stopping still has to clean up, but must not keep its user waiting.
 _ATTEMPTS_WHEN_STOPPING = 3
 _STOP_CHECK_SECONDS = 1.0
 _FAILURES = (GoogleAPICallError, GoogleAuthError, requests.RequestException)
-
 # The reason comes first, because rate limits, daily quotas and denials all arrive as 403.
 _BY_REASON = {
     "backendError": Failure.TRANSIENT,
@@ -99,6 +98,7 @@ _NOT_ABOUT_A_ROW = {
 }
 _TAKES_NO_KEY = re.compile(r"cannot set kms key name", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"(?<=//)\S+@")
+_ATTEMPTS = 10
 
 
 def retrying(clock: Clock, call: Callable[[], _Result], stop: Event | None = None) -> _Result:
@@ -250,3 +250,22 @@ def _is_json(response: requests.Response | None) -> bool:
 def _caused_by(error: BaseException | None, *kinds: type[Exception]) -> bool:
     """Whether the error or one of its causes is of these kinds. A token refresh wraps errors."""
     return error is not None and (isinstance(error, kinds) or _caused_by(error.__cause__, *kinds))
+
+
+def etag_attempts(resource: object) -> Iterator[AbstractContextManager[None]]:
+    """Yield a context for each attempt to read and write. It ends quietly if the etag was stale.
+
+    The caller leaves the loop once it is done. Raises ServiceError if it never is.
+    """
+    for _ in range(_ATTEMPTS):
+        yield _ignoring_stale_etag()
+    raise ServiceError(f"{resource} keeps changing; run again", Failure.STALE)
+
+
+@contextmanager
+def _ignoring_stale_etag() -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        if error.failure is not Failure.STALE:
+            raise

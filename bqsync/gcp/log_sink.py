@@ -14,8 +14,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from google.auth.credentials import Credentials
+
 from bqsync.errors import ServiceError
-from bqsync.gcp.connection import Credentials, connect
+from bqsync.gcp.connection import connect
 from bqsync.gcp.credentials import Identity
 from bqsync.gcp.failures import retrying
 from bqsync.model.schema import Json

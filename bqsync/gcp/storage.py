@@ -13,8 +13,8 @@ from google.api_core.exceptions import NotFound
 from bqsync.errors import Failure, ServiceError
 from bqsync.gcp import failures, replies
 from bqsync.gcp.clock import Clock
-from bqsync.model.batches import batches
 from bqsync.model.names import Folder
+from bqsync.model.ordering import batches
 from bqsync.model.schema import Json
 
 _BATCH_SIZE = 100

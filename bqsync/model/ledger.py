@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from bqsync.model.digests import digest
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Partition
 from bqsync.model.schema import Fields, folded, walk
+from bqsync.model.scratch import digest
 
 # A kind of name, and the name: routines and models have names apart from tables and views.
 RecordKey = tuple[Kind, str]

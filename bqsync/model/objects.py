@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from bqsync.model.names import DatasetName, Folder, ObjectName, Pair, same_location
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.readings import Reading
 from bqsync.model.schema import Json, normal_fields
 from bqsync.model.scratch import LEDGER, RunId
+from bqsync.model.source import Reading
 
 if TYPE_CHECKING:
     from bqsync.model.ledger import Ledger, Record, RecordKey

@@ -1,5 +1,6 @@
-"""How a table is partitioned, and what its partition ids mean."""
+"""How a table is partitioned or sharded by date, and what its partition ids mean."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -11,9 +12,9 @@ from bqsync.model.schema import Json
 WHOLE = ""
 NULL = "__NULL__"
 UNPARTITIONED = "__UNPARTITIONED__"
-
 Unit = Literal["HOUR", "DAY", "MONTH", "YEAR", "RANGE"]
 _Value = TypeVar("_Value")
+_NAME = re.compile(r"(.*?)(?<![0-9])((?:19|20)[0-9]{6})")
 
 
 def is_special(partition: str) -> bool:
@@ -117,3 +118,28 @@ class Window:
         self, partitioning: Partitioning | None, partitions: Mapping[str, _Value]
     ) -> dict[str, _Value]:
         return {name: p for name, p in partitions.items() if self.covers(partitioning, name)}
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """A table's name, as a prefix and a day. The day is written as the id of a daily partition."""
+
+    prefix: str
+    day: str
+
+    @classmethod
+    def of(cls, name: str) -> Self | None:
+        """Return None for a name that does not end in a date.
+
+        >>> Shard.of("events_intraday_20250101")
+        Shard(prefix='events_intraday_', day='20250101')
+        >>> Shard.of("events_20251301"), Shard.of("tenant_120250101"), Shard.of("t_20250101_old")
+        (None, None, None)
+        """
+        if not (found := _NAME.fullmatch(name)):
+            return None
+        try:
+            date.fromisoformat(found[2])
+        except ValueError:
+            return None
+        return cls(found[1], found[2])

@@ -6,7 +6,6 @@ from typing import Any
 Json = dict[str, Any]
 Fields = Sequence[Json]
 Path = tuple[str, ...]
-
 # The API accepts both spellings and answers with the older one.
 _TYPE_ALIASES = {
     "INT64": "INTEGER",
@@ -87,3 +86,8 @@ def _normal_field(field: Json) -> Json:
         for key, value in normal.items()
         if value not in (None, "", [], {}) and value != _SAME_AS_UNSET.get(key)
     }
+
+
+def without_default_collation(fields: Fields) -> list[Json]:
+    """Give strings an empty collation, so they take no default that a patch could not remove."""
+    return map_fields(fields, lambda _, f: {"collation": ""} | f if f["type"] == "STRING" else f)

@@ -1,11 +1,11 @@
 """The names of what a run makes for itself: the ledger, staging tables, folders and jobs."""
 
+import hashlib
 import re
 import secrets
 from dataclasses import dataclass
 from typing import Self
 
-from bqsync.model.digests import digest
 from bqsync.model.names import DatasetName, Folder, ObjectName
 
 LEDGER = "_bqsync_ledger"
@@ -79,3 +79,8 @@ def owner_of_file(root: Folder, name: str) -> tuple[str, RunId] | None:
     """Return the dataset token and the run that a file belongs to, if it is bqsync's."""
     match = _FOLDER.match(name, len(root.prefix))
     return (match[1], RunId(match[2])) if match else None
+
+
+def digest(*values: object, length: int = 16) -> str:
+    text = "\n".join(map(str, values))
+    return hashlib.sha256(text.encode()).hexdigest()[:length]

@@ -1,1 +1,1 @@
-"""Pure functions from two inventories to a plan."""
+"""From what was read and compared to a guarded plan. It makes no call of its own."""

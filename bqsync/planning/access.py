@@ -7,7 +7,6 @@ from dataclasses import replace
 from bqsync.compare.scans import is_protected
 from bqsync.config.settings import Settings
 from bqsync.model.actions import ChangeAccess
-from bqsync.model.intentions import NOT_IN_PLAN
 from bqsync.model.ledger import record_key
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Kind, Sides
@@ -16,6 +15,7 @@ from bqsync.model.schema import Json
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.given import ENTRY, FAILBACK, Given, item
+from bqsync.planning.saved.file import NOT_IN_PLAN
 
 _ROLES = {
     "roles/bigquery.dataOwner": "OWNER",

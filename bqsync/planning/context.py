@@ -1,15 +1,19 @@
-"""What every part of the planner knows about the run."""
+"""What the planner knows about a run, and about the runner that will carry out the plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bqsync.config.settings import Settings
-from bqsync.model.intentions import Intentions
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Inventory
-from bqsync.model.plan import Outcome, Prices, Subject
+from bqsync.model.objects import Inventory, Object, Sides
+from bqsync.model.plan import Outcome, Prices, Subject, UnsyncableError
+from bqsync.model.schema import Json, policy_tags
 from bqsync.model.scratch import RunId
 from bqsync.planning.desired import Translator
+from bqsync.planning.saved.file import Intentions
+from bqsync.read.resources import fields_of, normal_table
+
+_DEFAULTS = {"defaultCollation": "collation", "defaultRoundingMode": "rounding mode"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,3 +47,34 @@ class Context:
     def prices(self) -> Prices:
         spec = self.settings.spec
         return Prices(spec.price_per_tib, spec.transfer_price_per_gib if self.crosses else 0)
+
+
+def no_sql(why: str) -> UnsyncableError:
+    return UnsyncableError("no-sql", f"{why}; leave this table to `bqsync sync`")
+
+
+def check_protection_by_sql(source: Object, desired: Json, existing: Object | None) -> None:
+    """Refuse to move rows that a script could not protect, in staging and at the destination."""
+    if policy_tags([*source.fields, *fields_of(desired), *(existing.fields if existing else ())]):
+        raise no_sql("it has policy tags, which SQL cannot set")
+    if source.row_policies is None:
+        raise no_sql("its row policies could not be read")
+
+
+def check_defaults_by_sql(sides: Sides, desired: Json) -> None:
+    """Refuse to create a table whose columns would take a default that its source's lack."""
+    for key, what in _DEFAULTS.items():
+        if sides.destination.get(key) and not desired.get(key):
+            raise no_sql(f"DDL would give its columns the dataset's default {what}")
+
+
+def why_no_alter(*, destination: Object, desired: Json) -> str:
+    """Name a change that the API makes in place, but SQL only by a rebuild."""
+    old = normal_table(destination.resource)
+    if old.get("clustering") != desired.get("clustering"):
+        return "its clustering changed, which SQL cannot alter"
+    members = {column["name"].lower(): column.get("fields") for column in fields_of(old)}
+    for column in fields_of(desired):
+        if members.get(column["name"].lower()) not in (None, column.get("fields")):
+            return f"the fields of {column['name']} changed, which SQL cannot alter"
+    return ""

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bqsync.compare import diff
-from bqsync.compare.models import descriptive
-from bqsync.compare.resources import fields_of, normal_routine, normal_table
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
+from bqsync.kinds.model import descriptive
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
@@ -24,10 +23,12 @@ from bqsync.model.schema import (
     without,
 )
 from bqsync.planning import exposure, security
+from bqsync.planning.exposure import rule_warnings
 from bqsync.planning.given import KEY, TAG, UNKEYED, Given, items_of
 from bqsync.planning.kept_labels import with_kept_labels
 from bqsync.planning.reach import Reach
-from bqsync.planning.rules import rule_warnings, rules_for
+from bqsync.read.resources import fields_of, normal_routine, normal_table
+from bqsync.read.rules import rules_for
 from bqsync.sql.rewrite import Reference, Rewrite, TokenizedSql, rewrite_sql
 from bqsync.sql.templates import identifier, string
 from bqsync.state.rules import is_masked, with_rules_label

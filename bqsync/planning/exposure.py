@@ -1,20 +1,20 @@
 """Refuse a table whose copy would show values or rows that the rules are meant to hide."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
 from bqsync.config.settings import Settings
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
-from bqsync.model.schema import Fields, Path, folded
-from bqsync.planning.rules import WAY_OUT, dotted, label_reading, masked_paths, paths_of, rules_for
+from bqsync.model.schema import Fields, Json, Path, folded, walk
+from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
-from bqsync.state.rules import (
-    is_masked,
-    was_read_as,
-)
+from bqsync.state.rules import MaskedColumns, filter_count, is_masked, rules_of, was_read_as
 
 _NAMES_SHOWN = 20
+WAY_OUT = "give the config file or target with its rules, or --allow-unmasked"
 
 
 def check_columns_kept(settings: Settings, match: Match, source: Object) -> None:
@@ -143,3 +143,81 @@ def _policy_refusal(name: str, what: str, way_out: str) -> UnsyncableError:
         f"the row policy {name} reads {what}, so it would show other rows than at the source; "
         f"{way_out}, or exclude this table",
     )
+
+
+def check_masks_kept(settings: Settings, match: Match) -> None:
+    """Refuse a run that lacks a mask or a filter of the copy, or for a new shard of its series."""
+    source, copy = match.source, match.destination
+    if source is None or settings.spec.allow_unmasked:
+        return
+    if source.backup_of:
+        masked = MaskedColumns.read(source.backup_of.labels).among(paths_of(source))
+        fault = "is masked, and its backup is not; give --allow-unmasked if that is meant"
+        if copy and (lost := _lost_masks(source, copy, masked, is_own=True)):
+            raise UnsyncableError("unmasked", f"{lost} {fault}")
+        return
+    earlier = copy or _latest_shard(match)
+    if earlier is None or rules_of(earlier.labels) is None:
+        return
+    rules = rules_for(settings, match) if source.reading else []
+    where = "" if copy else f" in {earlier.name.name}"
+    if lost := _lost_masks(source, earlier, masked_paths(rules), is_own=copy is not None):
+        reason = f"{lost} was masked{where}, and this run has no mask for it; {WAY_OUT}"
+        raise UnsyncableError("unmasked", reason)
+    filters, before = source.reading.filters if source.reading else 0, filter_count(earlier.labels)
+    if before is not None and filters < before:
+        reason = f"it was filtered{where} by a where or sample that this run lacks; {WAY_OUT}"
+        raise UnsyncableError("unmasked", reason)
+    if before is None and not filters:
+        # The label does not say, but its digest may be that of these masks alone.
+        same = MaskedColumns.read(earlier.labels).among(masked_paths(rules))
+        if not was_read_as(earlier.labels, label_reading(settings, rules, source.name, same)):
+            reason = (
+                f"its rules or salt have changed{where}, and the older label there does not say "
+                f"whether it had a filter; {WAY_OUT} once"
+            )
+            raise UnsyncableError("unmasked", reason)
+
+
+def rule_warnings(settings: Settings, source: Object) -> Iterator[str]:
+    """Yield what a user would not expect of a table's rules."""
+    if source.reading and source.reading.volatile and settings.as_of:
+        yield "--as-of does not apply to the other tables, functions or time that its rules read"
+
+
+def rules_changed(*, destination: Json, desired: Json) -> bool:
+    return rules_of(destination.get("labels")) != rules_of(desired.get("labels"))
+
+
+def _lost_masks(source: Object, copy: Object, masked: set[Path], *, is_own: bool) -> str | None:
+    """Name what is masked in the copy, and would no longer be."""
+    if not is_masked(copy.labels):
+        return None
+    if not masked:
+        return "it"
+    before = MaskedColumns.read(copy.labels)
+    bare = {path for path in paths_of(source) if not is_inside(path, masked)}
+    # Counting what stays masked or has gone means that a wrong guess of the filter refuses nothing.
+    if len(before.among((paths_of(source) | paths_of(copy)) - bare)) >= before.count:
+        return None
+    # Another shard may have had a column that this one lacks.
+    return " or ".join(sorted(map(dotted, before.among(bare)))) or ("a column" if is_own else None)
+
+
+def _latest_shard(match: Match) -> Object | None:
+    """Return the last copy in the series of a shard. A dataset's objects are sorted by name."""
+    if match.kind is not Kind.TABLE or not (shard := Shard.of(match.destination_name.name)):
+        return None
+    copies = match.sides.destination.objects
+    first, end = (
+        bisect_left(copies, shard.prefix + year, key=lambda found: found.name.name)
+        for year in ("19", "21")
+    )
+    for copy in reversed(copies[first:end]):
+        if (other := Shard.of(copy.name.name)) and other.prefix == shard.prefix:
+            return copy
+    return None
+
+
+def paths_of(table: Object) -> set[Path]:
+    return {folded(path) for path, _ in walk(table.fields)}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from bqsync.config.settings import Settings
-from bqsync.model.digests import digest
 from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.schema import folded, policy_tags
+from bqsync.model.scratch import digest
 
 # The first letter of a digest says what it stands for.
 ENTRY, GRANT, KEY, POLICY, TAG = "egkpt"

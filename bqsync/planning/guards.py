@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
-from bqsync.compare.partitions import rules_label
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.ledger import record_key
@@ -21,12 +20,13 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import HeldError, State, Subject, UnsyncableError
 from bqsync.model.words import counted
-from bqsync.planning import pruning
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.losses import Losses
+from bqsync.planning.losses import Losses, pruned_series, routine_partitions, within_window
 from bqsync.planning.ownership import held, is_unknown, may_overwrite
+from bqsync.read.selection import is_removed
+from bqsync.read.unchanged import rules_label
 from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
@@ -85,13 +85,6 @@ def refused_since_ms(sides: Sides) -> int:
     return (record and record.refused_ms) or newest_ms
 
 
-def is_removed(settings: Settings, match: Match) -> bool:
-    """Whether to drop an object. Kinds that bqsync does not copy are never dropped."""
-    copied = match.kind not in {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN} - settings.kinds
-    deleted = match.source is None and copied and settings.spec.remove_deleted_tables
-    return deleted or pruning.is_pruned_shard(settings, match)
-
-
 def partition_refusal(context: Context, match: Match) -> str | None:
     """Say why this table must not lose the partitions that are to go, if it must not."""
     source, destination, settings = match.source, match.destination, context.settings
@@ -101,7 +94,7 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     routine, removed = 0, set[str]()
     if partitioned_alike(source.partitioning, destination.partitioning):
         removed = _gone(context, source, destination)
-        gone, routine = len(removed), len(pruning.routine_partitions(settings, source, destination))
+        gone, routine = len(removed), len(routine_partitions(settings, source, destination))
     else:
         gone = Losses.of(context, match).of_everything.partitions
     # What a refused run added must not get its retry through.
@@ -206,7 +199,7 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
         return None
     explained = expired_at_source(source, table, context.now)
     if partitioned_alike(source.partitioning, table.partitioning):
-        explained |= pruning.routine_partitions(settings, source, table)
+        explained |= routine_partitions(settings, source, table)
     untouched = left_alone(settings, source, table, context.now)
     before = sum(p.rows for name, p in table.partitions.items() if name not in explained)
     after = sum(table.partitions[name].rows for name in untouched)
@@ -283,7 +276,7 @@ def _routine_shards(
     """Return the shards whose pruning is routine, with those that an earlier round has pruned."""
     if not (settings.window and settings.spec.prune_outside_window):
         return set()
-    series = pruning.pruned_series(settings, matches)
+    series = pruned_series(settings, matches)
     return {key for each in series for key in each.routine(settings.window)} | {
         subject
         for subject in dropped
@@ -297,7 +290,7 @@ def _mass_prunes(
 ) -> Iterator[tuple[Subject, str]]:
     """Yield the shards of each series that would lose most of them, however large its dataset."""
     all_sides = {match.sides.destination.name: match.sides for match in matches}
-    for series in pruning.pruned_series(settings, matches):
+    for series in pruned_series(settings, matches):
         assert settings.window
         since_ms = refused_since_ms(all_sides[series.prefix.parent])
         copies = sum(copy.created_ms <= since_ms for copy in series.copies)
@@ -339,9 +332,9 @@ def _is_emptied(context: Context, match: Match) -> bool:
         return False
     if source.kind is not Kind.TABLE:
         return destination.kind is Kind.TABLE
-    if pruning.within_window(settings, source).partitions:
+    if within_window(settings, source).partitions:
         return False
-    routine = pruning.routine_partitions(settings, source, destination)
+    routine = routine_partitions(settings, source, destination)
     return len(routine) < len(destination.partitions) == len(_gone(context, source, destination))
 
 

@@ -8,13 +8,15 @@ from datetime import datetime
 from functools import cached_property
 
 from bqsync.compare import diff
+from bqsync.kinds.model import plan_model
+from bqsync.kinds.view import DefinitionPlanner
 from bqsync.model import actions
 from bqsync.model.fingerprints import QueryResults
-from bqsync.model.graph import components, cycle_through
 from bqsync.model.ledger import definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
+from bqsync.model.ordering import components, cycle_through
 from bqsync.model.plan import (
     HeldError,
     Outcome,
@@ -26,23 +28,21 @@ from bqsync.model.plan import (
 )
 from bqsync.model.preconditions import SourceAbsent
 from bqsync.model.scratch import LEDGER
-from bqsync.planning import guards, rebuild
+from bqsync.planning import guards
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.grants import plan_grants, plan_revocations
+from bqsync.planning.exposure import check_masks_kept
+from bqsync.planning.ledger import with_proven
 from bqsync.planning.losses import Losses
-from bqsync.planning.models import plan_model
 from bqsync.planning.ownership import check_ownership
-from bqsync.planning.protection import note_given, tightened
-from bqsync.planning.pruning import is_pruned_shard
-from bqsync.planning.records import with_proven
-from bqsync.planning.rules import check_masks_kept
+from bqsync.planning.protection import note_given, plan_grants, plan_revocations, tightened
 from bqsync.planning.security import resource_tag_warnings
-from bqsync.planning.tables import TablePlanner
-from bqsync.planning.views_and_routines import DefinitionPlanner, drop
+from bqsync.planning.swaps import drop_of, restore_kept_iam
+from bqsync.read.selection import is_pruned_shard
 from bqsync.sql.rewrite import Reference
 from bqsync.state.labels import replaced_by
+from bqsync.transfer.tables import TablePlanner
 
 _REFERENCE_KINDS = {"table": Kind.TABLE, "routine": Kind.ROUTINE, "model": Kind.MODEL}
 _Graph = Mapping[Subject, list[Subject]]
@@ -164,7 +164,7 @@ class ObjectPlanner:
         assumed: SourceAbsent | None = SourceAbsent(match.source_name, match.kind)
         if is_pruned:
             reason, assumed = "outside the date window", None
-        builder.remove("drop", drop(match.destination), reason, precondition=assumed)
+        builder.remove("drop", drop_of(match.destination), reason, precondition=assumed)
         builder.conclude(State.REMOVED, reason)
 
     def _dependencies(self, key: Subject) -> Iterator[Subject]:
@@ -255,7 +255,7 @@ class ObjectPlanner:
             ).plan()
         else:
             self._definition(builder, key).plan_view(self._replaced_base(match.destination, needs))
-        rebuild.restore_kept_iam(builder, match)
+        restore_kept_iam(builder, match)
 
     def _definition(self, builder: PlanBuilder, key: Subject) -> DefinitionPlanner:
         match = self._matches[key]

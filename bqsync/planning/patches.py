@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from bqsync.compare import diff
-from bqsync.compare.resources import fields_of
 from bqsync.model import actions
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
@@ -11,6 +10,7 @@ from bqsync.model.plan import Risk
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json, policy_tags
 from bqsync.planning.builder import PlanBuilder
+from bqsync.read.resources import fields_of
 from bqsync.state.labels import leftover_labels
 
 

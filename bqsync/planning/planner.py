@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from bqsync.model import actions
 from bqsync.model.fingerprints import QueryResults
-from bqsync.model.ledger import Record, record_key
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
@@ -21,52 +20,39 @@ from bqsync.model.plan import (
     UnsyncableError,
     gone_outcome,
 )
-from bqsync.model.schema import Json
-from bqsync.planning import kept_labels, rebuild
-from bqsync.planning.access import first_entries, lacking, plan_access
+from bqsync.planning.access import plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
+from bqsync.planning.datasets import (
+    dataset_record,
+    extract_quota_warnings,
+    physical_billing_warnings,
+    plan_dataset,
+    with_new_datasets,
+)
 from bqsync.planning.exposure import stale_shards
-from bqsync.planning.grants import grants_left_out
-from bqsync.planning.guards import deletions, is_removed, loss_refusals, refused_since_ms
+from bqsync.planning.guards import deletions, loss_refusals
 from bqsync.planning.ledger import LedgerPlanner
 from bqsync.planning.objects import ObjectPlanner
-from bqsync.planning.reversal import reversal_refusal
-from bqsync.planning.review import beyond_saved_plan, within_saved_plan
-from bqsync.planning.transfer.sizes import extract_quota_warnings, physical_billing_warnings
-from bqsync.state.detached import is_detached
+from bqsync.planning.ownership import reversal_refusal
+from bqsync.planning.protection import grants_left_out
+from bqsync.planning.saved.review import beyond_saved_plan, within_saved_plan
+from bqsync.planning.swaps import unfinished_swaps
+from bqsync.read.selection import is_removed
 
 _Part = TypeVar("_Part", ObjectPlan, Step)
-
-_DATASET_SETTINGS = (
-    "defaultCollation",
-    "defaultPartitionExpirationMs",
-    "defaultRoundingMode",
-    "defaultTableExpirationMs",
-    "description",
-    "friendlyName",
-    "isCaseInsensitive",
-    "maxTimeTravelHours",
-    "storageBillingModel",
-)
-_PROJECT_ACCESS = (
-    {"role": "READER", "specialGroup": "projectReaders"},
-    {"role": "WRITER", "specialGroup": "projectWriters"},
-)
 
 
 def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
     """Plan a sync. Without `results`, the plan holds the fingerprint queries that it needs."""
     datasets = {
-        sides.destination.name: within_saved_plan(context, _plan_dataset(context, sides))
+        sides.destination.name: within_saved_plan(context, plan_dataset(context, sides))
         for sides in context.inventory.sides
     }
-    context = _with_new_datasets(context)
+    context = with_new_datasets(context)
     all_sides = context.inventory.sides
     usable = [sides for sides in all_sides if datasets[sides.destination.name].usable]
-    resumed = [
-        within_saved_plan(context, p) for s in usable for p in rebuild.unfinished_swaps(context, s)
-    ]
+    resumed = [within_saved_plan(context, p) for s in usable for p in unfinished_swaps(context, s)]
     matches = {s.destination.name: _matches(s, datasets, resumed) for s in all_sides}
     for sides in all_sides:
         name = sides.destination.name
@@ -92,7 +78,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
         builder = PlanBuilder(replace(datasets[name], steps=()))
         revoking[name] = plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
         if not context.settings.is_restore:
-            builder.note(record=_dataset_record(sides, builder.build(), members[name]))
+            builder.note(record=dataset_record(sides, builder.build(), members[name]))
         datasets[name] = builder.build()
         ledgers[name] = LedgerPlanner(
             context, sides, replace(datasets[name], ready=first[name]), members[name]
@@ -165,20 +151,6 @@ def _plan_objects(
     return plans
 
 
-def _dataset_record(sides: Sides, dataset: ObjectPlan, members: Sequence[ObjectPlan]) -> Record:
-    old = sides.records.get(record_key(Kind.DATASET, sides.destination.name))
-    refused = any(plan.outcome.code == "mass-delete" and plan.is_held for plan in members)
-    adds = any(plan.outcome.state is State.CREATED for plan in members)
-    return Record(
-        kind=Kind.DATASET,
-        source=sides.source.name,
-        destination=sides.destination.name,
-        given=dataset.given,
-        refused_ms=refused_since_ms(sides) if refused and (adds or (old and old.refused_ms)) else 0,
-        stamped_ms=old.stamped_ms if old else 0,
-    )
-
-
 def _gone(sides: Sides) -> Iterator[Outcome]:
     """Name what was dropped as the run read it. One with a copy is planned as a deletion."""
     copies = {found.name.name for found in sides.destination.objects}
@@ -192,63 +164,6 @@ def _by_dataset(parts: Iterable[_Part]) -> dict[DatasetName, list[_Part]]:
     for part in parts:
         grouped[part.subject.dataset].append(part)
     return grouped
-
-
-def _plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
-    """Create the destination dataset, or remove what earlier runs left in it."""
-    name = sides.destination.name
-    subject = Subject(Kind.DATASET, name)
-    outcome = Outcome(subject=subject, source=sides.source.name, state=State.UNCHANGED)
-    builder = PlanBuilder(ObjectPlan(outcome=outcome))
-    if sides.problem:
-        return builder.build().given_up(UnsyncableError("unreadable", sides.problem, State.FAILED))
-    if is_detached(sides.destination.labels):
-        reason = (
-            f"{name} was detached, and may hold newer data than its source; remove the job that "
-            f"runs this sync, or run `bqsync detach {sides.pair} --undo`"
-        )
-        return builder.build().given_up(UnsyncableError("detached", reason))
-    if sides.destination.resource is None:
-        is_closed = lacking(_PROJECT_ACCESS, (sides.source.resource or {}).get("access", ()))
-        if context.settings.by_script and is_closed:
-            reason = (
-                f"SQL would create it open to its project, which {sides.source.name} is not; "
-                "first create it by a sync with --no-copy-data"
-            )
-            return builder.build().given_up(UnsyncableError("public", reason))
-        reason = "missing at the destination"
-        builder.then(
-            "create", actions.CreateDataset(name, _new_dataset(context, sides)), reason, Risk.ADD
-        )
-        builder.conclude(State.CREATED, reason)
-        if sides.source.default_key:
-            builder.warn("its tables keep their keys, but the dataset is given no default key")
-    else:
-        rebuild.remove_leftovers(builder, context, sides)
-    return builder.build()
-
-
-def _with_new_datasets(context: Context) -> Context:
-    """Return the context as it will be once the missing destinations exist."""
-    all_sides = tuple(
-        replace(
-            sides, destination=replace(sides.destination, resource=_new_dataset(context, sides))
-        )
-        if sides.destination.resource is None
-        else sides
-        for sides in context.inventory.sides
-    )
-    return replace(context, inventory=replace(context.inventory, sides=all_sides))
-
-
-def _new_dataset(context: Context, sides: Sides) -> Json:
-    resource = {key: value for key in _DATASET_SETTINGS if (value := sides.source.get(key))}
-    if sides.destination.caller:
-        resource["access"] = first_entries(sides)
-    labels = kept_labels.copied(context.settings, sides.source.labels)
-    return (
-        resource | {"location": sides.destination.location} | ({"labels": labels} if labels else {})
-    )
 
 
 def _matches(

@@ -1,21 +1,25 @@
-"""Note the protection that a plan gives an object, and tighten that of one which is given up."""
+"""The IAM grants of one object, and the protection that a plan gives or tightens."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
-from bqsync.compare.resources import normal_table
 from bqsync.compare.scans import is_protected
+from bqsync.config.settings import Settings
+from bqsync.model.actions import ChangeGrants
 from bqsync.model.matches import Match
-from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import State, UnsyncableError
+from bqsync.model.objects import Grant, Kind, Object
+from bqsync.model.plan import Outcome, Risk, State, UnsyncableError
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.planning import security
+from bqsync.planning.access import is_caller, why_not_granted
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.given import GRANT, UNKEYED, Given, given_after, item
-from bqsync.planning.grants import GrantDifference, plan_revocations
 from bqsync.planning.patches import Patches
+from bqsync.read.resources import normal_table
 
 
 def note_given(builder: PlanBuilder, context: Context, match: Match, desired: Desired) -> None:
@@ -70,3 +74,65 @@ def tightened(context: Context, plan: ObjectPlan, needs: tuple[str, ...]) -> Obj
         builder.warn("its rows and SQL stay as they are, but its protection follows the source's")
         builder.note(is_held=True, given=given_after(settings, match, result, offered))
     return replace(builder.build(), ready=())
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrantDifference:
+    """The grants that a copy lacks, those that it must lose, and why others are left out."""
+
+    missing: frozenset[Grant]
+    extra: frozenset[Grant]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, match: Match) -> Self:
+        source, existing = (
+            o.grants if o else frozenset[Grant]() for o in (match.source, match.destination)
+        )
+        left_out = {
+            g: why for g in sorted(source - existing) if (why := _why_not(settings, match, g))
+        }
+        given, caller = Given.of(settings, match), match.sides.destination.caller
+        extra = (g for g in existing - source if given.may_remove(GRANT, g))
+        return cls(
+            missing=source.difference(existing, left_out),
+            extra=frozenset(g for g in extra if not is_caller(g.member, caller)),
+            warnings=tuple(dict.fromkeys(left_out.values())),
+        )
+
+
+def plan_revocations(builder: PlanBuilder, settings: Settings, match: Match) -> None:
+    """Revoke first, so that no new row reaches a reader whom the source has shut out."""
+    if extra := GrantDifference.of(settings, match).extra:
+        change = ChangeGrants(match.destination_name, match.kind, remove=(*sorted(extra),))
+        builder.then("revoke grants", change, "grants changed", Risk.DESTROY, conditional=False)
+
+
+def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
+    """Grant last, so that no one reads a table before it is protected."""
+    found = GrantDifference.of(settings, match)
+    builder.warn(*found.warnings)
+    add, replaced = found.missing, builder.build().outcome.state is State.REPLACED
+    if replaced and match.kind is Kind.ROUTINE and match.destination:
+        # A replaced table or view gets its old grants back by other steps.
+        add |= match.destination.grants - found.extra
+    if add:
+        change = ChangeGrants(match.destination_name, match.kind, (*sorted(add),))
+        builder.add("grants", change, "grants changed", Risk.ADD, conditional=False)
+    if add or found.extra:
+        builder.note_change("grants changed")
+
+
+def grants_left_out(settings: Settings, outcomes: Iterable[Outcome]) -> Iterator[str]:
+    """Say once that a run creates objects without their grants. Finding any costs calls."""
+    created = {outcome.subject.kind for outcome in outcomes if outcome.state is State.CREATED}
+    spec = settings.spec
+    if created - {Kind.DATASET, Kind.MODEL} and not spec.table_access and spec.access != "none":
+        yield "Grants on single tables, views and routines are copied only with --table-access."
+
+
+def _why_not(settings: Settings, match: Match, grant: Grant) -> str | None:
+    project = match.destination_name.parent.project
+    if grant.role.startswith("projects/") and grant.role.split("/")[1] != project:
+        return f"{grant.role} is another project's custom role, so its grants are not copied"
+    return why_not_granted(settings, grant.member)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from bqsync.compare.resources import fields_of
 from bqsync.config.settings import Settings
 from bqsync.model.actions import Checkpoint, DropRowPolicy, PutRowPolicy
 from bqsync.model.matches import Match
@@ -24,6 +23,7 @@ from bqsync.model.schema import (
 )
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.given import POLICY, Given
+from bqsync.read.resources import fields_of
 from bqsync.sql.metadata import partition_counts_query
 from bqsync.sql.transfer import unknown_properties
 

@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 from rich.console import Console
 
+from bqsync.model.diagnosis import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.schema import Json
-from bqsync.model.self_test import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.sync.documents import cost_fields

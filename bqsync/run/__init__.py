@@ -1,1 +1,1 @@
-"""QueryResult both sides and carrying out a plan."""
+"""Run a sync: read, compare, plan and guard, then take the leases and carry the plan out."""

@@ -9,8 +9,8 @@ from bqsync.gcp.jobs import Job, JobId
 from bqsync.model.names import DatasetName
 from bqsync.model.results import Progress
 from bqsync.model.schema import Json
-from bqsync.run.scheduler import Task, Work
-from bqsync.run.session import Session
+from bqsync.session.scheduler import Task, Work
+from bqsync.session.session import Session
 
 _log = logging.getLogger(__name__)
 

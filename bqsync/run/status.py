@@ -1,27 +1,38 @@
-"""Read how far each destination is behind: a plan without fingerprints, and its sides' times."""
+"""`bqsync status`: say which side of each object changed and when, from a plan with no scans."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
-from bqsync.compare.filters import filter_warnings
-from bqsync.compare.status import object_status, recorded_statuses
+from bqsync.compare.changes import by_presence, is_in_window
+from bqsync.config.settings import Settings
 from bqsync.errors import PreflightError
-from bqsync.model.matches import match_objects
-from bqsync.model.names import DatasetName
-from bqsync.model.objects import Sides
-from bqsync.model.plan import Prices
+from bqsync.model.ledger import is_same
+from bqsync.model.matches import Match, match_objects
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, Prices, State, Subject
 from bqsync.model.scratch import NO_RUN
-from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Status
+from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status, earliest
 from bqsync.planning.desired import Translator
-from bqsync.run.destinations import read_destinations
-from bqsync.run.inventory import read_inventory
-from bqsync.run.orphans import find_orphans
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import decide, make_context
-from bqsync.run.readings import Purpose, with_readings
-from bqsync.run.session import Session
+from bqsync.read.destinations import find_orphans, read_destinations
+from bqsync.read.inventory import read_inventory
+from bqsync.read.preflight import preflight
+from bqsync.read.selection import filter_warnings
+from bqsync.read.source import Purpose, with_readings
+from bqsync.read.unchanged import rules_label, unchanged_sources
+from bqsync.run.pipeline import decide, make_context
+from bqsync.session.session import Session
 from bqsync.state.labels import Lease
+
+_PENDING = (
+    PartitionState.COPIED,
+    PartitionState.UNDECIDED,
+    PartitionState.REMOVED,
+    PartitionState.FAILED,
+)
 
 
 def read_status(session: Session) -> Status:
@@ -100,3 +111,188 @@ def _activity(sides: Sides, now: float) -> Activity:
     if (lease := Lease.read(sides.destination.labels)) is None:
         return Activity.IDLE
     return Activity.RUNNING if lease.expires > now else Activity.UNFINISHED
+
+
+def object_status(
+    settings: Settings, outcome: Outcome, match: Match | None, now: float
+) -> ObjectStatus:
+    """Return the status of an object, from its outcome in a plan made without fingerprints."""
+    reason = f"{outcome.state}: {outcome.reason}" if outcome.state.is_fault else outcome.reason
+    status = ObjectStatus(subject=outcome.subject, state=Standing.BEHIND, reason=reason)
+    if match and match.record and match.destination:
+        record = match.record
+        status = replace(status, last_written=_time(record.written_ms), shallow=outcome.shallow)
+    # The plan of a detached dataset does not look at its objects.
+    if outcome.state is State.FAILED or outcome.code == "detached":
+        return replace(status, state=Standing.NOT_CHECKED, reason=outcome.reason)
+    if outcome.state is State.SKIPPED:
+        return replace(status, state=Standing.SKIPPED)
+    if match is None:
+        states = {State.UNCHANGED: Standing.IN_SYNC, State.CREATED: Standing.NEVER_SYNCED}
+        return replace(status, state=states.get(outcome.state, Standing.BEHIND))
+    if match.source is None:
+        # Nothing records when the source was dropped.
+        if outcome.code == EDITED or not match.is_own:
+            return replace(status, state=Standing.EDITED, since=_time(match.objects[0].modified_ms))
+        return status
+    status = _Changes(settings, outcome, match, match.source, now).described(status)
+    return _with_buffers(status, match) if settings.spec.copy_data else status
+
+
+def recorded_statuses(settings: Settings, sides: Sides) -> list[ObjectStatus]:
+    """Return what the ledger alone says of each copy, for a source that cannot be reached."""
+    return [
+        ObjectStatus(
+            subject=Subject(record.kind, record.destination),
+            state=Standing.NOT_CHECKED,
+            reason="its source cannot be reached",
+            last_written=_time(record.written_ms),
+            shallow=bool(record.shallow),
+        )
+        for _, record in sorted(sides.records.items(), key=lambda item: item[0][1])
+        if isinstance(record.source, ObjectName) and record.copy and not record.is_reversed
+        if settings.in_scope(record.kind, record.source)
+    ]
+
+
+@dataclass(frozen=True)
+class _Changes:
+    """The differences between an object and its copy, each traced to one side."""
+
+    settings: Settings
+    outcome: Outcome
+    match: Match
+    source: Object
+    now: float
+
+    def described(self, status: ObjectStatus) -> ObjectStatus:
+        destination = self.match.destination
+        if destination and self._is_in_sync:
+            since = status.last_written or _time(destination.modified_ms)
+            return replace(status, state=Standing.IN_SYNC, reason="", since=since)
+        waiting = [self.source.partitions[name] for name in self._arriving]
+        waiting_since = earliest(map(_time, self._source_times()))
+        status = replace(
+            status,
+            since=waiting_since,
+            waiting_since=waiting_since,
+            rows_waiting=sum(partition.rows for partition in waiting),
+            bytes_waiting=sum(partition.size_bytes for partition in waiting),
+        )
+        if destination is None or self.outcome.code == NOT_OURS or not self.match.record:
+            return replace(status, state=Standing.NEVER_SYNCED)
+        if edits := list(self._edit_times(destination)):
+            return replace(status, state=Standing.EDITED, since=earliest(map(_time, edits)))
+        return status
+
+    @property
+    def _is_in_sync(self) -> bool:
+        if self.outcome.state is State.UNDECIDED:
+            # A run may hash a partition for a deeper check, although neither side has changed.
+            return not self._pending and not self._source_is_newer
+        return self.outcome.state is State.UNCHANGED
+
+    @property
+    def _source_is_newer(self) -> bool:
+        copy = self.match.destination
+        return copy is None or self.source.modified_ms > copy.modified_ms
+
+    @cached_property
+    def _unchanged(self) -> set[str]:
+        """The source's partitions that are as they were when last copied."""
+        source = self.source
+        # That a rule reads the time is no change at the source.
+        reading = source.reading and replace(source.reading, volatile=False)
+        return set(unchanged_sources(self.match, replace(source, reading=reading)))
+
+    @cached_property
+    def _pending(self) -> list[str]:
+        """The partitions that wait to be copied, compared or removed."""
+        states, copy = self.outcome.partitions, self.match.destination
+        if self.outcome.state.is_fault and not states and self.settings.spec.copy_data:
+            # The plan gave this table up, so it lists no partitions.
+            states = by_presence(self.settings, self.source, copy, self.now).states
+        is_volatile = self.source.reading is not None and self.source.reading.volatile
+        same = set() if is_volatile else self._unchanged & self.match.own_partitions.keys()
+        return [
+            name
+            for name, state in states.items()
+            if state in _PENDING and not (state is PartitionState.UNDECIDED and name in same)
+        ]
+
+    @cached_property
+    def _arriving(self) -> list[str]:
+        """The pending partitions whose rows the source has to give."""
+        stored = (name for name in self._pending if name in self.source.partitions)
+        return [name for name in stored if is_in_window(self.settings, self.source, name)]
+
+    def _source_times(self) -> Iterator[int]:
+        """Yield times since which a change at the source has surely waited."""
+        source, record = self.source, self.match.record
+        if self.match.destination is None or source.created_ms > self.match.destination.modified_ms:
+            yield source.created_ms
+        recorded_ms = record.original.modified_ms if record else 0
+        own = self.match.own_partitions
+        was_removed = any(n in own and n not in source.stored_partitions for n in self._pending)
+        if self._source_is_newer or (was_removed and source.modified_ms > recorded_ms):
+            yield source.modified_ms
+        for name in (name for name in self._arriving if self._was_written(name)):
+            modified_ms = source.partitions[name].modified_ms
+            before = own[name].source if name in own else None
+            # Deleting rows need not move a partition's time.
+            yield (
+                source.modified_ms if before and before.modified_ms == modified_ms else modified_ms
+            )
+
+    def _was_written(self, name: str) -> bool:
+        """Whether a partition of the source was written since its copy. A new rule is no write."""
+        source, record = self.source, self.match.record
+        if record is None or record.rules == rules_label(source):
+            return name not in self._unchanged
+        entry = record.partitions.get(name)
+        return not (entry and is_same(entry.source, source.stored_partitions[name], source))
+
+    def _edit_times(self, table: Object) -> Iterator[int]:
+        """Yield the time of each edit at the destination."""
+        record = self.match.record
+        assert record
+        for name in (name for name in self._pending if name not in self.match.own_partitions):
+            entry, found = record.partitions.get(name), table.partitions.get(name)
+            before = entry.destination if entry else None
+            if found and not (before and before.modified_ms == found.modified_ms):
+                yield found.modified_ms
+            elif before and (found or name in self._unchanged):
+                yield table.modified_ms
+        # A materialized view is also replaced for the sake of its tables.
+        redefined = self.outcome.state.is_change and self.source.kind is not Kind.MATERIALIZED_VIEW
+        redefined = redefined and record.rules == rules_label(self.source) and not self._pending
+        is_later = table.modified_ms > record.copy.modified_ms > 0
+        # A stream moves no modified time, and has a time of its own.
+        is_held = self.outcome.code == EDITED and not table.streaming
+        if is_held or (redefined and is_later and not self._source_is_newer):
+            yield table.modified_ms
+
+
+def _with_buffers(status: ObjectStatus, match: Match) -> ObjectStatus:
+    """Add the rows in streaming buffers, which no run can copy or replace until they are stored."""
+    if match.source and match.source.streaming:
+        buffer = match.source.resource["streamingBuffer"]
+        since = _time(int(buffer.get("oldestEntryTime", 0)))
+        status = replace(
+            status,
+            waiting_since=earliest((status.waiting_since, since)),
+            rows_waiting=status.rows_waiting + int(buffer.get("estimatedRows", 0)),
+            bytes_waiting=status.bytes_waiting + int(buffer.get("estimatedBytes", 0)),
+        )
+        if status.state is Standing.IN_SYNC:
+            reason = "rows are in the source's streaming buffer"
+            status = replace(status, state=Standing.STREAMING, reason=reason, since=since)
+    if match.destination and match.destination.streaming and status.state is not Standing.EDITED:
+        since = _time(int(match.destination.resource["streamingBuffer"].get("oldestEntryTime", 0)))
+        reason = "rows are streamed into the destination"
+        status = replace(status, state=Standing.EDITED, reason=reason, since=since)
+    return status
+
+
+def _time(milliseconds: int) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None

@@ -7,6 +7,7 @@ resumed or has failed, after BigQuery has refused to copy a table, and after a s
 from collections.abc import Mapping
 from dataclasses import replace
 
+from bqsync.backups.dataset import allow_writes, end_backups
 from bqsync.errors import BqsyncError, PreflightError
 from bqsync.model import actions
 from bqsync.model.names import DatasetName
@@ -14,16 +15,15 @@ from bqsync.model.objects import Inventory, Kind
 from bqsync.model.plan import Outcome, Plan, Prices, Risk
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import RunId
-from bqsync.run.backups import allow_writes, end_backups
-from bqsync.run.execute import outcomes
-from bqsync.run.execute.executor import Executor
+from bqsync.read.permissions import check_permissions
+from bqsync.read.preflight import preflight
+from bqsync.run import outcomes
+from bqsync.run.executor import Executor
 from bqsync.run.locks import Locks
-from bqsync.run.permissions import check_permissions
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import RoundPlanner
-from bqsync.run.replanning import Replanner
-from bqsync.run.scheduler import Ending, StoppedError
-from bqsync.run.session import Session
+from bqsync.run.outcomes import Replanner
+from bqsync.run.pipeline import Pipeline
+from bqsync.session.scheduler import Ending, StoppedError
+from bqsync.session.session import Session
 from bqsync.state.labels import Lease
 
 _ROUNDS = 12
@@ -32,8 +32,8 @@ _ROUNDS = 12
 class Sync:
     """The rounds of one sync, and what they have done so far. A restore brings its `planner`."""
 
-    def __init__(self, session: Session, planner: RoundPlanner | None = None) -> None:
-        self._planner = planner or RoundPlanner(session)
+    def __init__(self, session: Session, planner: Pipeline | None = None) -> None:
+        self._planner = planner or Pipeline(session)
         self._session, self._locks = session, Locks(session)
         self._plan = _no_plan(session)
         self._outcomes: list[Outcome] = []
@@ -114,7 +114,7 @@ class Sync:
         endings |= executor.run([step for step in plan.steps if step.id not in endings])
         final, warnings = outcomes.final_outcomes(plan, endings)
         final = self._replanner.blame_sources(plan, endings, context.inventory, final)
-        self._outcomes = outcomes.merged(self._outcomes, final)
+        self._outcomes = outcomes.merged_outcomes(self._outcomes, final)
         self._warnings += [*warnings, *executor.warnings]
         self._unfinished = _left_unfinished(plan, endings)
         return not self._replanner.needs_another_round(plan, endings, context.inventory, final)

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from bqsync.model.digests import digest
 from bqsync.model.fingerprints import COUNTS_ONLY
 from bqsync.model.schema import Fields, Json, Path, folded, walk
+from bqsync.model.scratch import digest
 
 
 class _Searchable(Protocol):

@@ -14,8 +14,8 @@ from typing import Any
 from bqsync.model.fingerprints import Fingerprint
 from bqsync.model.names import ObjectName
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.readings import Reading
 from bqsync.model.schema import Fields, Json, Path, folded
+from bqsync.model.source import Reading
 from bqsync.sql.columns import Selection, leaves, prune
 from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
 from bqsync.sql.partitions import partition_filters, partition_id

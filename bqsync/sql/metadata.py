@@ -1,10 +1,10 @@
-"""Queries about tables rather than their rows, and how to read their results."""
+"""Queries of metadata, and statements whose dry run shows what the caller may do."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Partition
+from bqsync.model.objects import Dataset, Object, Partition
 from bqsync.model.partitioning import WHOLE, Partitioning
 from bqsync.model.schema import Json
 from bqsync.sql.partitions import partition_filter, partition_id
@@ -13,6 +13,12 @@ from bqsync.sql.templates import render
 
 # PARTITIONS fails beyond 1,000 tables, as does a query that names more than 1,000.
 TABLES_PER_QUERY = 500
+BY_DRY_RUN = (
+    "bigquery.datasets.create",
+    "bigquery.datasets.update",
+    "bigquery.tables.create",
+    "bigquery.routines.create",
+)
 
 
 def partitions_query(
@@ -87,3 +93,20 @@ def named_view_statement(view: ObjectName, columns: Sequence[str], query: str) -
 
 def backup_statement(*, table: ObjectName, clone: ObjectName, expires_ms: int) -> str:
     return render("back_up_table", table=table, clone=clone, expires_ms=expires_ms)
+
+
+def caller_query() -> str:
+    return render("session_user")
+
+
+def permission_probe(permission: str, dataset: Dataset) -> str:
+    """Return a statement that needs one of `BY_DRY_RUN`. It is never to be run."""
+    name = dataset.get("friendlyName") or ""
+    return render(
+        "probe_permission", permission=permission, dataset=dataset.name, friendly_name=name
+    )
+
+
+def column_probe(table: Object, column: str) -> str:
+    condition = partition_filter(table.partitioning, None)
+    return render("probe_column", table=table.name, column=column, condition=condition)

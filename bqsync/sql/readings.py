@@ -5,7 +5,7 @@ from typing import Self
 
 from bqsync.model.names import ObjectName
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.readings import Reading
+from bqsync.model.source import Reading
 from bqsync.sql.expressions import ROW
 from bqsync.sql.partitions import partition_filter, partition_key
 from bqsync.sql.templates import render

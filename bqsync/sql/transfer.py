@@ -13,8 +13,8 @@ from typing import Literal
 
 from bqsync.model.names import ObjectName
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.readings import Reading
 from bqsync.model.schema import Fields, Json, map_fields, walk, without
+from bqsync.model.source import Reading
 from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
 from bqsync.sql.partitions import partition_filter
 from bqsync.sql.readings import Rows

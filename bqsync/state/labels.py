@@ -1,12 +1,13 @@
-"""The names of bqsync's labels, and the two small ones: the lease and the ready label."""
+"""bqsync's labels: their names, the lease, the ready label and the detached marker."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from bqsync.model.names import ObjectName
-from bqsync.model.objects import Object
+from bqsync.model.names import ObjectName, Pair
+from bqsync.model.objects import Object, Sides
 from bqsync.model.schema import Json
+from bqsync.model.scratch import digest
 
 # Earlier releases wrote the stamp and the mark. They are now read at most once, and removed.
 TABLE_STAMP = ("bqsync-stamp", "bqsync-source", "bqsync-destination")
@@ -21,6 +22,7 @@ DETACHED_LABEL = "bqsync-detached"
 OUR_LABELS = (*STAMP_LABELS, *MARK_LABELS, LEASE_LABEL, READY_LABEL, DETACHED_LABEL)
 MAX_LABELS = 64
 NOT_READY_PATCH = {"labels": {READY_LABEL: None}}
+UNDO_PATCH = {DETACHED_LABEL: None}
 
 
 def users_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
@@ -79,3 +81,26 @@ def replaced_by(staging: Object) -> ObjectName | None:
     """Return the object that a ready staging table is to replace."""
     name = staging.resource.get("friendlyName")
     return staging.name.parent.child(name) if name and is_ready(staging.resource) else None
+
+
+def detached_patch(pair: Pair, *, since: float) -> Json:
+    """Return the labels that detach a pair's destination."""
+    return {DETACHED_LABEL: f"v1-{int(since)}-{digest(pair)}-0"}
+
+
+def is_detached(labels: Mapping[str, str]) -> bool:
+    """A marker of any version counts, so that an older bqsync obeys a newer one."""
+    return DETACHED_LABEL in labels
+
+
+def last_copied_before_detach(sides: Sides) -> int:
+    """Return when the source was last copied from the destination, if its marker says, or 0.
+
+    Only an earlier release's marker does, in place of the stamps that it removed.
+    """
+    opposite = Pair(source=sides.destination.name, destination=sides.source.name)
+    match sides.source.labels.get(DETACHED_LABEL, "").split("-"):
+        case ["v1", _, pair, copied] if pair == digest(opposite) and copied.isdecimal():
+            return int(copied)
+        case _:
+            return 0

@@ -15,8 +15,7 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Kind, Object, Partition, Sides
 from bqsync.model.partitioning import WHOLE
-from bqsync.state.detached import last_copied_before_detach
-from bqsync.state.labels import Lease
+from bqsync.state.labels import Lease, last_copied_before_detach
 from bqsync.state.rules import rules_of
 from bqsync.state.stamps import imported, stamps_of
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from bqsync.model.digests import digest
-from bqsync.model.readings import Reading
 from bqsync.model.schema import Json, Path, without
+from bqsync.model.scratch import digest
+from bqsync.model.source import Reading
 
 RULES_LABEL = "bqsync-rules"
 _UNMASKED = "filtered"

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
-from bqsync.model.digests import digest
 from bqsync.model.ledger import Entry, Record, ShallowCheck, Version
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object, Partitions
 from bqsync.model.partitioning import Window
 from bqsync.model.schema import Fields, folded, walk
+from bqsync.model.scratch import digest
 from bqsync.state.labels import TABLE_STAMP, WINDOW_LABEL, WINDOW_STAMP
 from bqsync.state.rules import rules_of
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from bqsync.compare.models import why_outdated
 from bqsync.config.settings import Settings
+from bqsync.kinds.model import why_outdated
+from bqsync.kinds.table import differences, minor_differences
 from bqsync.model.fingerprints import QueryResults
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
@@ -13,11 +14,10 @@ from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
 from bqsync.model.words import counted
 from bqsync.planning.desired import Translator
+from bqsync.planning.exposure import rules_changed
 from bqsync.planning.given import Given
-from bqsync.planning.grants import GrantDifference
-from bqsync.planning.rules import rules_changed
+from bqsync.planning.protection import GrantDifference
 from bqsync.planning.security import row_policies_to_keep
-from bqsync.verification import definitions
 from bqsync.verification.rows import RowCheck
 
 _NAMES_SHOWN = 8
@@ -112,7 +112,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         outdated = why_outdated(source=source, destination=destination)
         note = "models are compared by their training and their times, not by their weights"
         return Findings(match, differences=[outdated] if outdated else [], warnings=[note])
-    findings = Findings(match, differences=definitions.differences(source, destination, desired))
+    findings = Findings(match, differences=differences(source, destination, desired))
     findings.differences += (text for text in desired.conflicts if text not in findings.differences)
     kept = row_policies_to_keep(Given.of(settings, match), desired.row_policies, destination)
     due = {p.name for p in destination.row_policies or ()} - {p.name for p in kept}
@@ -127,9 +127,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         unseen = window and not all(window.covers(destination.partitioning, p) for p in copies)
         if unseen and source.reading and source.reading.digest:
             findings.differences.append("its rows outside the date window lack this run's rules")
-    elif not findings.differences and (
-        minor := definitions.minor_differences(destination, desired)
-    ):
+    elif not findings.differences and (minor := minor_differences(destination, desired)):
         findings.warnings.append(f"differs in {minor}, which does not count as a difference")
     if source.kind is Kind.TABLE:
         findings.warnings += desired.warnings

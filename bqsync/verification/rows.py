@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bqsync.compare.depth import checked_columns
-from bqsync.compare.resources import partition_expiry_ms
-from bqsync.compare.scans import Scan
+from bqsync.compare.scans import Scan, checked_columns
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS, QueryResults
@@ -15,6 +13,7 @@ from bqsync.model.objects import Object, Partition
 from bqsync.model.partitioning import partition_order, partitioned_alike
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.proof import PartitionProof, QueryRecord, Verdict
+from bqsync.read.resources import partition_expiry_ms
 from bqsync.sql.columns import Selection
 
 

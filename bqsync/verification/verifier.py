@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from bqsync.compare.filters import filter_warnings
+from bqsync.compare.scans import take_fingerprints
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import depth_name
 from bqsync.model.matches import Match, match_objects
@@ -15,15 +15,14 @@ from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning import access
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import why_stale_shard
-from bqsync.planning.pruning import is_pruned_shard
-from bqsync.run.audience import with_caller
-from bqsync.run.inventory import read_inventory
-from bqsync.run.ledger import with_ledgers
-from bqsync.run.orphans import Orphans, find_orphans, is_copy
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import take_fingerprints
-from bqsync.run.readings import Purpose, fix_instant, with_readings
-from bqsync.run.session import Session
+from bqsync.read.destinations import Orphans, find_orphans, is_copy
+from bqsync.read.inventory import read_inventory
+from bqsync.read.ledger import with_ledgers
+from bqsync.read.preflight import preflight
+from bqsync.read.selection import filter_warnings, is_pruned_shard
+from bqsync.read.source import Purpose, fix_instant, with_readings
+from bqsync.run.pipeline import with_caller
+from bqsync.session.session import Session
 from bqsync.verification.findings import Findings, examine
 
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from bqsync import UsageError, apply
-from bqsync.config.saved_plan import read_plan, write_plan
 from bqsync.demo.warehouse import Shop
+from bqsync.planning.saved.file import read_plan, write_plan
 
 ROOT = Path(__file__).resolve().parents[2]
 # Written by the first release with saved plans. Never record it again.

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from bqsync.cli.options import command
 from bqsync.config import values
-from bqsync.config.checks import check
 from bqsync.config.options import Topic, option
+from bqsync.config.settings import check
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
 

@@ -147,7 +147,7 @@ def test_a_sink_that_stopped_a_few_hours_ago(bqsync, ran, clock, source):
 def test_the_window_ends_at_bigquerys_time(bqsync, ran, clock, monkeypatch):
     ran(READ, ORDERS, created=clock.now() - 60)
     monkeypatch.setattr(
-        "bqsync.run.session.BaseSession.now",
+        "bqsync.session.session.BaseSession.now",
         lambda _: datetime.fromtimestamp(clock.now() - 3600, UTC),
     )
     assert bqsync(*GATE).code == 3

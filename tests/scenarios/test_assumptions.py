@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import bqsync
-from bqsync.assumptions.checks import ASSUMPTIONS
+from bqsync.diagnosis.assumptions import ASSUMPTIONS
 from tests.support.analyser import start_analyser
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/assumptions.md"

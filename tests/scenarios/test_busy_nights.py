@@ -3,7 +3,7 @@
 import pytest
 
 from bqsync.model.plan import State
-from bqsync.state import skipping
+from bqsync.read import unchanged as skipping
 from tests.scenarios.test_skipping import (
     BY_DAY,
     EDIT,

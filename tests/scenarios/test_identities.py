@@ -74,7 +74,7 @@ def test_a_source_that_changes_is_checked_as_its_own_identity(near, sandbox):
 
 
 def test_a_pattern_and_a_mark_work_with_two_identities(near, sandbox, monkeypatch):
-    monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
+    monkeypatch.setattr("bqsync.read.unchanged.MANY_OBJECTS", 1)
     near.table("{src}.t", DAYS, daily_rows())
     sign_in(near, *two_accounts(near))
     near.options["pairs"] = ["old-p.*=new-p.*_eu"]

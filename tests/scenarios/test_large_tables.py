@@ -48,7 +48,7 @@ def create(site, content, **resource):
 
 
 def few_jobs(monkeypatch):
-    monkeypatch.setattr("bqsync.planning.transfer.routes.JOBS_PER_TABLE", 3)
+    monkeypatch.setattr("bqsync.transfer.choose.JOBS_PER_TABLE", 3)
 
 
 def by_day(site, dataset):
@@ -177,7 +177,7 @@ def test_shares_that_could_change_too_many_partitions_give_way_to_batches(small,
     small.sandbox.create_table(f"{small.dst}.t", SCHEMA)
     assert outcome(small.plan(), "t").route.endswith("for the whole table")
 
-    monkeypatch.setattr("bqsync.planning.transfer.routes._CHANGES_PER_DAY", 3 * 6 - 1)
+    monkeypatch.setattr("bqsync.transfer.choose._CHANGES_PER_DAY", 3 * 6 - 1)
 
     assert outcome(small.assert_synced(), "t").route.startswith("3 batches")
 

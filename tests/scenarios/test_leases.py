@@ -43,8 +43,8 @@ def test_two_runs_that_plan_at_once_write_one_after_the_other(far, sandbox, cloc
     sandbox.reset_usage()
     both_planned = Barrier(2)
     # The clock is shared, so the waiting run must not sleep until the other's lease expires.
-    monkeypatch.setattr("bqsync.run.leases._LONGEST_WAIT_MINUTES", 10**6)
-    monkeypatch.setattr("bqsync.run.leases.LEASE_SECONDS", 10**6)
+    monkeypatch.setattr("bqsync.session.leases._LONGEST_WAIT_MINUTES", 10**6)
+    monkeypatch.setattr("bqsync.session.leases.LEASE_SECONDS", 10**6)
 
     def run():
         waits = [both_planned]

@@ -12,7 +12,7 @@ from tests.support.tables import BY_DAY, DAYS, daily_rows, encrypted, kms_key, r
 
 @pytest.fixture(autouse=True)
 def one_is_many(monkeypatch):
-    monkeypatch.setattr("bqsync.planning.transfer.new_tables.MANY", 1)
+    monkeypatch.setattr("bqsync.transfer.pins.MANY_NEW_OBJECTS", 1)
 
 
 def is_statement(call):

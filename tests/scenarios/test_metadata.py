@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from bqsync import State
-from bqsync.compare.resources import normal_table
+from bqsync.read.resources import normal_table
 from tests.support.edge_values import field
 from tests.support.site import LEDGER, outcome
 from tests.support.tables import (

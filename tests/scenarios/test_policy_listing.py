@@ -2,7 +2,7 @@
 
 import pytest
 
-from bqsync.run import row_policies
+from bqsync.read import row_policies
 from bqsync.sandbox import Fault
 from tests.support.site import outcome
 

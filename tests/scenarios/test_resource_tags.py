@@ -2,7 +2,7 @@
 
 import pytest
 
-from bqsync.planning.transfer import new_tables
+from bqsync.transfer import pins as new_tables
 from tests.support.scripts import render, run
 from tests.support.site import outcome
 from tests.support.tables import DAYS, daily_rows

@@ -54,7 +54,7 @@ def test_a_restore_undoes_a_run_and_can_be_undone(make_site, crosses):
 
 
 def test_the_next_sync_copies_again_what_was_restored(near, sandbox, monkeypatch):
-    monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 2)
+    monkeypatch.setattr("bqsync.read.unchanged.MANY_OBJECTS", 2)
     for number in range(2):
         sandbox.create_table(f"{near.src}.t{number}", "id:INT64,updated_at:DATE", [{"id": 1}])
     near.sync()

@@ -268,7 +268,7 @@ def test_a_kept_table_with_a_date_in_its_name_is_not_pruned(near, sandbox):
 
 
 def test_skipping_unchanged_tables_hides_nothing_that_is_to_be_pruned_or_copied(near, monkeypatch):
-    monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
+    monkeypatch.setattr("bqsync.read.unchanged.MANY_OBJECTS", 1)
     seed(near, 3)
     seed_shards(near, range(1, 5))
     near.sync(**night(3, **SHARDS))

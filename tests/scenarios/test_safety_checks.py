@@ -7,8 +7,8 @@ import pytest
 
 from bqsync import State
 from bqsync.gcp.storage import Storage
-from bqsync.run.leases import Leases
 from bqsync.sandbox.history.seeding import table_named
+from bqsync.session.leases import Leases
 from tests.support.backups import Backups
 from tests.support.changes import once
 from tests.support.moving_source import mid_run

@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 
 import bqsync
-from bqsync.assumptions.checks import ASSUMPTIONS
+from bqsync.diagnosis.assumptions import ASSUMPTIONS
 from bqsync.report.self_test import self_test_document
 from bqsync.sandbox import Fault
 from bqsync.sandbox.gateway import Gateway

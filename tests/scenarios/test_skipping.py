@@ -6,9 +6,10 @@ from unittest.mock import patch
 import pytest
 
 from bqsync.model.plan import EDITED, State
+from bqsync.read import unchanged as skipping
+from bqsync.read.unchanged import MANY_OBJECTS
 from bqsync.sandbox import Fault
 from bqsync.sandbox.warehouse.table import StoredTable
-from bqsync.state import skipping
 from tests.support.site import outcome
 
 MIB = 2**20
@@ -112,13 +113,13 @@ def test_the_cost_of_a_first_copy_includes_its_metadata_queries(shop, sandbox):
 
 def test_calls_do_not_grow_with_the_tables(far, sandbox):
     calls = []
-    for numbers in (range(skipping.MANY_OBJECTS), range(skipping.MANY_OBJECTS, 30)):
+    for numbers in (range(MANY_OBJECTS), range(MANY_OBJECTS, 30)):
         for number in numbers:
             sandbox.create_table(f"{far.src}.t{number}", SCHEMA, ROWS if number % 9 == 0 else ())
         far.sync()
         assert_nothing_read_or_written(far)
         calls.append(len(sandbox.calls))
-    assert calls[0] == calls[1] < skipping.MANY_OBJECTS
+    assert calls[0] == calls[1] < MANY_OBJECTS
 
 
 def test_a_small_dataset_is_read_in_full(near, sandbox):

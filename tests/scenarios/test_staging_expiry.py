@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 
 import bqsync
-from bqsync.planning.transfer import new_tables
 from bqsync.sandbox import Fault
+from bqsync.transfer import pins as new_tables
 from tests.support.backups import Backups
 from tests.support.tables import BY_DAY, DAY_MS, DAYS, daily_rows, patch_dataset, recreate
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from bqsync.compare.depth import tracks_modification
+from bqsync.compare.scans import tracks_modification
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS
+from bqsync.read import unchanged as skipping
 from bqsync.report.sync.summary import shallow_notes
-from bqsync.state import skipping
 from tests.support.changes import copied, seed_days
 from tests.support.edge_values import field, record
 from tests.support.site import outcome

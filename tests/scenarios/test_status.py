@@ -7,8 +7,8 @@ from google.cloud import bigquery
 
 import bqsync
 from bqsync.model.names import DatasetName
+from bqsync.read import unchanged as skipping
 from bqsync.sql import metadata
-from bqsync.state import skipping
 from tests.support.changes import BY_DAY
 
 HOUR = 3600

@@ -45,7 +45,7 @@ def shop(near):
 
 
 def test_merge_revokes_its_own_grants_and_mirror_all_and_verify_agrees(shop, monkeypatch):
-    monkeypatch.setattr("bqsync.state.skipping.MANY_OBJECTS", 1)
+    monkeypatch.setattr("bqsync.read.unchanged.MANY_OBJECTS", 1)
     shop.assert_synced()
     for name in OBJECTS:
         grant(shop, f"{{src}}.{name}", BOB)

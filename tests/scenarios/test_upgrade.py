@@ -4,7 +4,7 @@ import pytest
 
 import bqsync
 from bqsync import State
-from bqsync.state.skipping import MANY_OBJECTS
+from bqsync.read.unchanged import MANY_OBJECTS
 from tests.support.backups import Backups, contents
 from tests.support.changes import BY_DAY, WITH_TIME_COLUMN, copied
 from tests.support.releases import FIRST, SECOND, Release

@@ -1,7 +1,7 @@
 """A backup dataset beside a site's destination, and what a restore must give back."""
 
 import bqsync
-from bqsync.compare.resources import normal_routine, normal_table
+from bqsync.read.resources import normal_routine, normal_table
 from tests.support.site import LEDGER
 from tests.support.tables import BY_DAY, DAYS, daily_rows, recreate
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import date
 
 from bqsync import Spec
-from bqsync.config.checks import check
+from bqsync.config.settings import check
 from bqsync.model.ledger import Entry, Record, Version
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, Partition, Sides

@@ -4,7 +4,8 @@ import pytest
 
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Dataset, Kind, Object, Partition
-from bqsync.sql import metadata, probes
+from bqsync.sql import metadata
+from bqsync.sql.metadata import BY_DRY_RUN, caller_query, column_probe, permission_probe
 from tests.support.analyser import start_analyser
 
 SALES = DatasetName("example.com:old-p", "sales")
@@ -44,10 +45,10 @@ def test_each_parses_whatever_the_names(sql):
 @pytest.mark.xdist_group("zetasql")
 def test_the_probes_of_doctor_parse():
     dataset = Dataset(SALES, "US", {"friendlyName": ODD.name})
-    for permission in probes.BY_DRY_RUN:
-        start_analyser().parse(probes.permission_probe(permission, dataset))
-    start_analyser().parse(probes.caller_query())
-    start_analyser().parse(probes.column_probe(Object(ODD, Kind.TABLE, {}), "order"))
+    for permission in BY_DRY_RUN:
+        start_analyser().parse(permission_probe(permission, dataset))
+    start_analyser().parse(caller_query())
+    start_analyser().parse(column_probe(Object(ODD, Kind.TABLE, {}), "order"))
 
 
 def test_a_partition_listed_once_for_each_storage_tier_is_added_up():

@@ -9,7 +9,7 @@ from bqsync.cli.commands.sync import run_and_report
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import command
 from bqsync.config import values
-from bqsync.config.apply import ApplyOptions
+from bqsync.config.commands import ApplyOptions
 from bqsync.config.options import REQUIRED, Topic, option
 from bqsync.errors import UsageError
 

@@ -74,7 +74,7 @@ def _self_test(
 
     from bqsync import api
     from bqsync.cli.signals import stop_on_signal
-    from bqsync.config.self_test import SelfTestSpec
+    from bqsync.config.commands import SelfTestSpec
     from bqsync.report import self_test as report
 
     if spec.pairs:

@@ -5,8 +5,8 @@ import typer
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import command
+from bqsync.config.commands import RestoreSpec
 from bqsync.config.options import Topic, option
-from bqsync.config.restore import RestoreSpec
 
 
 @command()

@@ -1,6 +1,7 @@
 """`bqsync sync`."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from bqsync.cli.options import command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
+from bqsync.model.names import ObjectName, Pair
+from bqsync.model.plan import EDITED, NOT_OURS, Outcome, State
 
 if TYPE_CHECKING:
     from bqsync.model.results import SyncResult
@@ -60,7 +63,7 @@ def run_and_report(
 ) -> int:
     """Run a use case that writes, with progress and signals, and print its result."""
     output.check_report_path(report)
-    from bqsync.cli.held import overwrite_command
+
     from bqsync.cli.progress import showing_progress
     from bqsync.cli.signals import stop_on_signal
     from bqsync.report.sync import documents, html, terminal
@@ -77,3 +80,23 @@ def run_and_report(
         if line := overwrite_command(logs.arguments, result.plan.pairs, result.outcomes):
             print(f"To overwrite or drop what was held, and lose what it holds:\n    {line}")
     return exit_codes.DONE if result.ok and is_saved else exit_codes.FAILED
+
+
+def overwrite_command(
+    arguments: Sequence[str], pairs: Iterable[Pair], outcomes: Iterable[Outcome]
+) -> str | None:
+    """Return `arguments` with `--allow-overwrite`, and an `--only` for each held object."""
+    sources = {pair.destination: pair.source for pair in pairs}
+    held = [
+        outcome.source or f"{sources[name.parent]}.{name.name}"
+        for outcome in outcomes
+        if outcome.state is State.REFUSED and outcome.code in (EDITED, NOT_OURS)
+        if isinstance(name := outcome.subject.name, ObjectName)
+    ]
+    kept = [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if "--only" not in (before, word.partition("=")[0])
+    ]
+    added = ["--allow-overwrite", *(f"--only={name}" for name in held)]
+    return shlex.join(["bqsync", *kept, *added]) if held else None

@@ -24,7 +24,7 @@ from bqsync.insights.queries import QueryPreview, explain
 from bqsync.insights.tracing.definitions import Definition, Definitions
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
-from bqsync.run.session import BaseSession
+from bqsync.session.session import BaseSession
 
 _Result = TypeVar("_Result")
 _MULTI_REGIONS = ("region-us", "region-eu")

@@ -12,8 +12,8 @@ from itertools import product
 from bqsync.insights.history.jobs import HistoryJob
 from bqsync.insights.impact.uses import Use, stored_objects
 from bqsync.insights.tracing.definitions import Definition
-from bqsync.model.graph import components
 from bqsync.model.names import DatasetName, ObjectName, Pair
+from bqsync.model.ordering import components
 
 _Graph = dict[DatasetName, list[DatasetName]]
 

@@ -12,12 +12,12 @@ from bqsync.gcp.failures import may_be_one_table
 from bqsync.insights import table_names
 from bqsync.insights.profile.measures import ColumnProfile, ColumnSql, holds_a_tag, measures
 from bqsync.insights.queries import PreparedQuery, QueryPreview, explain
-from bqsync.model.batches import batches
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
+from bqsync.model.ordering import batches
 from bqsync.model.partitioning import Partitioning, is_special, partition_order
 from bqsync.model.schema import Json
-from bqsync.run.session import BaseSession
+from bqsync.session.session import BaseSession
 from bqsync.sql.partitions import partition_filter
 from bqsync.sql.templates import render
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from bqsync.insights.lineage import Edge, Lineage
 from bqsync.insights.metadata import VIEWS
-from bqsync.model.graph import components
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
+from bqsync.model.ordering import components
 from bqsync.model.words import counted
 from bqsync.report.text import lines, one_line
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from bqsync.model.graph import components
+from bqsync.model.ordering import components
 
 MOST_BOXES = 50
 _MOST_ARROWS = 70

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from bqsync.model.backups import BackupRun
-from bqsync.model.readings import instant_text, to_ms
+from bqsync.backups.store import BackupRun
 from bqsync.model.schema import Json
+from bqsync.model.times import instant_text, to_ms
 from bqsync.report.envelope import envelope
 from bqsync.report.text import one_line
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
-from bqsync.model.intentions import NOT_IN_PLAN
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import Cost, Loss, Outcome, PartitionState, Plan, Risk, State, Step
 from bqsync.model.proof import ObjectProof, PartitionProof, Proof, Verdict
-from bqsync.model.readings import instant_text, to_ms
 from bqsync.model.results import SyncResult
+from bqsync.model.times import instant_text, to_ms
 from bqsync.model.words import counted, listed
+from bqsync.planning.saved.file import NOT_IN_PLAN
 from bqsync.report.sync.steps import describe, loss_phrases, steps_by_subject
 from bqsync.report.units import format_bytes, format_dollars
 

@@ -1,8 +1,8 @@
 import pytest
 
 from bqsync.compare import diff, schema
-from bqsync.compare.resources import for_insert, normal_table
 from bqsync.model.objects import Kind
+from bqsync.read.resources import for_insert, normal_table
 from tests.support.edge_values import field, record
 
 A, B = field("a", "INT64"), field("b", "INT64")

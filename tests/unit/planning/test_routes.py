@@ -5,21 +5,15 @@ from datetime import date
 import pytest
 
 from bqsync import Spec
-from bqsync.config.checks import check
+from bqsync.config.settings import check
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, Partition, Sides
 from bqsync.model.partitioning import NULL, WHOLE
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.scratch import NO_RUN
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired, Translator
-from bqsync.planning.transfer.routes import (
-    FileRoute,
-    MergeRoute,
-    Move,
-    Statement,
-    choose_routes,
-    truncates,
-)
+from bqsync.transfer.choose import choose_routes
+from bqsync.transfer.routes import FileRoute, MergeRoute, Move, Statement, truncates
 from tests.support.edge_values import field
 
 RANGED = {"rangePartitioning": {"field": "id", "range": {"start": 0, "end": 9000, "interval": 1}}}

@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from bqsync import Spec
-from bqsync.config.checks import check
+from bqsync.config.settings import check
 from bqsync.model.objects import Dataset, RowPolicy, Sides
 from bqsync.planning.security import destination_key, staging_policy
 from tests.support.tables import kms_key

@@ -7,7 +7,7 @@ import yaml
 
 from bqsync.model import actions
 from bqsync.model.objects import Grant, Kind, RowPolicy
-from bqsync.report.script import render_script
+from bqsync.script.render import render_script
 from bqsync.sql import templates
 from tests.support.analyser import start_analyser
 from tests.unit.report import samples

@@ -7,8 +7,7 @@ from bqsync.model.names import DatasetName, Folder
 from bqsync.model.objects import Kind
 from bqsync.model.plan import Risk, State, Subject
 from bqsync.model.scratch import NO_RUN
-from bqsync.report.script import render_script
-from bqsync.report.script.paths import file_paths
+from bqsync.script.render import file_paths, render_script
 from tests.unit.report import samples
 from tests.unit.report.samples import DESTINATION, outcome, step, subject
 

@@ -2,7 +2,7 @@ import pytest
 
 from bqsync.model.actions import Share
 from bqsync.model.names import Folder
-from bqsync.run.execute.files import URIS_PER_LOAD, WrittenFiles, load_uris
+from bqsync.transfer.files import URIS_PER_LOAD, WrittenFiles, load_uris
 
 FOLDER = Folder.parse("stage/run")
 

@@ -3,7 +3,7 @@ from threading import Barrier
 import pytest
 
 from bqsync.errors import BqsyncError
-from bqsync.run.scheduler import BlockedError, Fork, Scheduler, StoppedError, Task
+from bqsync.session.scheduler import BlockedError, Fork, Scheduler, StoppedError, Task
 
 
 def run(clock, tasks, limit=100, stopping=lambda: None):

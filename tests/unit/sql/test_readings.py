@@ -6,10 +6,10 @@ from datetime import date
 import pytest
 
 from bqsync import Spec
-from bqsync.config.checks import check
+from bqsync.config.settings import check
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object
-from bqsync.planning.rules import reading_of
+from bqsync.read.rules import reading_of
 from bqsync.sql import masks, transfer
 from tests.support.analyser import Table, start_analyser
 from tests.support.edge_values import field, record

@@ -7,11 +7,10 @@ import random
 
 import pytest
 
+from bqsync.backups.store import Backup, BackupListing, read_record, record_name, record_resource
 from bqsync.errors import BqsyncError
-from bqsync.model.backups import Backup
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy
-from bqsync.state.backups import BackupListing, read_record, record_name, record_resource
 
 DATASET, ORDERS = DatasetName("p", "backups"), ObjectName("p", "sales", "orders")
 RUN = "1704300000r0a1b2c3d"

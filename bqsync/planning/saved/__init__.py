@@ -1,0 +1,1 @@
+"""Saved plans: what they hold, their file, and the review by which `apply` keeps to them."""

@@ -1,0 +1,187 @@
+"""Turn a table's rules into a filter and masks. A rule that does not fit refuses the table."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from bqsync.config.rules import HASH, NULL, SQL, Rule, RuleIndex, Sample
+from bqsync.config.settings import Settings
+from bqsync.errors import SqlError
+from bqsync.model.matches import Match
+from bqsync.model.names import ObjectName
+from bqsync.model.objects import Dataset, Kind, Object
+from bqsync.model.plan import UnsyncableError
+from bqsync.model.schema import Fields, Json, Path, folded, policy_tags, walk
+from bqsync.model.source import Reading
+from bqsync.sql import masks
+from bqsync.sql.expressions import ROW, member
+from bqsync.state.rules import rules_digest
+
+# The kinds that hold rows of their own. A view shows what its tables hold.
+RULED_KINDS = (Kind.TABLE, Kind.EXTERNAL)
+_NO_TEXT = ("RECORD", "JSON", "GEOGRAPHY")
+
+
+def unmatched(rules: Sequence[Rule], sources: Sequence[Dataset]) -> Iterator[str]:
+    """Yield a problem for each rule that matches no table, which is probably a typing error."""
+    index = RuleIndex(rules)
+    kinds: dict[Rule, set[Kind]] = {rule: set() for rule in rules}
+    for dataset in sources:
+        for found in dataset.objects:
+            for rule in index.matching(found.name.name, dataset.case_insensitive):
+                kinds[rule].add(found.kind)
+    for rule, matched in kinds.items():
+        if matched.isdisjoint(RULED_KINDS) and (rule.changes_rows or Kind.MODEL not in matched):
+            hint = "; a view cannot be masked, so name the tables that it reads" if matched else ""
+            yield f"{rule} matches no source table{hint}"
+
+
+def rules_for(settings: Settings, match: Match) -> list[Rule]:
+    """Return the rules that filter or mask an object. One that only keeps changes nothing."""
+    name, ignore_case = match.source_name.name, match.sides.source.case_insensitive
+    return [rule for rule in settings.rules_matching(name, ignore_case) if rule.changes_rows]
+
+
+def reading_of(settings: Settings, rules: Sequence[Rule], source: Object) -> Reading | None:
+    """Return the table as its rules show it, if they change it. Raises UnsyncableError."""
+    chosen = _chosen_masks(rules, source)
+    _require_masks(settings, source, chosen)
+    if not any(rule.changes_rows for rule in rules):
+        return None
+    if source.kind is not Kind.TABLE:
+        raise _misfit(f"{rules[0]} cannot apply to an external table, whose files are not copied")
+    by_path = {path: _mask(source, path, mask) for path, mask in chosen.items()}
+    replaced = tuple(
+        (field["name"], masks.masked(member(ROW, field["name"]), field, inside))
+        for field in source.fields
+        if (inside := masks.below(by_path, field))
+    )
+    wheres, samples = _filters(rules)
+    conditions = [*(_sql(source, w) for w in wheres), *(_sampled(source, s) for s in samples)]
+    return replace(
+        label_reading(settings, rules, source.name),
+        condition=" AND ".join(conditions) or None,
+        replaced=replaced,
+        volatile=any(rule.volatile for rule in rules),
+    )
+
+
+def label_reading(
+    settings: Settings,
+    rules: Sequence[Rule],
+    table: ObjectName,
+    only: Collection[Path] | None = None,
+) -> Reading:
+    """Return the part of a reading that its label records, perhaps with `only` some masks."""
+    given = ((folded(path), mask) for rule in rules for path, mask in rule.masks)
+    chosen = {path: mask for path, mask in given if only is None or path in only}
+    wheres, samples = _filters(rules)
+    words = [
+        *(f"where {where}" for where in wheres),
+        *(f"{sample.percent:g}% by {dotted(sample.by)}" for sample in samples),
+        *(f"{dotted(path)} as {mask}" for path, mask in sorted(chosen.items())),
+    ]
+    salt = settings.salt if HASH in chosen.values() else None
+    return Reading(
+        table=table,
+        rules=", ".join(words),
+        digest=rules_digest([*words, salt or ""], chosen),
+        filters=len(wheres) + len(samples),
+    )
+
+
+def masked_paths(rules: Iterable[Rule]) -> set[Path]:
+    return {folded(path) for rule in rules for path, _ in rule.masks}
+
+
+def check_types(source: Object, read: Fields) -> None:
+    """Refuse a table whose masks give other types than its columns have."""
+    found = {folded(path): field for path, field in walk(read)}
+    for path, field in reversed([*walk(source.fields)]):
+        given = found.get(folded(path))
+        if given and _shape(given) != _shape(field):
+            wanted = masks.type_name(field)
+            raise _misfit(
+                f"the mask of {dotted(path)} gives {masks.type_name(given)}, but the column is "
+                f"{wanted}; write CAST(... AS {wanted})"
+            )
+
+
+def _filters(rules: Sequence[Rule]) -> tuple[list[str], list[Sample]]:
+    wheres = sorted({rule.where for rule in rules if rule.where})
+    return wheres, sorted({rule.sample for rule in rules if rule.sample}, key=repr)
+
+
+def _sql(source: Object, expression: str) -> str:
+    """Prepare a rule's SQL for a job, which may run in any project."""
+    records = {folded(path) for path, _ in walk(source.fields) if len(path) == 2}
+    try:
+        return masks.enclosed(masks.qualified(expression, source.name.project, records))
+    except SqlError as error:
+        raise _misfit(f"the SQL of its rule could not be read: {error}") from error
+
+
+def _chosen_masks(rules: Iterable[Rule], source: Object) -> dict[Path, str]:
+    """Return the masks by path, in lower case."""
+    chosen: dict[Path, str] = {}
+    for rule in rules:
+        for path, mask in rule.masks:
+            _field(source, path, f"{rule} masks")
+            if chosen.setdefault(folded(path), mask) != mask:
+                raise _misfit(f"two rules give {dotted(path)} different masks")
+    for path in (path for path in chosen if is_inside(path[:-1], chosen)):
+        raise _misfit(f"{dotted(path)} is masked, and so is the record around it; keep one")
+    return chosen
+
+
+def _require_masks(settings: Settings, source: Object, chosen: dict[Path, str]) -> None:
+    tagged = policy_tags(source.fields) if settings.spec.require_masks else {}
+    if bare := [dotted(path) for path in tagged if not is_inside(folded(path), chosen)]:
+        reason = f"--require-masks: no rule masks its policy-tagged {', '.join(bare)}"
+        raise UnsyncableError("unmasked", reason)
+
+
+def _mask(source: Object, path: Path, mask: str) -> masks.Mask:
+    field, name = _field(source, path, "a rule masks"), dotted(path)
+    partitioned_by = source.partitioning and source.partitioning.column
+    if partitioned_by and path == (partitioned_by.lower(),):
+        raise _misfit(f"{name} cannot be masked, as the table is partitioned by it")
+    if mask == NULL and field["mode"] == "REQUIRED":
+        raise _misfit(f'{name} is REQUIRED, so it cannot be "null"; use "hash" or "sql:"')
+    if mask == HASH and field["type"] not in masks.HASHABLE:
+        raise _misfit(f'{name} is {field["type"]}, which "hash" cannot keep; use "null" or "sql:"')
+    if mask.startswith(SQL):
+        return lambda *_: _sql(source, mask.removeprefix(SQL))
+    return masks.hashed if mask == HASH else masks.null
+
+
+def _sampled(source: Object, sample: Sample) -> str:
+    value, field = ROW, _field(source, sample.by, "a rule samples by")
+    for depth, name in enumerate(sample.by, 1):
+        value = member(value, name)
+        if _field(source, sample.by[:depth], "")["mode"] == "REPEATED" or field["type"] in _NO_TEXT:
+            raise _misfit(f"a sample needs one plain value a row, which {dotted(sample.by)} is not")
+    return masks.sampled(value, field, sample.percent)
+
+
+def _field(source: Object, path: Path, user: str) -> Json:
+    for known, field in walk(source.fields):
+        if folded(known) == folded(path):
+            return field
+    raise _misfit(f"{user} {dotted(path)}, which it does not have; was the column renamed?")
+
+
+def is_inside(path: Path, masked: Collection[Path]) -> bool:
+    return any(path[:length] in masked for length in range(1, len(path) + 1))
+
+
+def _shape(field: Json) -> object:
+    members = [child["name"].lower() for child in field.get("fields", ())]
+    return field["type"], field["mode"] == "REPEATED", members
+
+
+def dotted(path: Path) -> str:
+    return ".".join(path)
+
+
+def _misfit(reason: str) -> UnsyncableError:
+    return UnsyncableError("rule", reason)

@@ -1,0 +1,307 @@
+"""Read each source table through its rules, and as it was at `--as-of`.
+
+Metadata describes a table as it is now. The rows of each partition that a filter keeps, or that it
+had at an instant, are counted by a query, unless the ledger has them.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from bqsync.config.settings import Settings
+from bqsync.errors import BqsyncError, Failure, ServiceError, UsageError
+from bqsync.model.actions import Query
+from bqsync.model.matches import Match, match_objects
+from bqsync.model.names import ObjectName
+from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
+from bqsync.model.plan import UnsyncableError, billed
+from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
+from bqsync.model.source import Reading
+from bqsync.model.times import instant_text, to_ms
+from bqsync.read import rules
+from bqsync.read.resources import has_expired
+from bqsync.read.unchanged import unchanged_sources
+from bqsync.session.scheduler import Task, Work
+from bqsync.session.session import Session
+from bqsync.sql.fingerprints import count_queries, read_fingerprints
+from bqsync.sql.readings import current_time_query, reading_query
+
+
+class Purpose(Enum):
+    """What the readings are for, which decides the queries that are worth their cost."""
+
+    # Reads no table data, and takes the stored rows for an upper bound.
+    PREVIEW = auto()
+    SYNC = auto()
+    # Reads every table at the instant if it can, since the source may move during a check, or
+    # before a script runs.
+    VERIFY = auto()
+
+
+def fix_instant(session: Session, sides: Sides) -> None:
+    """Set the instant of the run, by BigQuery's clock. Every table is read after this."""
+    wanted = session.settings.as_of
+    if wanted is None or session.as_of_ms is not None:
+        return
+    query = session.settings.query(sides, sides.source.name, current_time_query())
+
+    def ask() -> Work[None]:
+        (row,) = yield from session.jobs.select(sides.destination.name, query, 0)
+        session.as_of_ms = row["now_ms"] if isinstance(wanted, str) else to_ms(wanted)
+        if session.as_of_ms > row["now_ms"]:
+            raise UsageError(f"--as-of: BigQuery's time is only {instant_text(row['now_ms'])}")
+
+    for error in filter(None, session.run_all("reading", [Task(id="time", work=ask)]).values()):
+        raise error
+
+
+def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> Inventory:
+    """Return the inventory with each source table as it is to be read, or with its refusal."""
+    settings = session.settings
+    if not (settings.rules or settings.spec.require_masks or settings.as_of):
+        return inventory
+    if not any(sides.source.problem for sides in inventory.sides):
+        sources = [sides.source for sides in inventory.sides]
+        if problems := [*rules.unmatched(settings.rules, sources)]:
+            raise UsageError(*problems)
+    matches = [
+        match
+        for sides in inventory.sides
+        for match in match_objects(sides)
+        if match.source and not (sides.problem or match.problem or match.source.unchanged)
+        if settings.selects(match)
+    ]
+    readers = {
+        f"{match.source_name}": _Reader(session, match, match.source, purpose)
+        for match in matches
+        if match.source and match.kind in rules.RULED_KINDS
+    }
+    tasks = [Task(id=name, work=reader.read) for name, reader in readers.items()]
+    read: dict[tuple[Kind, ObjectName], Object] = {}
+    for name, error in session.run_all("reading", tasks).items():
+        source = readers[name].source
+        read[source.kind, source.name] = replace(source, problem=str(error)) if error else source
+
+    def updated(sides: Sides) -> Sides:
+        objects = tuple(read.get((o.kind, o.name), o) for o in sides.source.objects)
+        return replace(sides, source=replace(sides.source, objects=objects))
+
+    warnings = [
+        f"{rule} does not apply to the {match.kind} {match.source_name}, only to tables"
+        for match in matches
+        if match.source and match.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW)
+        for rule in rules.rules_for(settings, match)
+    ]
+    return replace(
+        inventory,
+        sides=tuple(map(updated, inventory.sides)),
+        warnings=(*inventory.warnings, *warnings),
+    )
+
+
+@dataclass
+class _Reader:
+    """The reading of one table. `read` replaces `source`."""
+
+    session: Session
+    match: Match
+    source: Object
+    purpose: Purpose
+
+    def read(self) -> Work[None]:
+        try:
+            self.source = yield from self._through_reading(self.source)
+        except UnsyncableError as error:
+            self.source = replace(self.source, refusal=(error.code, str(error)))
+
+    def _through_reading(self, live: Object) -> Work[Object]:
+        settings, past = self.session.settings, self._in_the_past(live)
+        source = past or live
+        reading = rules.reading_of(settings, rules.rules_for(settings, self.match), source)
+        if past:
+            reading = replace(reading or Reading(table=live.name), as_of_ms=self.session.as_of_ms)
+        if reading is None:
+            return live
+        if reading.digest:
+            refusal = "BigQuery refuses its rules"
+            rules.check_types(source, self._columns(reading, "rule", refusal))
+        source = replace(source, reading=reading, live=live)
+        if past:
+            stored = {name: partition.rows for name, partition in live.partitions.items()}
+            counts = (yield from self._count(reading, None)) if self._may_count else stored
+            source = as_it_was(source, reading, counts, self.session.bigquery_time())
+            return replace(source, is_uncounted=not self._may_count)
+        if reading.condition:
+            counts = yield from self._filtered_counts(source, reading)
+            is_uncounted = not self._may_count and bool(source.partitions.keys() - counts.keys())
+            return replace(as_filtered(source, counts), is_uncounted=is_uncounted)
+        return source
+
+    def _in_the_past(self, live: Object) -> Object | None:
+        """Return the table with the columns that it had, if it is to be read by time travel."""
+        instant_ms = self.session.as_of_ms
+        if instant_ms is None or not (live.fields and self.session.settings.spec.copy_data):
+            return None
+        if live.kind is not Kind.TABLE:
+            raise UnsyncableError("as-of", "an external table cannot be read as of an instant")
+        changed = changed_since(live, instant_ms)
+        if not changed and self.purpose is not Purpose.VERIFY:
+            return None
+        event = "was created after" if live.created_ms > instant_ms else "has changed since"
+        refusal = f"it {event} {instant_text(instant_ms)}, and cannot be read as of then"
+        try:
+            columns = self._columns(Reading(table=live.name, as_of_ms=instant_ms), "as-of", refusal)
+        except UnsyncableError:
+            if changed:
+                raise
+            return None
+        return with_past_columns(live, columns)
+
+    def _columns(self, reading: Reading, code: str, refusal: str) -> Fields:
+        """Return the columns that a free dry run finds. Raises UnsyncableError if it is refused."""
+        query = self._query(reading_query(reading, self.source.partitioning))
+        try:
+            job = self.session.jobs.dry_run(self.match.sides.destination.name, query)
+            if job.error:
+                raise job.error
+        except ServiceError as error:
+            if error.failure is Failure.TRANSIENT:
+                raise
+            raise UnsyncableError(code, f"{refusal}: {error}") from error
+        if not (fields := job.statistics.get("query", {}).get("schema", {}).get("fields")):
+            raise BqsyncError("the dry run of its query gave no columns")
+        return normal_fields(fields)
+
+    def _filtered_counts(self, source: Object, reading: Reading) -> Work[dict[str, int]]:
+        settings = self.session.settings
+        if self.purpose is Purpose.VERIFY:
+            # Its scan needs the counts only to tell the filter's effect from a row policy's.
+            if source.row_policies == () or not self._may_count:
+                return {}
+            return dict.fromkeys(source.partitions, 0) | (yield from self._count(reading, None))
+        known = known_counts(settings, self.match, source)
+        window = settings.window
+        covered = window.select(source.partitioning, source.partitions) if window else None
+        unknown = (source.partitions if covered is None else covered).keys() - known.keys()
+        if not (unknown and self._may_count):
+            return known
+        return known | dict.fromkeys(unknown, 0) | (yield from self._count(reading, unknown))
+
+    def _count(self, reading: Reading, names: Collection[str] | None) -> Work[dict[str, int]]:
+        counts, row_filtered = yield from self._run_count(replace(reading, replaced=()), names)
+        if row_filtered:
+            # A reading's own counts cannot show that a row policy hides rows.
+            visible, _ = yield from self._run_count(Reading(table=reading.table), None)
+            if sum(visible.values()) < self.source.rows:
+                reason = (
+                    "a row policy hides rows from the caller; grant it one with the filter TRUE"
+                )
+                raise UnsyncableError("row-filtered", reason)
+        return counts
+
+    def _run_count(
+        self, reading: Reading, names: Collection[str] | None
+    ) -> Work[tuple[dict[str, int], bool]]:
+        source, results = self.source, []
+        size = sum(p.size_bytes for n, p in source.partitions.items() if not names or n in names)
+        for number, sql in enumerate(count_queries(reading, source.partitioning, names)):
+            step = f"{self.match.subject}: count {bool(names)} {number}"
+            dataset, query = self.match.sides.destination.name, self._query(sql)
+            results.append((yield from self.session.jobs.read(step, dataset, query, billed(size))))
+            if problem := results[-1].problem:
+                raise BqsyncError(f"its rows could not be counted: {problem}")
+        found = read_fingerprints([result.rows for result in results])
+        counts = {name: fingerprint.rows for name, fingerprint in found.items()}
+        return counts, any(result.row_filtered for result in results)
+
+    @property
+    def _may_count(self) -> bool:
+        return self.purpose is not Purpose.PREVIEW and self.session.settings.spec.copy_data
+
+    def _query(self, sql: str) -> Query:
+        sides = self.match.sides
+        return self.session.settings.query(sides, sides.source.name, sql)
+
+
+def changed_since(table: Object, instant_ms: int) -> bool:
+    """Whether a copy job could give other rows than the table had at this instant."""
+    times = (table.modified_ms, *(partition.modified_ms for partition in table.partitions.values()))
+    return table.streaming or max(times) >= instant_ms
+
+
+def with_past_columns(live: Object, past: Fields) -> Object:
+    """Leave out the columns added since. Raises UnsyncableError if others have changed.
+
+    The policy tags of a column that has gone are unknown, so its values could land unprotected.
+    """
+    now, then = ({folded(p): _type(f) for p, f in walk(fields)} for fields in (live.fields, past))
+    if changed := [".".join(path) for path in then if now.get(path) != then[path]]:
+        reason = f"since that instant, {', '.join(changed)} was dropped, renamed or retyped"
+        raise UnsyncableError("as-of", reason)
+
+    def kept(fields: Fields, parent: Path) -> list[Json]:
+        paths = ((field, (*parent, field["name"].lower())) for field in fields)
+        return [
+            field | ({"fields": kept(field["fields"], path)} if "fields" in field else {})
+            for field, path in paths
+            if path in then
+        ]
+
+    return replace(live, resource=live.resource | {"schema": {"fields": kept(live.fields, ())}})
+
+
+def known_counts(settings: Settings, match: Match, source: Object) -> dict[str, int]:
+    """Return the filtered rows of the source's partitions that are as they were recorded."""
+    if settings.spec.do_day_partition_deep_check:
+        return {}
+    entries = unchanged_sources(match, source)
+    return {name: e.destination.rows if e.destination else 0 for name, e in entries.items()}
+
+
+def as_filtered(source: Object, counts: Mapping[str, int]) -> Object:
+    """Give the source the row counts of its filter. Sizes stay, as a query reads every row."""
+    kept = {n: replace(p, rows=counts.get(n, p.rows)) for n, p in source.partitions.items()}
+    partitions = {name: partition for name, partition in kept.items() if partition.rows}
+    return _with_partitions(replace(source, unfiltered=source.partitions), partitions)
+
+
+def as_it_was(source: Object, reading: Reading, counts: Mapping[str, int], now: float) -> Object:
+    """Give the source the partitions that it had, with the row counts of its reading.
+
+    What has been written since is dated just before the instant, so a later run sees it as newer.
+    """
+    assert reading.as_of_ms is not None
+    before_ms, stored = reading.as_of_ms - 1, source.partitions
+    row_bytes = source.size_bytes // max(source.rows, 1)
+    unwritten = {
+        name: partition
+        for name, partition in stored.items()
+        if partition.modified_ms <= before_ms and not source.streaming
+        # Deleting rows need not change a partition's time, so only its count shows that.
+        if counts.get(name) == partition.rows
+    }
+    partitions = {
+        name: replace(unwritten[name], rows=rows)
+        if name in unwritten
+        else Partition(rows, max(rows * row_bytes, _size(stored.get(name))), before_ms)
+        for name, rows in counts.items()
+        if not has_expired(source.resource, source.partitioning, name, now)
+    }
+    # An estimated size would make each record differ from the last.
+    unfiltered = {name: replace(p, size_bytes=0) for name, p in partitions.items()} | unwritten
+    resource = without(source.resource, "streamingBuffer")
+    resource["creationTime"] = str(min(source.created_ms, before_ms))
+    return _with_partitions(replace(source, resource=resource, unfiltered=unfiltered), partitions)
+
+
+def _with_partitions(source: Object, partitions: Mapping[str, Partition]) -> Object:
+    rows = str(sum(partition.rows for partition in partitions.values()))
+    return replace(source, resource=source.resource | {"numRows": rows}, partitions=partitions)
+
+
+def _size(partition: Partition | None) -> int:
+    return partition.size_bytes if partition else 0
+
+
+def _type(field: Json) -> tuple[str, bool]:
+    return field["type"], field["mode"] == "REPEATED"

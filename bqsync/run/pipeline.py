@@ -1,0 +1,228 @@
+"""From settings to a guarded plan: read both sides, compare them, and plan."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from bqsync.backups.dataset import check_backup_dataset, with_backups
+from bqsync.compare.scans import take_fingerprints
+from bqsync.errors import Failure, ServiceError
+from bqsync.model.actions import Query
+from bqsync.model.fingerprints import QueryResult, QueryResults
+from bqsync.model.matches import match_objects
+from bqsync.model.names import DatasetName, Folder, ObjectName
+from bqsync.model.objects import Inventory, Kind, Sides
+from bqsync.model.plan import Outcome, Plan, State, Step, UnsyncableError, gone_outcome
+from bqsync.model.scratch import RunId, dataset_token, files_root, owner_of_file
+from bqsync.planning.access import PUBLIC, depends_on_caller
+from bqsync.planning.context import Context
+from bqsync.planning.desired import Translator
+from bqsync.planning.planner import make_plan
+from bqsync.planning.protection import GrantDifference
+from bqsync.planning.saved.file import Intention, SavedPlan
+from bqsync.planning.saved.review import noting_deferred
+from bqsync.read.destinations import find_orphans
+from bqsync.read.inventory import read_inventory
+from bqsync.read.selection import filter_warnings
+from bqsync.read.source import Purpose, fix_instant, with_readings
+from bqsync.session.scheduler import Task
+from bqsync.session.session import Session
+from bqsync.sql.metadata import caller_query
+
+
+class Pipeline:
+    """Reads and plans each round of a sync, with its backups. A restore overrides both methods."""
+
+    def __init__(self, session: Session, purpose: Purpose = Purpose.SYNC) -> None:
+        self.session, self._purpose = session, purpose
+
+    def read(
+        self, datasets: Inventory, run: RunId, uncopyable: frozenset[ObjectName] = frozenset()
+    ) -> Context:
+        check_backup_dataset(self.session, datasets.sides)
+        fix_instant(self.session, datasets.sides[0])
+        inventory = read_inventory(self.session, datasets, skip_unchanged=True)
+        inventory = with_readings(self.session, inventory, self._purpose)
+        filters = filter_warnings(self.session.settings, inventory.sides)
+        warnings = (*inventory.warnings, *filters, *find_orphans(self.session).warnings)
+        inventory = replace(inventory, warnings=warnings)
+        translator = Translator(self.session.settings, inventory.sides)
+        return make_context(self.session, inventory, translator, run, uncopyable)
+
+    def plan(self, context: Context, *, scan: bool = True) -> Plan:
+        return with_backups(self.session, context, decide(self.session, context, scan=scan))
+
+
+def make_context(
+    session: Session,
+    inventory: Inventory,
+    translator: Translator,
+    run: RunId,
+    uncopyable: frozenset[ObjectName],
+) -> Context:
+    return Context(
+        settings=session.settings,
+        inventory=_with_locations_and_files(session, inventory, translator),
+        translator=translator,
+        run=run,
+        now=session.bigquery_time(),
+        taken_over=frozenset(session.leases.taken_over),
+        uncopyable=uncopyable,
+    )
+
+
+def decide(session: Session, context: Context, *, scan: bool) -> Plan:
+    """Make the plan. Without `scan`, stop at the first one, which reads no table data."""
+    plan = plan_with_fingerprints(session, context)[0] if scan else make_plan(context)
+    return replace(plan, spent=session.budget.cost(plan.prices), as_of=session.as_of)
+
+
+def plan_with_fingerprints(session: Session, context: Context) -> tuple[Plan, QueryResults]:
+    """Take every fingerprint that the plan needs, and return the plan that follows from them."""
+    plan = make_plan(context)
+    results: dict[str, QueryResult] = {}
+    # What is to be hashed can depend on who wrote a table, which is found out first.
+    while new := take_fingerprints(session, _next_steps(plan, results)):
+        results |= new
+        plan = make_plan(context, results)
+    return plan, results
+
+
+def _next_steps(plan: Plan, results: QueryResults) -> Iterator[Step]:
+    return (step for step in plan.steps if not step.conditional and step.id not in results)
+
+
+def _with_locations_and_files(
+    session: Session, inventory: Inventory, translator: Translator
+) -> Inventory:
+    """Add the locations of the datasets that SQL names, and the files that earlier runs left.
+
+    What cannot be read here is left for BigQuery to refuse, or for a later run to remove.
+    """
+    locations: dict[DatasetName, str] = {}
+    folders: dict[DatasetName, set[Folder]] = {s.destination.name: set() for s in inventory.sides}
+    tokens = {dataset_token(name): name for name in folders}
+
+    def locate(name: DatasetName) -> None:
+        if resource := session.connection.catalog.dataset(name):
+            locations[name] = resource["location"]
+
+    def find_folders(bucket: Folder) -> None:
+        root = files_root(bucket)
+        for file in session.connection.storage.files(root):
+            if (owner := owner_of_file(root, file)) and owner[0] in tokens:
+                dataset, run = tokens[owner[0]], owner[1]
+                folders[dataset].add(run.folder(bucket, dataset))
+
+    named = _datasets_named(session, inventory, translator) - folders.keys()
+    tasks = [Task(id=str(name), work=partial(locate, name)) for name in sorted(named)]
+    if session.settings.needs_files(inventory.sides[0]) and session.settings.spec.copy_data:
+        buckets = session.settings.buckets
+        tasks += [Task(id=str(bucket), work=partial(find_folders, bucket)) for bucket in buckets]
+    session.run_all("reading", tasks)
+    left = {name: tuple(sorted(found, key=str)) for name, found in folders.items()}
+    return replace(inventory, locations=locations, folders=left)
+
+
+def _datasets_named(
+    session: Session, inventory: Inventory, translator: Translator
+) -> set[DatasetName]:
+    named: set[DatasetName] = set()
+    for match in (
+        m for sides in inventory.sides if not sides.problem for m in match_objects(sides)
+    ):
+        source = match.source
+        if not source or source.unchanged or source.problem or not session.settings.selects(match):
+            continue
+        if source.kind is not Kind.TABLE or source.row_policies:
+            session.raise_if_stopping()
+            with suppress(UnsyncableError):
+                references = translator.desired(match, source).references
+                named.update(reference.destination.parent for reference in references)
+    return named
+
+
+class ApplyPipeline(Pipeline):
+    """Plans each round afresh, and keeps only what the saved plan intends."""
+
+    def __init__(self, session: Session, saved: SavedPlan) -> None:
+        super().__init__(session)
+        self._saved = {intention.key: intention for intention in saved.intentions}
+
+    def plan(self, context: Context, *, scan: bool = True) -> Plan:
+        session = self.session
+        # Everything is compared, so that the work which is left out can be counted.
+        _, results = plan_with_fingerprints(session, context)
+        plan = make_plan(replace(context, saved=self._saved), results)
+        outcomes = (*map(noting_deferred, plan.outcomes), *self._gone(context, plan))
+        spent = session.budget.cost(plan.prices)
+        plan = replace(plan, outcomes=outcomes, spent=spent, as_of=session.as_of)
+        return with_backups(session, context, plan)
+
+    def _gone(self, context: Context, plan: Plan) -> list[Outcome]:
+        """Name the objects that were to be copied, and that neither side has any more."""
+        planned = {outcome.subject.name for outcome in (*plan.outcomes, *context.earlier.values())}
+        faulty = {outcome.subject.name for outcome in plan.outcomes if outcome.state.is_fault}
+        return [
+            replace(gone_outcome(saved.subject, None), reason="gone from the source since the plan")
+            for saved in self._saved.values()
+            if _copies_object(saved) and saved.subject.name not in planned
+            if saved.subject.dataset not in faulty
+        ]
+
+
+def _copies_object(saved: Intention) -> bool:
+    is_object = isinstance(saved.subject.name, ObjectName)
+    return is_object and saved.is_work and saved.state is not State.REMOVED
+
+
+def with_caller(session: Session, all_sides: Sequence[Sides]) -> tuple[Sides, ...]:
+    """Name the caller in each destination that is to be created, or may lose a grant."""
+    settings, caller = session.settings, session.connection.account
+
+    def named(sides: Sides) -> Sides:
+        nonlocal caller
+        dataset, matches = (
+            sides.destination,
+            match_objects(sides) if settings.spec.table_access else (),
+        )
+        revokes = any(
+            match.source and GrantDifference.of(settings, match).extra for match in matches
+        )
+        if sides.problem or not (revokes or depends_on_caller(settings, sides)):
+            return sides
+        key = dataset.default_key or settings.destination_query_key
+        asking = session.jobs.metadata(
+            dataset.name, Query(caller_query(), dataset.location, key_on_demand=key)
+        )
+        try:
+            caller = caller or session.scheduler.complete(asking)[0]["email"]
+        except ServiceError as error:
+            problem = f"its access list depends on who the caller is, and asking failed: {error}"
+            return replace(sides, destination=replace(dataset, problem=problem))
+        return replace(sides, destination=replace(dataset, caller=caller))
+
+    return tuple(map(named, all_sides))
+
+
+def with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
+    """Of the buckets that may be public, leave those that are, if any table may use them."""
+    sources = (found for sides in inventory.sides for found in sides.source.objects)
+    may_move = any(found.kind is Kind.TABLE and found.partitions for found in sources)
+    asks = may_move and not session.settings.spec.allow_public_access
+    public, warnings = set[str](), list[str]()
+    for bucket in sorted(inventory.public_buckets) if asks else ():
+        try:
+            if not session.connection.storage.members(bucket).isdisjoint(PUBLIC):
+                public.add(bucket)
+        except ServiceError as error:
+            if error.failure not in (Failure.DENIED, Failure.NOT_FOUND):
+                raise
+            warnings.append(
+                f"whether gs://{bucket} is public was not checked; enforce its public access "
+                "prevention, or grant storage.buckets.getIamPolicy"
+            )
+    return replace(
+        inventory, public_buckets=frozenset(public), warnings=(*inventory.warnings, *warnings)
+    )

@@ -1,0 +1,1 @@
+"""Move a table's rows: choose a route, stage the rows, check them, and publish them."""
