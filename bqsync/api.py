@@ -216,7 +216,7 @@ def self_test(
     `on_start` is called before anything is created, and `on_trial` with each result.
     """
     settings, assumptions = self_test_settings(spec, today()), chosen_assumptions(spec.assumptions)
-    identity, _ = identities(settings.spec, credentials)
+    identity, _ = identities(settings, credentials)
     with connect(
         spec.project, spec.endpoint, identity, needs_storage=bool(settings.buckets), stop=stop
     ) as connection:

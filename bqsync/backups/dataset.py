@@ -42,7 +42,7 @@ def allow_writes(session: Session) -> None:
         else:
             leases.before_write()
 
-    shared = filter(None, (settings.backup_dataset, settings.parsed["state_dataset"]))
+    shared = filter(None, (settings.backup_dataset, settings.state_dataset))
     session.connection.guard.allow({*destinations, *shared}, before_write)
 
 
@@ -75,7 +75,7 @@ def _problems(session: Session, name: DatasetName, all_sides: Sequence[Sides]) -
         yield problem(
             f"is in {resource['location']}, away from the destination; use one in {location}"
         )
-    public = [] if session.settings.spec.allow_public_access else public_entries(resource)
+    public = [] if session.settings.allow_public_access else public_entries(resource)
     if public and not all(is_public(sides.destination) for sides in all_sides):
         yield problem(
             f"is open to {member_of(public[0])}; revoke that, or give --allow-public-access"
@@ -131,21 +131,21 @@ def end_backups(session: Session, warnings: list[str], *, ended: bool) -> str | 
 
 def _expires_ms(session: Session) -> int:
     """All of a run's backups expire together, so that a restore never finds only some."""
-    return int((session.started + session.settings.parsed["keep_backups"]).timestamp()) * 1000
+    return int((session.started + session.settings.keep_backups).timestamp()) * 1000
 
 
 def _restore_command(session: Session, run: str) -> str:
-    spec = session.settings.spec
+    settings = session.settings
     flags = {
         "--backup-dataset": session.settings.backup_dataset,
-        "--state-dataset": spec.state_dataset,
-        "--impersonate-service-account": spec.impersonate_service_account,
-        "--dst-impersonate-service-account": spec.dst_impersonate_service_account,
-        "--dst-credentials": spec.dst_credentials,
+        "--state-dataset": settings.state_dataset,
+        "--impersonate-service-account": settings.impersonate_service_account,
+        "--dst-impersonate-service-account": settings.dst_impersonate_service_account,
+        "--dst-credentials": settings.dst_credentials,
         "--query-cmek": session.settings.destination_query_key,
-        "--analysis-project": spec.analysis_project,
-        "--endpoint": spec.endpoint,
+        "--analysis-project": settings.analysis_project,
+        "--endpoint": settings.endpoint,
     }
     given = (str(word) for flag, value in flags.items() if value for word in (flag, value))
-    public = ["--allow-public-access"] * spec.allow_public_access
+    public = ["--allow-public-access"] * settings.allow_public_access
     return shlex.join(["bqsync", "restore", run, *given, *public])

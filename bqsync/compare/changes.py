@@ -116,7 +116,7 @@ def left_alone(settings: Settings, source: Object, table: Object, now: float) ->
 
     What the source's partition expiry removes is not among them, since that expiry is copied.
     """
-    if settings.spec.prune_outside_window:
+    if settings.prune_outside_window:
         return set()
     outside = {name for name in table.partitions if not is_in_window(settings, table, name)}
     return outside - expired_at_source(source, table, now) if outside else outside

@@ -61,7 +61,7 @@ class PartitionComparison:
         cause, counts_only = self._causes[name], self._depth == COUNTS_ONLY
         if cause in (Cause.ROW_COUNT, Cause.SIZE, Cause.EDITED):
             changes.copy(name, cause)
-        elif cause is None and (counts_only or not self.settings.spec.do_day_partition_deep_check):
+        elif cause is None and (counts_only or not self.settings.do_day_partition_deep_check):
             self._found_equal(name, changes, None)
         elif cause in _REWRITTEN and not (cause is Cause.MODIFIED and self._has_chosen_check):
             if not (counts_only or self._copy_is_cheaper):
@@ -186,7 +186,7 @@ class PartitionComparison:
 
     def _recorded(self, names: Sequence[str]) -> dict[str, str]:
         """Return the fingerprints that spare a scan of the destination. A deep check takes none."""
-        if self.settings.spec.do_day_partition_deep_check:
+        if self.settings.do_day_partition_deep_check:
             return {}
         known = recorded_fingerprints(self.match, self.source)
         return {name: known[name] for name in names if name in known and name in self._own}
@@ -224,7 +224,7 @@ class PartitionComparison:
     def _has_chosen_check(self) -> bool:
         """Whether an option says how a modified partition is checked, and fits this table."""
         settings = self.settings
-        if settings.spec.check_depth is None and settings.spec.time_columns is None:
+        if settings.check_depth is None and settings.time_columns is None:
             return False
         chosen = checked_columns(settings, self.source.fields, settings.depth)
         return settings.depth == COUNTS_ONLY or bool(chosen.fields)

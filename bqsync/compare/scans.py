@@ -187,12 +187,12 @@ def checked_columns(
     At depth -1 that is none, unless a column tracks modification or the user named the columns.
     The caller then has to copy, or hash every column.
     """
-    if settings.spec.time_columns is None:
+    if settings.time_columns is None:
         tracking = [(field["name"],) for field in fields if tracks_modification(field)]
         also = (*also, *tracking)
         if depth == TIME_COLUMNS and not tracking:
             depth = COUNTS_ONLY
-    return choose_columns(fields, depth, settings.time_columns, also=also)
+    return choose_columns(fields, depth, settings.time_pattern, also=also)
 
 
 def tracks_modification(column: Json) -> bool:

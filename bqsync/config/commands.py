@@ -1,19 +1,28 @@
 """The options of the commands that take no `Spec`: `apply`, `restore` and the self-test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from bqsync.config import values
 from bqsync.config.options import Topic, option, options_of
-from bqsync.config.settings import NO_PAIRS, Settings, check
-from bqsync.config.spec import SPEC_OPTIONS, LogOptions, Spec, find_option, run_option
+from bqsync.config.settings import Settings, check_options
+from bqsync.config.spec import LogOptions, Spec, find_option, run_option
 from bqsync.errors import UsageError
 from bqsync.model.names import DatasetName, same_location
 
 LAST = "last"
+
+
+# The user has asked for the old state, and what that replaces is backed up in turn.
+_RESTORING = {
+    "remove_deleted_tables": False,
+    "allow_mass_delete": True,
+    "allow_overwrite": True,
+    "allow_reverse": True,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,25 +113,13 @@ class RestoreSpec:
 
 
 def restore_settings(spec: RestoreSpec, today: date) -> Settings:
-    """Return the settings of the sync that a restore amounts to. Raises UsageError.
+    """Return the settings of a restore. Raises UsageError.
 
     They have no pairs yet, since only the backups say what the destinations are.
     """
-    shared = {f.name: getattr(spec, f.name) for f in fields(spec) if f.name in SPEC_OPTIONS}
     # Both sides of a restore lie in the destination's location.
-    shared["query_cmek"] = tuple(spec.query_cmek)[-1:]
-    as_sync = Spec(
-        **shared,
-        pairs=(),
-        check_depth="all",
-        remove_deleted_tables=False,
-        # The user has asked for the old state, and what it replaces is backed up in turn.
-        allow_mass_delete=True,
-        allow_overwrite=True,
-        allow_reverse=True,
-    )
-    settings, problems = check(as_sync, today)
-    problems.remove(NO_PAIRS)
+    options = vars(spec) | _RESTORING | {"query_cmek": tuple(spec.query_cmek)[-1:]}
+    settings, problems = check_options(options, today)
     if not spec.backup_dataset:
         problems.append("give --backup-dataset, the dataset that holds the backups")
     if spec.only is not None and not spec.only:
@@ -170,15 +167,11 @@ def self_test_settings(spec: SelfTestSpec, today: date) -> Settings:
 
     They have no pairs yet. The destination's identity acts on both sides, since it creates both.
     """
-    shared = {f.name: getattr(spec, f.name) for f in fields(spec) if f.name in SPEC_OPTIONS}
-    as_sync = Spec(
-        **shared,
-        pairs=(),
-        src_credentials=spec.dst_credentials,
-        src_impersonate_service_account=spec.dst_impersonate_service_account,
-    )
-    settings, problems = check(as_sync, today)
-    problems.remove(NO_PAIRS)
+    source = {
+        "src_credentials": spec.dst_credentials,
+        "src_impersonate_service_account": spec.dst_impersonate_service_account,
+    }
+    settings, problems = check_options(vars(spec) | source, today)
     if not _is_project(spec.project):
         problems.append(f"--self-test: {spec.project!r} is not a project; give a project's id")
     if problems:

@@ -48,7 +48,7 @@ class Option:
     read: Callable[[Any], object]
     # Stands for the value in the help, as in --max-delete N.
     metavar: str = ""
-    # Checks the field's value, or each of its items, for `Settings.parsed`; see `parsers`.
+    # Checks the field's value, or each of its items, for `Settings`; see `parsers`.
     parse: Callable[[Any], object] | None = None
     choices: tuple[str, ...] = ()
     minimum: float | None = None

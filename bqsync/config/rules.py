@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from bqsync.model.schema import Path, folded
 from bqsync.model.words import suggestion
 
 SALT_VARIABLE = "BQSYNC_MASK_SALT"
-HASH, NULL, SQL = "hash", "null", "sql:"
+SQL = "sql:"
 SHORTEST_SALT = 16
 _KEYS = ("tables", "where", "sample", "mask", "keep")
 # Each rule is compiled and parsed, and tried on every table.
@@ -31,7 +31,7 @@ class Sample:
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class Rule:
-    """One checked rule. Each mask is HASH, NULL, or SQL followed by an expression.
+    """One checked rule. Each mask is a name in `sql.masks.MASKS`, or SQL and an expression.
 
     `keeps` are the columns and fields that may arrive unmasked; the empty path stands for all.
     A rule is `volatile` if its SQL reads the time or another table, or calls a stored function.
@@ -44,16 +44,13 @@ class Rule:
     masks: tuple[tuple[Path, str], ...] = ()
     keeps: tuple[Path, ...] = ()
     volatile: bool = False
+    needs_salt: bool = False
 
     def __str__(self) -> str:
         return f"the rule for {self.tables.text!r}"
 
     def matches(self, name: str, *, ignore_case: bool) -> bool:
         return (self.tables_in_any_case if ignore_case else self.tables).search(name)
-
-    @property
-    def needs_salt(self) -> bool:
-        return any(mask == HASH for _, mask in self.masks)
 
     @property
     def changes_rows(self) -> bool:
@@ -119,10 +116,11 @@ def _texts(values: Iterable[object]) -> Iterator[str]:
 def _rule(tables: Pattern, given: Mapping[str, Any]) -> Rule:
     # sqlglot is too slow to import for --help.
     from bqsync.config.expressions import check_expression
+    from bqsync.sql.masks import MASKS, needs_salt
 
     for key in (key for key in given if key not in _KEYS):
         raise ValueError(f"unknown key {excerpt(key)}{suggestion(str(key), _KEYS)}")
-    masks = tuple(_masks(given.get("mask", {}), ()))
+    masks = tuple(_masks(given.get("mask", {}), (), MASKS))
     if len({folded(path) for path, _ in masks}) < len(masks):
         raise ValueError("it masks a column twice")
     texts = {f"the mask of {'.'.join(p)}": m[len(SQL) :] for p, m in masks if m.startswith(SQL)}
@@ -139,10 +137,11 @@ def _rule(tables: Pattern, given: Mapping[str, Any]) -> Rule:
         masks=masks,
         keeps=keeps,
         volatile=any(volatile),
+        needs_salt=needs_salt(mask for _, mask in masks),
     )
 
 
-def _masks(given: object, parent: Path) -> Iterator[tuple[Path, str]]:
+def _masks(given: object, parent: Path, known: Collection[str]) -> Iterator[tuple[Path, str]]:
     """TOML reads an unquoted `address.phone` as a table inside a table."""
     if not isinstance(given, Mapping):
         raise ValueError('write mask as a table, such as { email = "hash" }')
@@ -150,14 +149,15 @@ def _masks(given: object, parent: Path) -> Iterator[tuple[Path, str]]:
         path = (*parent, *_path(key))
         word = mask.strip() if isinstance(mask, str) else ""
         if mask and isinstance(mask, Mapping):
-            yield from _masks(mask, path)
-        elif word.lower() in (HASH, NULL):
+            yield from _masks(mask, path, known)
+        elif word.lower() in known:
             yield path, word.lower()
         elif word.lower().startswith(SQL):
             yield path, SQL + word[len(SQL) :].strip()
         else:
+            names = ", ".join(f'"{name}"' for name in known)
             raise ValueError(
-                f'the mask of {".".join(path)} is {excerpt(mask)}; write "hash", "null" or '
+                f"the mask of {'.'.join(path)} is {excerpt(mask)}; write {names} or "
                 '"sql:EXPRESSION"'
             )
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from bqsync.config.rules import (
     read_salt,
     size_problem,
 )
-from bqsync.config.spec import SPEC_OPTIONS, Spec
+from bqsync.config.spec import SPEC_OPTIONS, ParsedSpec, Spec
 from bqsync.errors import UsageError
 from bqsync.model.actions import Query
 from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
@@ -30,48 +30,42 @@ from bqsync.model.partitioning import DAILY, Partitioning, Shard, Window
 
 # These go by the name TABLE in --copy-types. Without MODEL, models are then named as skipped.
 _LIKE_TABLES = (Kind.EXTERNAL, Kind.SNAPSHOT, Kind.MODEL, Kind.UNKNOWN)
-NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
+_NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
 # A list is not read past this many problems, as a bad item can be slow to refuse.
 _MOST_PROBLEMS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The checked options of a run. Those that need no parsing are read from `spec`."""
+class Settings(ParsedSpec):
+    """The checked options of a run, and what follows from them."""
 
-    spec: Spec
-    # What each option's `parse` returned, by name: a tuple for a list, and None if it is unset.
-    parsed: Mapping[str, Any]
-    pairs: tuple[Pair, ...]
-    refs: tuple[Pair, ...]
-    source_bucket: Folder | None
-    destination_bucket: Folder | None
-    kinds: frozenset[Kind]
-    include: tuple[Pattern, ...]
-    exclude: tuple[Pattern, ...]
-    only: frozenset[ObjectName] | None
+    # The options as the user gave them, for saved plans and for digests in the ledger.
+    given: Mapping[str, Any]
+    # The pairs before any `*` is expanded.
+    patterns: tuple[Pair, ...]
+    # `check_depth`, or else the command's default.
     depth: int
-    time_columns: Pattern
     window: Window | None
-    source_query_key: str | None
-    destination_query_key: str | None
-    keys: Mapping[str, str]
-    rules: tuple[Rule, ...]
     # A digest of the salt of hashed masks.
     salt: str | None = field(repr=False)
-    as_of: datetime | str | None
     # The sources are backups, which are no copy's origin: no record names them.
     is_restore: bool = False
-    # A SQL script is to carry the plan out, with no job or call of the API.
-    by_script: bool = False
-
-    @property
-    def backup_dataset(self) -> DatasetName | None:
-        name: DatasetName | None = self.parsed["backup_dataset"]
-        return name
-
     # Whether one account reads the sources, and another writes the destinations.
     two_identities: bool = False
+
+    @cached_property
+    def time_pattern(self) -> Pattern:
+        """The names of the columns that are trusted to show a change."""
+        text = self.time_columns.text if self.time_columns else DEFAULT_TIME_COLUMNS
+        return Pattern(text, ignore_case=True)
+
+    @property
+    def source_query_key(self) -> str | None:
+        return self.query_cmek[0] if self.query_cmek else None
+
+    @property
+    def destination_query_key(self) -> str | None:
+        return self.query_cmek[-1] if self.query_cmek else None
 
     @cached_property
     def mapping(self) -> dict[DatasetName, DatasetName]:
@@ -91,7 +85,7 @@ class Settings:
     @property
     def buckets(self) -> tuple[Folder, ...]:
         """The buckets that files pass through, in order: none, one or two."""
-        given = (self.source_bucket, self.destination_bucket)
+        given = (self.src_bucket, self.dst_bucket)
         return tuple(dict.fromkeys(bucket for bucket in given if bucket))
 
     def needs_files(self, sides: Sides) -> bool:
@@ -104,11 +98,11 @@ class Settings:
         Whoever can list a project's jobs sees the salt in them, so a job that carries it is
         placed as one that reads the source.
         """
-        if reads_source and self.spec.src_analysis_project:
-            return self.spec.src_analysis_project
-        if reads_source and (self.two_identities or (self.salt and not self.spec.analysis_project)):
+        if reads_source and self.src_analysis_project:
+            return self.src_analysis_project
+        if reads_source and (self.two_identities or (self.salt and not self.analysis_project)):
             return next(p.source.project for p in self.pairs if p.destination == destination)
-        return self.spec.analysis_project or destination.project
+        return self.analysis_project or destination.project
 
     def query(self, sides: Sides, dataset: DatasetName, sql: str) -> Query:
         """Give SQL that reads one dataset of a pair the location and the key of that side."""
@@ -121,35 +115,39 @@ class Settings:
 
     def excludes_dataset(self, source: DatasetName) -> bool:
         """Whether a `*` is to skip this dataset."""
-        return any(pattern.search(source.dataset) for pattern in self.parsed["exclude_datasets"])
+        return any(pattern.search(source.dataset) for pattern in self.exclude_datasets)
 
     def selects(self, match: Match) -> bool:
         return self.why_not_selected(match) is None
 
     def why_not_selected(self, match: Match) -> str | None:
         reason = self.why_out_of_scope(match.kind, match.source_name)
-        to_prune = self.spec.prune_outside_window and match.source is None
+        to_prune = self.prune_outside_window and match.source is None
         if not (reason or to_prune) and self.is_outside_shard(match.kind, match.source_name):
             return "a shard outside the date window"
         return reason
 
     def is_outside_shard(self, kind: Kind, name: ObjectName) -> bool:
-        shard = Shard.of(name.name) if self.spec.window_shards and kind is Kind.TABLE else None
+        shard = Shard.of(name.name) if self.window_shards and kind is Kind.TABLE else None
         return bool(shard and self.window and not self.window.covers(DAILY, shard.day))
 
     def pruned(self, partitioning: Partitioning | None, partitions: Iterable[str]) -> set[str]:
         """Return those of a table's partitions that the destination is not to hold."""
-        if not (self.window and self.spec.prune_outside_window and self.spec.copy_data):
+        if not (self.window and self.prune_outside_window and self.copy_data):
             return set()
         return {name for name in partitions if not self.window.covers(partitioning, name)}
 
     def why_out_of_scope(self, kind: Kind, source: ObjectName) -> str | None:
         """Say what keeps an object, called by its name at the source, out of this run."""
-        if kind not in self.kinds and not (kind in _LIKE_TABLES and Kind.TABLE in self.kinds):
+        if kind not in self.copy_types and not (
+            kind in _LIKE_TABLES and Kind.TABLE in self.copy_types
+        ):
             return "not among --copy-types"
-        if self.include and not any(pattern.search(source.name) for pattern in self.include):
+        if self.table_or_views_to_copy and not any(
+            pattern.search(source.name) for pattern in self.table_or_views_to_copy
+        ):
             return "not matched by --table-or-views-to-copy"
-        if any(pattern.search(source.name) for pattern in self.exclude):
+        if any(pattern.search(source.name) for pattern in self.table_or_views_to_exclude):
             return "matched by --table-or-views-to-exclude"
         if self.only is not None and source not in self.only and not self._is_shard(source):
             return "not selected"
@@ -167,44 +165,39 @@ class Settings:
 
 
 def check(spec: Spec, today: date, default_depth: int | None = None) -> tuple[Settings, list[str]]:
-    """Return settings made of the valid parts of the spec, and the problems with the rest."""
+    """Return settings made of the valid parts of a spec, and the problems with the rest."""
+    settings, problems = check_options(vars(spec), today, default_depth)
+    return settings, problems if spec.pairs else [*problems, _NO_PAIRS]
+
+
+def check_options(
+    options: Mapping[str, Any], today: date, default_depth: int | None = None
+) -> tuple[Settings, list[str]]:
+    """Do the same for some options by name, which need no pairs. Other names are left out."""
+    given = {name: options.get(name, each.default) for name, each in SPEC_OPTIONS.items()}
+    given["pairs"] = options.get("pairs", ())
     parsed: dict[str, Any] = {}
     problems: list[str] = []
-    for name, option in SPEC_OPTIONS.items():
-        value = getattr(spec, name)
+    for name, value in given.items():
+        option = SPEC_OPTIONS[name]
         if name == "rules" and (problem := size_problem(value)):
             problems.append(problem)
             value = ()
         problems += option.range_problems(value)
-        if option.parse:
-            parsed[name] = _parse(option, option.parse, value, problems)
-    problems += _other_problems(spec, parsed)
+        parsed[name] = _parse(option, option.parse, value, problems) if option.parse else value
+    parsed |= {name: tuple(dict.fromkeys(parsed[name])) for name in ("pairs", "refs")}
+    parsed |= {n: frozenset(parsed[n]) for n in ("copy_types", "only") if parsed[n] is not None}
     if default_depth is None:
-        default_depth = TIME_COLUMNS if spec.time_columns else ALL_COLUMNS
-    query_keys = parsed["query_cmek"] or (None,)
-    time_columns = parsed["time_columns"].text if parsed["time_columns"] else DEFAULT_TIME_COLUMNS
+        default_depth = TIME_COLUMNS if given["time_columns"] else ALL_COLUMNS
     settings = Settings(
-        spec=spec,
-        parsed=parsed,
-        pairs=tuple(dict.fromkeys(parsed["pairs"])),
-        refs=tuple(dict.fromkeys(parsed["refs"])),
-        source_bucket=parsed["src_bucket"],
-        destination_bucket=parsed["dst_bucket"],
-        kinds=frozenset(parsed["copy_types"]),
-        include=parsed["table_or_views_to_copy"],
-        exclude=parsed["table_or_views_to_exclude"],
-        only=None if spec.only is None else frozenset(parsed["only"]),
+        **parsed,
+        given=given,
+        patterns=parsed["pairs"],
         depth=default_depth if parsed["check_depth"] is None else parsed["check_depth"],
-        time_columns=Pattern(time_columns, ignore_case=True),
-        window=_window(spec, parsed["latest_date"] or today),
-        source_query_key=query_keys[0],
-        destination_query_key=query_keys[-1],
-        keys=parsed["kms_keys"],
-        rules=parsed["rules"],
+        window=_window(given, parsed["latest_date"] or today),
         salt=read_salt(os.environ) if any(r.needs_salt for r in parsed["rules"]) else None,
-        as_of=parsed["as_of"],
     )
-    return settings, problems
+    return settings, [*problems, *_other_problems(settings)]
 
 
 def clashes(pairs: Sequence[Pair], refs: Sequence[Pair]) -> Iterator[str]:
@@ -245,33 +238,31 @@ def _parse(option: Option, parse: Callable[[Any], object], value: Any, problems:
     return next(valid([value]), None)
 
 
-def _other_problems(spec: Spec, parsed: Mapping[str, Any]) -> Iterator[str]:
-    """The checks that a declaration cannot express, such as those that involve two options."""
-    if not spec.copy_types:
+def _other_problems(settings: Settings) -> Iterator[str]:
+    """Yield the problems that no declaration can express, such as those of two options."""
+    if not settings.given["copy_types"]:
         yield f"--copy-types: name at least one of {', '.join(KINDS)}"
-    if len(parsed["query_cmek"]) > 2:
+    if len(settings.query_cmek) > 2:
         yield "--query-cmek: give the source's key and the destination's, and no more"
-    hashing = next((rule for rule in parsed["rules"] if rule.needs_salt), None)
-    if hashing and not read_salt(os.environ):
+    hashing = next((rule for rule in settings.rules if rule.needs_salt), None)
+    if hashing and not settings.salt:
         yield (
             f"{hashing} hashes a column, so set {SALT_VARIABLE} to a secret text of at least "
             f"{SHORTEST_SALT} characters, such as the output of `openssl rand -hex 16`"
         )
-    if spec.backup_dataset and Kind.MODEL in parsed["copy_types"]:
-        yield "--backup-dataset cannot back up a model; copy models in a run without it"
-    if spec.table_access and spec.access == "none":
+    for kind in sorted(settings.copy_types) if settings.backup_dataset else ():
+        if kind.namespace not in (Kind.TABLE, Kind.ROUTINE):
+            yield f"--backup-dataset cannot back up a {kind}; copy {kind}s in a run without it"
+    if settings.table_access and settings.access == "none":
         yield "--table-access needs --access merge or mirror"
-    if spec.days_before_latest_day is None and spec.latest_date is None:
-        for name in ("window_shards", "prune_outside_window"):
-            if getattr(spec, name):
-                yield f"{SPEC_OPTIONS[name].flag} needs a date window; add --days-before-latest-day"
-    if not spec.pairs:
-        yield NO_PAIRS
+    for name in ("window_shards", "prune_outside_window"):
+        if settings.given[name] and not settings.window:
+            yield f"{SPEC_OPTIONS[name].flag} needs a date window; add --days-before-latest-day"
 
 
-def _window(spec: Spec, last: date) -> Window | None:
-    days = spec.days_before_latest_day
-    if days is None and spec.latest_date is None:
+def _window(given: Mapping[str, Any], last: date) -> Window | None:
+    days = given["days_before_latest_day"]
+    if days is None and given["latest_date"] is None:
         return None
     bounded = days is not None and 0 <= days < last.toordinal()
     return Window(last - timedelta(days or 0) if bounded else None, last)

@@ -1,8 +1,11 @@
 """Every option of a run. Each is a flag, a `BQSYNC_*` variable and a key in `bqsync.toml`.
 
 To add one, add a field to `Spec`, and run `make reference`. `Option` lists what it can declare.
+The rest of bqsync reads it as `settings.NAME`.
 """
 
+# `ParsedSpec` gives fields of `Spec` other types.
+# mypy: disable-error-code="assignment"
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
@@ -11,8 +14,10 @@ from typing import Any
 
 from bqsync.config import parsers, values
 from bqsync.config.options import REQUIRED, Option, Topic, option, options_of
-from bqsync.config.rules import parse_rule
-from bqsync.model.names import DatasetName, Folder, ObjectName
+from bqsync.config.patterns import Pattern
+from bqsync.config.rules import Rule, parse_rule
+from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
+from bqsync.model.objects import Kind
 
 
 # fmt: off
@@ -252,6 +257,31 @@ class Spec:
         None, Topic.JOBS,
         "Send every call to this server, with no credentials; see bqsync sandbox.",
         "URL", allow_empty=False, defines_copy=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedSpec(Spec):
+    """The same options once checked. Each that `parse` gives another type is listed again."""
+
+    pairs: tuple[Pair, ...]
+    refs: tuple[Pair, ...]
+    exclude_datasets: tuple[Pattern, ...]
+    state_dataset: DatasetName | None
+    src_bucket: Folder | None
+    dst_bucket: Folder | None
+    copy_types: frozenset[Kind]
+    table_or_views_to_copy: tuple[Pattern, ...]
+    table_or_views_to_exclude: tuple[Pattern, ...]
+    only: frozenset[ObjectName] | None
+    rules: tuple[Rule, ...]
+    check_depth: int | None
+    time_columns: Pattern | None
+    latest_date: date | None
+    max_lag: timedelta | None
+    keep_labels: tuple[Pattern, ...]
+    allow_shrink: tuple[Pattern, ...]
+    backup_dataset: DatasetName | None
+    keep_backups: timedelta
 
 
 @dataclass(frozen=True, kw_only=True)

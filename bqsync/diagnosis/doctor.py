@@ -27,7 +27,7 @@ _NAMES_SHOWN = 3
 def diagnose(session: Session) -> Diagnosis:
     """The connection's write guard stays shut throughout."""
     settings = session.settings
-    datasets, found = survey(session, moves_rows=settings.spec.copy_data)
+    datasets, found = survey(session, moves_rows=settings.copy_data)
     inventory, plan, unplanned = _plan(session, datasets)
     prober = Prober(session, datasets.sides)
     callers = prober.callers()
@@ -69,7 +69,7 @@ def diagnose(session: Session) -> Diagnosis:
             *map(Finding, _warnings(plan) if plan else inventory.warnings),
         ),
         estimate=plan.estimate if plan else None,
-        spent=session.budget.cost(Prices(settings.spec.price_per_tib, 0)),
+        spent=session.budget.cost(Prices(settings.price_per_tib, 0)),
     )
 
 
@@ -118,7 +118,7 @@ def _billed(plan: Plan) -> tuple[Billed, ...]:
 
 def _over_budget(session: Session, plan: Plan | None) -> Iterator[Finding]:
     """Steps that fingerprints may prove needless are not counted."""
-    if plan and (cap := session.settings.spec.max_bytes_billed) is not None:
+    if plan and (cap := session.settings.max_bytes_billed) is not None:
         certain = sum(step.bytes_billed for step in plan.steps if not step.conditional)
         if certain > cap:
             message = f"the run would bill {certain:,} bytes, and may bill only {cap:,}"

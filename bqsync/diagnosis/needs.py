@@ -45,7 +45,7 @@ def needed_permissions(
 
 
 def uses_buckets(settings: Settings, all_sides: Sequence[Sides]) -> bool:
-    return settings.spec.copy_data and (not all_sides or any(map(settings.needs_files, all_sides)))
+    return settings.copy_data and (not all_sides or any(map(settings.needs_files, all_sides)))
 
 
 class _Needs:
@@ -83,9 +83,9 @@ def _on_source(settings: Settings, name: DatasetName, sides: Sides | None) -> It
     yield from need(_TO_READ, "to read", _VIEWER)
     if sides and settings.buckets and uses_buckets(settings, [sides]):
         yield from need("tables.export", "to move rows through a bucket", _VIEWER)
-    if Kind.MODEL in settings.kinds:
+    if Kind.MODEL in settings.copy_types:
         yield from need("models.list models.getMetadata models.getData", "to copy models", _VIEWER)
-    if settings.spec.table_access:
+    if settings.table_access:
         yield from need("tables.getIamPolicy routines.getIamPolicy", "for --table-access", _VIEWER)
     names = "rowAccessPolicies.list rowAccessPolicies.getIamPolicy"
     yield from need(names, "to copy row policies", _OWNER, required=False)
@@ -110,14 +110,14 @@ def _on_destination(
     if any(step.subject.kind is Kind.ROUTINE for step in steps):
         names = "routines.create routines.update routines.delete"
         yield from need(names, "to write routines", _EDITOR)
-    if Kind.MODEL in settings.kinds:
+    if Kind.MODEL in settings.copy_types:
         verbs = ("list", "getMetadata", "create", "updateData", "updateMetadata", "delete")
         yield from need(" ".join(f"models.{verb}" for verb in verbs), "to copy models", _EDITOR)
     if sides and _has_policies(sides.source):
         yield from need(_TO_SET_POLICIES, "to set row policies", _OWNER)
     if sides and _sets_tags(settings, sides):
         yield from need("tables.setCategory", "to set policy tags", _OWNER)
-    if settings.spec.table_access:
+    if settings.table_access:
         names = "tables.getIamPolicy tables.setIamPolicy routines.getIamPolicy"
         yield from need(f"{names} routines.setIamPolicy", "for --table-access", _OWNER)
     removes = any(isinstance(a, actions.ChangeAccess) and (a.remove or a.renew) for a in planned)
@@ -160,6 +160,5 @@ def _has_policies(dataset: Dataset) -> bool:
 
 def _sets_tags(settings: Settings, sides: Sides) -> bool:
     tags = {tag for each in sides.source.objects for tag in policy_tags(each.fields).values()}
-    spec = settings.spec
-    keeps = not (sides.crosses or spec.policy_tags or spec.on_unmapped_tag)
-    return any(keeps or tag in spec.policy_tags for tag in tags)
+    keeps = not (sides.crosses or settings.policy_tags or settings.on_unmapped_tag)
+    return any(keeps or tag in settings.policy_tags for tag in tags)

@@ -147,7 +147,7 @@ class Prober:
         return self._datasets.get(name) or Dataset(name, "")
 
     def _location(self, side: Side) -> str:
-        pair, spec = self._settings.pairs[0], self._settings.spec
+        pair, spec = self._settings.pairs[0], self._settings
         if side == "source":
             return self._dataset(pair.source).location or spec.src_location or "US"
         return self._dataset(pair.destination).location or self._location("source")

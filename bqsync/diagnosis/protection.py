@@ -75,7 +75,7 @@ def check_tags(
             yield Resource("policy tag", tag, f"on {column}", False), problem
         else:
             yield Resource("policy tag", tag, f"on {column}", None if error else True), None
-        if mapped := session.settings.spec.policy_tags.get(tag):
+        if mapped := session.settings.policy_tags.get(tag):
             yield _mapped_tag(tag, mapped, sides.destination.location)
 
 
@@ -89,7 +89,7 @@ def check_row_policies(
     members = [caller.member for caller in callers if caller.member]
     tables = (table for sides in all_sides for table in _tables(session, sides))
     problems = {}
-    for table in tables if session.settings.spec.copy_data else ():
+    for table in tables if session.settings.copy_data else ():
         full = [g for p in table.row_policies or () if p.shows_every_row for g in p.grantees]
         if not table.row_policies or not all(each.startswith(_ONE_ACCOUNT) for each in full):
             continue

@@ -63,7 +63,7 @@ def _uses(settings: Settings, step: Step, crosses: bool) -> Iterator[tuple[_Limi
     match action:
         case actions.Extract(size_bytes=size_bytes):
             yield _EXTRACTS, project, 1
-            limit = _EXTRACTED._replace(amount=settings.spec.extract_bytes_per_day)
+            limit = _EXTRACTED._replace(amount=settings.extract_bytes_per_day)
             yield limit, project, size_bytes
         case actions.Load(destination=piece):
             yield _LOADS, project, 1

@@ -20,10 +20,12 @@ _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
 
 
 class Kind(StrEnum):
+    """A kind of object. Each but `DATASET` has a file of the same name in `kinds/`."""
+
     TABLE = "table"
     VIEW = "view"
-    MATERIALIZED_VIEW = "materialized view"
     ROUTINE = "routine"
+    MATERIALIZED_VIEW = "materialized view"
     EXTERNAL = "external table"
     SNAPSHOT = "snapshot"
     MODEL = "model"
@@ -33,8 +35,17 @@ class Kind(StrEnum):
     @classmethod
     def of_table(cls, api_type: str) -> "Kind":
         """Read the `type` of a table resource."""
-        kinds = (cls.TABLE, cls.VIEW, cls.MATERIALIZED_VIEW, cls.EXTERNAL, cls.SNAPSHOT)
-        return next((kind for kind in kinds if kind.name == api_type), cls.UNKNOWN)
+        return next((kind for kind in _LISTED_AS_TABLES if kind.name == api_type), cls.UNKNOWN)
+
+    @property
+    def namespace(self) -> "Kind":
+        """The kind that stands for all that share names with this one, as views and tables do."""
+        return Kind.TABLE if self in _LISTED_AS_TABLES else self
+
+
+_LISTED_AS_TABLES = frozenset(
+    {Kind.TABLE, Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.EXTERNAL, Kind.SNAPSHOT, Kind.UNKNOWN}
+)
 
 
 @dataclass(frozen=True, slots=True)

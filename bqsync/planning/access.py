@@ -38,13 +38,13 @@ def plan_access(
     """Add the changes to an access list. Return the steps that must come before any new row."""
     given = _given(context.settings, sides)
     builder.note(given=given.items)
-    spec, existing = context.settings.spec, _entries(sides.destination.resource)
+    settings, existing = context.settings, _entries(sides.destination.resource)
     redefined = [entry for entry in existing if _is_redefined(entry, plans)]
-    if spec.access != "none":
+    if settings.access != "none":
         redefined += lacking(
             (e for e in existing if _may_have_lapsed(context, sides, e)), redefined
         )
-    if spec.access == "none":
+    if settings.access == "none":
         builder.warn(*(f"{granted(e)} changes, and must be authorized again" for e in redefined))
         _refuse_if_public(builder, context.settings, sides)
         return ()
@@ -93,7 +93,7 @@ def plan_access(
 def revocations(settings: Settings, sides: Sides, added: Sequence[Json] = ()) -> list[Json]:
     """Return the entries that the destination must lose, once it has the `added` ones."""
     source, existing = _source_entries(settings, sides), _entries(sides.destination.resource)
-    if settings.spec.access == "none" or not source:
+    if settings.access == "none" or not source:
         return []
     given = _given(settings, sides)
     unwanted = [
@@ -115,7 +115,7 @@ def first_entries(sides: Sides) -> list[Json]:
 def depends_on_caller(settings: Settings, sides: Sides) -> bool:
     """Whether the plan for an access list needs to know who the caller is."""
     if sides.destination.resource is None:
-        return bool(settings.spec.dst_location) and not settings.by_script
+        return bool(settings.dst_location) and not settings.by_script
     source = _source_entries(settings, sides)
     return any("userByEmail" in e or "iamMember" in e for e in revocations(settings, sides, source))
 
@@ -149,7 +149,7 @@ def is_public(dataset: Dataset) -> bool:
 def check_private(settings: Settings, sides: Sides) -> None:
     """Refuse to put private rows into a dataset that is public, and will stay so."""
     public = public_entries(sides.destination.resource)
-    if not public or settings.spec.allow_public_access or is_public(sides.source):
+    if not public or settings.allow_public_access or is_public(sides.source):
         return
     if public := lacking(public, revocations(settings, sides)):
         raise UnsyncableError(
@@ -161,7 +161,7 @@ def check_private(settings: Settings, sides: Sides) -> None:
 
 def _refuse_if_public(builder: PlanBuilder, settings: Settings, sides: Sides) -> None:
     try:
-        if settings.spec.copy_data:
+        if settings.copy_data:
             check_private(settings, sides)
     except UnsyncableError as error:
         builder.conclude(error.state, str(error), code=error.code)
@@ -227,7 +227,7 @@ def granted(entry: Json) -> Subject | None:
 
 
 def why_not_granted(settings: Settings, member: str) -> str | None:
-    if member in PUBLIC and not settings.spec.allow_public_access:
+    if member in PUBLIC and not settings.allow_public_access:
         return f"the public grant to {member} is not copied without --allow-public-access"
     return f"the grant to {member} is not copied" if member.startswith("deleted:") else None
 

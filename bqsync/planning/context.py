@@ -45,8 +45,10 @@ class Context:
 
     @property
     def prices(self) -> Prices:
-        spec = self.settings.spec
-        return Prices(spec.price_per_tib, spec.transfer_price_per_gib if self.crosses else 0)
+        settings = self.settings
+        return Prices(
+            settings.price_per_tib, settings.transfer_price_per_gib if self.crosses else 0
+        )
 
 
 def no_sql(why: str) -> UnsyncableError:

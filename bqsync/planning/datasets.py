@@ -116,7 +116,7 @@ def extract_quota_warnings(settings: Settings, steps: Iterable[Step]) -> Iterato
         if isinstance(step.action, actions.Extract):
             extracted[settings.job_project(step.subject.dataset, True)] += step.action.size_bytes
     for project, size_bytes in extracted.items():
-        quotas = size_bytes / settings.spec.extract_bytes_per_day
+        quotas = size_bytes / settings.extract_bytes_per_day
         if quotas > 1:
             yield (
                 f"the extracts need {quotas:.1f} times the daily quota of {project}, so the copy "

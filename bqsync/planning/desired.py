@@ -88,7 +88,7 @@ class Translator:
         """Raises UnsyncableError for what cannot be carried."""
         if source.refusal:
             raise UnsyncableError(*source.refusal)
-        if source.kind is Kind.MODEL and Kind.MODEL in self._settings.kinds:
+        if source.kind is Kind.MODEL and Kind.MODEL in self._settings.copy_types:
             self._check_columns(match, source)
             return Desired(with_kept_labels(self._settings, match, descriptive(source.resource)))
         if source.kind in _NOT_CARRIED:
@@ -204,7 +204,7 @@ class Translator:
     def _masked_copies(self) -> dict[DatasetName, Object]:
         """For a run with no masks, a masked copy in each destination that has one in scope."""
         settings = self._settings
-        if settings.has_masks or settings.spec.allow_unmasked:
+        if settings.has_masks or settings.allow_unmasked:
             return {}
         return {
             sides.destination.name: copy
@@ -268,7 +268,7 @@ def with_own_protection(
     if old and old.key and old.kind is match.kind is Kind.TABLE:
         is_intact = match.is_own and old.partitions.keys() <= match.own_partitions.keys()
         is_forced = UNKEYED in given.items and is_intact and not desired.key
-        is_mapped = match.source.key in settings.keys
+        is_mapped = match.source.key in settings.kms_keys
         if is_forced or not (is_mapped or given.may_remove(KEY, old.key)):
             resource = resource | {_ENCRYPTION: {"kmsKeyName": old.key}}
     tagged = {folded(path) for path in policy_tags(fields_of(resource))}

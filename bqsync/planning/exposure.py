@@ -94,7 +94,7 @@ def why_stale_shard(settings: Settings, match: Match) -> str | None:
     copy, name = match.destination, match.source_name
     if not (settings.rules and copy and settings.is_outside_shard(copy.kind, name)):
         return None
-    if settings.spec.prune_outside_window or not settings.in_scope(copy.kind, name):
+    if settings.prune_outside_window or not settings.in_scope(copy.kind, name):
         return None
     rules = rules_for(settings, match)
     if not rules or was_read_as(copy.labels, label_reading(settings, rules, name)):
@@ -107,7 +107,7 @@ def why_stale_shard(settings: Settings, match: Match) -> str | None:
 
 def stale_shards(settings: Settings, sides: Sides) -> Iterator[Outcome]:
     """Yield a refusal for each shard that the date window keeps from getting its rules."""
-    for match in match_objects(sides) if settings.spec.window_shards else ():
+    for match in match_objects(sides) if settings.window_shards else ():
         if reason := why_stale_shard(settings, match):
             source = match.source.name if match.source else None
             yield Outcome(
@@ -148,7 +148,7 @@ def _policy_refusal(name: str, what: str, way_out: str) -> UnsyncableError:
 def check_masks_kept(settings: Settings, match: Match) -> None:
     """Refuse a run that lacks a mask or a filter of the copy, or for a new shard of its series."""
     source, copy = match.source, match.destination
-    if source is None or settings.spec.allow_unmasked:
+    if source is None or settings.allow_unmasked:
         return
     if source.backup_of:
         masked = MaskedColumns.read(source.backup_of.labels).among(paths_of(source))

@@ -57,9 +57,7 @@ class Given:
         record = sides.records.get(record_key(kind, name))
         # A record that was imported from stamps names no run.
         is_first = not (settings.is_restore or (record and (record.run or record.is_reversed)))
-        return cls(
-            record.given if record else frozenset(), is_first, settings.spec.access == "mirror"
-        )
+        return cls(record.given if record else frozenset(), is_first, settings.access == "mirror")
 
     @classmethod
     def of(cls, settings: Settings, match: Match) -> Self:
@@ -83,6 +81,6 @@ def given_after(
     if settings.is_restore and old is None:
         # Who gave these is forgotten with a dropped table, so no sync may remove them.
         return frozenset(each for each in items if each[0] not in (KEY, TAG))
-    unread = [] if settings.spec.table_access else [GRANT]
+    unread = [] if settings.table_access else [GRANT]
     unread += [POLICY] if old and old.row_policies is None else []
     return items | {each for each in given.items if old and each[0] in unread}

@@ -105,7 +105,7 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     )
     if gone and (earlier := context.earlier.get(Subject(Kind.TABLE, destination.name))):
         gone, existing = gone + earlier.loss.partitions, existing + earlier.loss.partitions
-    limit = settings.spec.max_delete
+    limit = settings.max_delete
     if limit is not None and gone > limit:
         return f"it would lose {counted(gone, 'partition')}; {_over(limit)}"
     if _is_most(settings, gone - routine, existing - routine) and not _may_shrink(settings, match):
@@ -117,9 +117,9 @@ def partition_refusal(context: Context, match: Match) -> str | None:
 
 def why_no_rebuild(settings: Settings, source: Object, destination: Object) -> str | None:
     """Name the option under which a rebuild would drop rows and not copy them again."""
-    if destination.partitions and not settings.spec.copy_data:
+    if destination.partitions and not settings.copy_data:
         return "--no-copy-data"
-    keeps_outside = settings.window and not settings.spec.prune_outside_window
+    keeps_outside = settings.window and not settings.prune_outside_window
     if destination.partitions and keeps_outside and _leaves_out(settings, source, destination):
         return "the date window"
     return None
@@ -127,7 +127,7 @@ def why_no_rebuild(settings: Settings, source: Object, destination: Object) -> s
 
 def check_replacement(settings: Settings, source: Object, destination: Object, reason: str) -> None:
     if option := why_no_rebuild(settings, source, destination):
-        prune = ", or give --prune-outside-window" if settings.spec.copy_data else ""
+        prune = ", or give --prune-outside-window" if settings.copy_data else ""
         raise UnsyncableError(
             "would-lose-rows",
             f"it must be replaced ({reason}), which under {option} would lose rows; "
@@ -165,7 +165,7 @@ def check_references(context: Context, match: Match, desired: Desired) -> None:
                 f"line {reference.line} names {dataset}, which lies in {location}; add "
                 f"--ref {reference.source.parent}=PROJECT.DATASET, naming its copy in {here}",
             )
-    if desired.hazards and not context.settings.spec.allow_unsafe_routines:
+    if desired.hazards and not context.settings.allow_unsafe_routines:
         raise UnsyncableError(
             "unsafe-routine",
             f"it could write outside the destinations: {desired.hazards[0]} "
@@ -179,9 +179,9 @@ def _shrink_refusal(context: Context, match: Match, plan: ObjectPlan) -> str | N
         outcome = outcome.after(earlier)
     if not outcome.loss.rows or _may_shrink(settings, match):
         return None
-    limit, lost, before = settings.spec.max_shrink, outcome.loss.rows, outcome.rows_before
+    limit, lost, before = settings.max_shrink, outcome.loss.rows, outcome.rows_before
     if limit is None:
-        return None if settings.spec.allow_mass_delete else _accident_refusal(context, match)
+        return None if settings.allow_mass_delete else _accident_refusal(context, match)
     if 100 * lost <= limit * before:
         return None
     return (
@@ -215,7 +215,7 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
 
 def _may_shrink(settings: Settings, match: Match) -> bool:
     name = match.source_name.name
-    return any(pattern.search(name) for pattern in settings.parsed["allow_shrink"])
+    return any(pattern.search(name) for pattern in settings.allow_shrink)
 
 
 def _changes_unknown_table(context: Context, plan: ObjectPlan) -> bool:
@@ -231,7 +231,7 @@ def _mass_deletions(
     context: Context, matches: Sequence[Match], lost: Mapping[Subject, str]
 ) -> Iterator[tuple[Subject, str]]:
     """Yield those of `lost` that are too many, counting what this run has already deleted."""
-    spec = context.settings.spec
+    settings = context.settings
     earlier = {subject for subject, outcome in context.earlier.items() if outcome.deletion}
     deleted = earlier | {match.subject for match in matches if match.key in lost}
     since_ms = {s.destination.name: refused_since_ms(s) for s in context.inventory.sides}
@@ -242,10 +242,10 @@ def _mass_deletions(
         if match.destination.created_ms <= since_ms[match.subject.dataset]
     }
     may_go = {m.subject for m in matches if m.source and _may_shrink(context.settings, m)}
-    if spec.allow_overwrite and spec.only:
+    if settings.allow_overwrite and settings.only:
         # The command that a refusal prints selects nothing but what is to go.
         may_go |= {
-            m.subject for m in matches if str(m.source_name) in spec.only and not _is_intact(m)
+            m.subject for m in matches if m.source_name in settings.only and not _is_intact(m)
         }
     routine = _routine_shards(context.settings, matches, earlier) | (may_go & deleted)
     deleted_in, existing_in = (
@@ -253,11 +253,11 @@ def _mass_deletions(
     )
     for key, own_loss in lost.items():
         dataset, start = key.dataset, f"{own_loss}the run would drop or empty"
-        if spec.max_delete is not None and len(deleted) > spec.max_delete:
-            yield key, f"{start} {counted(len(deleted), 'object')}; {_over(spec.max_delete)}"
+        if settings.max_delete is not None and len(deleted) > settings.max_delete:
+            yield key, f"{start} {counted(len(deleted), 'object')}; {_over(settings.max_delete)}"
         elif key in routine:
             continue
-        elif 2 * deleted_in[dataset] > existing_in[dataset] and not spec.allow_mass_delete:
+        elif 2 * deleted_in[dataset] > existing_in[dataset] and not settings.allow_mass_delete:
             share = f"{deleted_in[dataset]:,} of {counted(existing_in[dataset], 'object')}"
             yield key, f"{start} {share} in {dataset}; {_WAY_OUT}"
 
@@ -274,7 +274,7 @@ def _routine_shards(
     settings: Settings, matches: Sequence[Match], dropped: Iterable[Subject]
 ) -> set[Subject]:
     """Return the shards whose pruning is routine, with those that an earlier round has pruned."""
-    if not (settings.window and settings.spec.prune_outside_window):
+    if not (settings.window and settings.prune_outside_window):
         return set()
     series = pruned_series(settings, matches)
     return {key for each in series for key in each.routine(settings.window)} | {
@@ -305,7 +305,7 @@ def _mass_prunes(
 def _is_most(settings: Settings, lost: int, existing: int) -> bool:
     """Whether a table or a series of shards would lose more of its partitions than it may."""
     is_most = existing >= MANY_PARTITIONS and 2 * lost > existing
-    return is_most and not settings.spec.allow_mass_delete
+    return is_most and not settings.allow_mass_delete
 
 
 def _is_counted(context: Context, match: Match) -> bool:
@@ -328,7 +328,7 @@ def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool
 def _is_emptied(context: Context, match: Match) -> bool:
     """Whether a table would lose all its rows, which it also does by becoming a view."""
     source, destination, settings = match.source, match.destination, context.settings
-    if not (source and destination and settings.spec.copy_data) or match.problem:
+    if not (source and destination and settings.copy_data) or match.problem:
         return False
     if source.kind is not Kind.TABLE:
         return destination.kind is Kind.TABLE

@@ -19,7 +19,7 @@ from bqsync.state.labels import users_labels
 
 
 def kept(settings: Settings, labels: Mapping[str, str] | None) -> dict[str, str]:
-    patterns = settings.parsed["keep_labels"]
+    patterns = settings.keep_labels
     return {k: v for k, v in users_labels(labels).items() if any(p.search(k) for p in patterns)}
 
 
@@ -30,7 +30,7 @@ def copied(settings: Settings, labels: Mapping[str, str] | None) -> dict[str, st
 
 def with_kept_labels(settings: Settings, match: Match, resource: Json) -> Json:
     """Return the resource with the destination's kept labels in place of the source's."""
-    if not settings.spec.keep_labels:
+    if not settings.keep_labels:
         return resource
     labels = copied(settings, resource.get("labels")) | kept(settings, _own_labels(match))
     return without(resource, "labels") | ({"labels": labels} if labels else {})

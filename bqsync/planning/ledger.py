@@ -165,7 +165,7 @@ class LedgerPlanner:
         stored = self._ledger.records.get(record.key) if self._ledger else None
         if stored is None:
             # A dataset's first record ends the time in which shared entries count as given.
-            copies_access = self._context.settings.spec.access != "none" and self._records
+            copies_access = self._context.settings.access != "none" and self._records
             notes = record.given, record.refused_ms, record.stamped_ms, copies_access
             return record.kind is not Kind.DATASET or any(notes)
         if plan.match and plan.match.record and plan.match.record.is_reversed:

@@ -118,7 +118,7 @@ class Series:
 
 def pruned_series(settings: Settings, matches: Sequence[Match]) -> Iterator[Series]:
     """Yield each series that loses a shard to the window."""
-    if not (settings.spec.window_shards and settings.spec.prune_outside_window):
+    if not (settings.window_shards and settings.prune_outside_window):
         return
     members: dict[ObjectName, dict[str, Match]] = defaultdict(dict)
     for match in (match for match in matches if match.kind is Kind.TABLE):

@@ -146,7 +146,7 @@ class ObjectPlanner:
         for name in (reference.destination for reference in desired.references):
             matches = name.name.endswith("*") and LEDGER.startswith(name.name[:-1])
             is_synced = any(pair.destination == name.parent for pair in settings.pairs)
-            if matches and is_synced and not settings.spec.state_dataset:
+            if matches and is_synced and not settings.state_dataset:
                 yield f"{name} takes in {LEDGER} too; keep that elsewhere, with --state-dataset"
 
     def _plan_removal(self, builder: PlanBuilder, match: Match) -> None:

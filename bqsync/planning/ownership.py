@@ -30,8 +30,10 @@ _WAY_OUT = "swap source and destination, or give --allow-reverse"
 
 def may_overwrite(context: Context, match: Match) -> bool:
     """Whether an option lets the run destroy this object, whoever wrote it."""
-    spec = context.settings.spec
-    return spec.allow_overwrite or (spec.allow_reverse and is_changed_since_copy(context, match))
+    settings = context.settings
+    return settings.allow_overwrite or (
+        settings.allow_reverse and is_changed_since_copy(context, match)
+    )
 
 
 def check_ownership(
@@ -53,7 +55,7 @@ def check_ownership(
             raise held(match, "its definition")
         return Ownership()
     names = _partitions_at_risk(context, match, found)
-    if found.streaming and (context.settings.spec.copy_data or match.source is None):
+    if found.streaming and (context.settings.copy_data or match.source is None):
         raise held(match, "its streaming buffer")
     if found.partitions and not is_described and _lacks_partitions(context, match, found):
         raise held(match, "its rows")
@@ -99,7 +101,7 @@ def _partitions_at_risk(context: Context, match: Match, table: Object) -> list[s
     source, settings = match.source, context.settings
     if source is None:
         return [*table.partitions]
-    if not settings.spec.copy_data:
+    if not settings.copy_data:
         return []
     if source.kind is not Kind.TABLE:
         return [*table.partitions]
@@ -109,7 +111,7 @@ def _partitions_at_risk(context: Context, match: Match, table: Object) -> list[s
 
 def _lacks_partitions(context: Context, match: Match, table: Object) -> bool:
     source, settings = match.source, context.settings
-    if source is None or source.is_uncounted or not settings.spec.copy_data:
+    if source is None or source.is_uncounted or not settings.copy_data:
         return False
     missing = source.partitions.keys() - table.partitions.keys()
     return any(is_in_window(settings, source, name) for name in missing)
@@ -130,7 +132,7 @@ def reversal_refusal(
     context: Context, sides: Sides, matches: Sequence[Match]
 ) -> UnsyncableError | None:
     """Return the refusal of a pair that was last synced the other way, if it is no failback."""
-    if context.settings.spec.allow_reverse or not sides.last_reversed_ms:
+    if context.settings.allow_reverse or not sides.last_reversed_ms:
         return None
     source, destination = sides.source.name, sides.destination.name
     changed = [match for match in matches if is_changed_since_copy(context, match)]
@@ -188,7 +190,7 @@ def _has_changed(context: Context, match: Match, record: Record) -> bool:
         if not has_expired(table.resource, table.partitioning, name, context.now)
     )
     uncopied = table.partitions.keys() - match.own_partitions.keys()
-    every_day = match.source is None or settings.spec.prune_outside_window
+    every_day = match.source is None or settings.prune_outside_window
     return any(every_day or is_in_window(settings, table, n) for n in (*deleted, *uncopied))
 
 

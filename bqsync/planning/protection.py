@@ -126,8 +126,11 @@ def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
 def grants_left_out(settings: Settings, outcomes: Iterable[Outcome]) -> Iterator[str]:
     """Say once that a run creates objects without their grants. Finding any costs calls."""
     created = {outcome.subject.kind for outcome in outcomes if outcome.state is State.CREATED}
-    spec = settings.spec
-    if created - {Kind.DATASET, Kind.MODEL} and not spec.table_access and spec.access != "none":
+    if (
+        created - {Kind.DATASET, Kind.MODEL}
+        and not settings.table_access
+        and settings.access != "none"
+    ):
         yield "Grants on single tables, views and routines are copied only with --table-access."
 
 

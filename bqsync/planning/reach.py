@@ -30,10 +30,10 @@ class Reach:
             return
         for line, name in ((found.line, found.destination) for found in new.references):
             self._check_read(line, name)
-        for line in () if self._settings.spec.allow_unmasked else unchecked.federated_queries(text):
+        for line in () if self._settings.allow_unmasked else unchecked.federated_queries(text):
             reason = f"line {line} reads another database, which no mask covers"
             raise UnsyncableError("unmasked", f"{reason}; exclude it, or give --allow-unmasked")
-        if not self._settings.spec.allow_unsafe_routines:
+        if not self._settings.allow_unsafe_routines:
             for dynamic in unchecked.dynamic_statements(text):
                 self._check_dynamic_reads(sides, dynamic)
 

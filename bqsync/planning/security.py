@@ -30,8 +30,8 @@ from bqsync.sql.transfer import unknown_properties
 
 def destination_key(settings: Settings, sides: Sides, key: str | None) -> str | None:
     """An explicit mapping wins, then the destination's default, then the key of the same name."""
-    if key and key in settings.keys:
-        return settings.keys[key]
+    if key and key in settings.kms_keys:
+        return settings.kms_keys[key]
     if sides.destination.default_key:
         return sides.destination.default_key
     if key is None or not sides.crosses or "/locations/global/" in key:
@@ -46,15 +46,16 @@ def map_tags(
     settings: Settings, sides: Sides, fields: Fields
 ) -> tuple[list[Json], dict[Path, str]]:
     """Return the fields with their tags mapped, and the tags that are stripped."""
-    spec = settings.spec
-    policy = spec.on_unmapped_tag or ("fail" if spec.policy_tags or sides.crosses else "keep")
+    policy = settings.on_unmapped_tag or (
+        "fail" if settings.policy_tags or sides.crosses else "keep"
+    )
     unmapped: dict[Path, str] = {}
 
     def retag(path: Path, field: Json) -> Json:
         if (tag := policy_tag(field)) is None:
             return field
-        if tag in spec.policy_tags or policy == "keep":
-            return _tagged(field, spec.policy_tags.get(tag, tag))
+        if tag in settings.policy_tags or policy == "keep":
+            return _tagged(field, settings.policy_tags.get(tag, tag))
         unmapped[path] = tag
         return without(field, "policyTags")
 

@@ -121,7 +121,7 @@ def remove_leftovers(builder: PlanBuilder, context: Context, sides: Sides) -> No
     """Remove the staging tables and files of earlier runs."""
     sources = {found.name.name for found in sides.source.objects}
     for table in sides.destination.staging:
-        if context.settings.spec.keep_labels and is_holder(table):
+        if context.settings.keep_labels and is_holder(table):
             continue
         label, name = f"sweep {table.name.name}", replaced_by(table)
         if not is_ready(table.resource):

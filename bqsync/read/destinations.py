@@ -19,7 +19,7 @@ _DATASETS_NAMED = 20
 def read_destinations(session: Session) -> Inventory:
     """Return the run's pairs with empty sources. A `*` stands for the copies that it has made."""
     settings, found = session.settings, list[Sides]()
-    for given in settings.parsed["pairs"]:
+    for given in settings.patterns:
         if not given.is_pattern:
             found += read_pairs(session, [given])
             continue
@@ -90,13 +90,12 @@ def find_orphans(session: Session) -> Orphans:
         entries = session.connection.catalog.datasets(project)
         return {DatasetName(project, entry["datasetReference"]["datasetId"]) for entry in entries}
 
-    for pattern in (pair for pair in settings.parsed["pairs"] if pair.is_pattern):
+    for pattern in (pair for pair in settings.patterns if pair.is_pattern):
         try:
             pairs = [
                 pair
                 for pair in pattern.pairs_into(datasets(pattern.destination.project) - in_use)
-                if pair.destination
-                not in (settings.backup_dataset, settings.parsed["state_dataset"])
+                if pair.destination not in (settings.backup_dataset, settings.state_dataset)
                 if not settings.excludes_dataset(pair.source)
                 if pair.source not in datasets(pair.source.project)
             ]

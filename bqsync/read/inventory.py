@@ -85,17 +85,17 @@ class _Reader:
         for backup in backups or ():
             self._put(backup)
         listings: dict[str, tuple[DatasetName, Callable[[DatasetName], None]]] = {}
-        copies_models = Kind.MODEL in self._settings.kinds
+        copies_models = Kind.MODEL in self._settings.copy_types
         for sides in self._sides:
             both = [sides.source] if backups is None else []
             both += [sides.destination] if self._destinations else []
             for name in (dataset.name for dataset in both if dataset.resource):
                 listings[f"the tables of {name}"] = name, self._list_tables
-                if Kind.ROUTINE in self._settings.kinds:
+                if Kind.ROUTINE in self._settings.copy_types:
                     listings[f"the routines of {name}"] = name, self._list_routines
                 if copies_models:
                     listings[f"the models of {name}"] = name, self._list_models
-            if Kind.TABLE in self._settings.kinds and backups is None:
+            if Kind.TABLE in self._settings.copy_types and backups is None:
                 listings[f"the models of {sides.source.name}"] = (
                     sides.source.name,
                     self._list_models,
@@ -138,7 +138,7 @@ class _Reader:
         wanted = {
             f"{found.kind} {found.name}": found
             for found in objects
-            if found.kind not in _LISTED_ONLY - self._settings.kinds
+            if found.kind not in _LISTED_ONLY - self._settings.copy_types
             # Of a backup, only a clone is left to read.
             if found.kind is Kind.TABLE or not found.backup_of
         }
@@ -193,7 +193,7 @@ class _Reader:
         found = replace(listed, kind=kind, resource=resource)
         asks = found.may_have_row_policies and found.name not in self._without_policies
         policies = self._row_policies(found.name) if asks else ()
-        if self._settings.spec.table_access and kind is not Kind.MODEL:
+        if self._settings.table_access and kind is not Kind.MODEL:
             found = replace(found, grants=self._catalog.grants(found.name, kind)[0])
         self._forget(listed)
         self._put(replace(found, row_policies=policies))
@@ -234,7 +234,7 @@ class _Reader:
             return False
         if match.source:
             return not match.source.unchanged
-        spec, ledger = self._settings.spec, match.sides.destination.ledger
+        settings, ledger = self._settings, match.sides.destination.ledger
         # Someone else's object is only named, unless an option or an old stamp may let it go.
         is_foreign = (
             ledger
@@ -242,7 +242,7 @@ class _Reader:
             and not match.record
             and not stamps_of(match.destination, source=None)
         )
-        is_kept = is_foreign and not (spec.allow_overwrite or spec.allow_reverse)
+        is_kept = is_foreign and not (settings.allow_overwrite or settings.allow_reverse)
         return is_removed(self._settings, match) and not is_kept
 
     def _readable_sides(self) -> list[Sides]:
@@ -267,5 +267,5 @@ class _Reader:
         )
 
     def _is_pruned(self, found: Object) -> bool:
-        prunes = self._settings.spec.prune_outside_window
+        prunes = self._settings.prune_outside_window
         return prunes and self._settings.is_outside_shard(found.kind, found.name)

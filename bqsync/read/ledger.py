@@ -30,7 +30,7 @@ _MISSES = 2
 
 def with_ledgers(session: Session, all_sides: Sequence[Sides]) -> list[Sides]:
     """Add each side's ledger, and the records that hold. Both sides must have been listed."""
-    state, is_restore = session.settings.parsed["state_dataset"], session.settings.is_restore
+    state, is_restore = session.settings.state_dataset, session.settings.is_restore
     datasets = [d for sides in all_sides for d in (sides.source, sides.destination)]
     tables = {dataset.name.child(LEDGER) for dataset in datasets if dataset.lists_ledger}
     tables |= {state.child(LEDGER)} if state else set()

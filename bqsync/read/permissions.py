@@ -55,7 +55,7 @@ def with_permission_warnings(session: Session, plan: Plan, inventory: Inventory)
 
 def permission_problems(session: Session, all_sides: Sequence[Sides]) -> list[str]:
     """The same test for datasets that have not been read. What cannot be tested is left out."""
-    if Kind.TABLE not in session.settings.kinds:
+    if Kind.TABLE not in session.settings.copy_types:
         return []
     tables: dict[DatasetName, list[ObjectName]] = {}
 
@@ -132,7 +132,7 @@ def _lacking_for_jobs(session: Session, all_sides: Iterable[Sides]) -> list[str]
             session.jobs.dry_run(name, query)
         except ServiceError as error:
             if _TO_START_JOBS in str(error):
-                apart = by_reader or project == settings.spec.src_analysis_project
+                apart = by_reader or project == settings.src_analysis_project
                 problems.append(
                     f"{_caller(session, query.reads_source)} lacks {_TO_START_JOBS} in {project}; "
                     "grant it the role BigQuery Job User there, or name another project with "

@@ -110,9 +110,9 @@ def _survey(
 def _expanded(pair: Pair, session: Session) -> list[Pair]:
     if not pair.is_pattern:
         return [pair]
-    settings, state = session.settings, session.settings.parsed["state_dataset"]
+    settings, state = session.settings, session.settings.state_dataset
     listed = session.connection.catalog.datasets(pair.source.project)
-    pairs = pair.expanded(listed, settings.spec.src_location, settings.excludes_dataset)
+    pairs = pair.expanded(listed, settings.src_location, settings.excludes_dataset)
     if kept := [p for p in pairs if p.source != state and not is_orphan(session, pair, p.source)]:
         return kept
     raise PreflightError(f"{pair.source} matches only copies, whose sources have gone")
@@ -128,7 +128,7 @@ def _read_pairs(session: Session, report: _Report, needs_destination: bool) -> l
             text = f"the source {pair.source} does not exist; check its name"
             report.problems.append(Problem(text, f"bq ls --project_id={pair.source.project}"))
         if destination and destination.resource is None:
-            location = settings.spec.dst_location
+            location = settings.dst_location
             destination = replace(destination, location=location or "")
             if needs_destination and not location:
                 text = (
@@ -145,7 +145,7 @@ def _read_pairs(session: Session, report: _Report, needs_destination: bool) -> l
 def _read_state_dataset(
     session: Session, report: _Report, all_sides: Sequence[Sides]
 ) -> Dataset | None:
-    if (name := session.settings.parsed["state_dataset"]) is None:
+    if (name := session.settings.state_dataset) is None:
         return None
     try:
         resource = session.connection.catalog.dataset(name)
@@ -197,7 +197,7 @@ def _one_location(
 ) -> str | None:
     located = {d.location.casefold(): d for d in datasets if d.location}
     option = "src" if side == "source" else "dst"
-    stated = settings.spec.src_location if side == "source" else settings.spec.dst_location
+    stated = settings.src_location if side == "source" else settings.dst_location
     where = ", ".join(f"{dataset.name} is in {dataset.location}" for dataset in located.values())
     if len(located) > 1:
         text = (

@@ -63,7 +63,7 @@ def probed(session: Session, all_sides: Iterable[Sides]) -> list[Object]:
             if not may_have_policies(session, sides, tables):
                 return
         except ServiceError as error:
-            if not session.settings.spec.copy_data:
+            if not session.settings.copy_data:
                 return
             why = f"a dry run failed ({error})"
         table, half = tables[0], len(tables) // 2

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from bqsync.config.rules import HASH, NULL, SQL, Rule, RuleIndex, Sample
+from bqsync.config.rules import SQL, Rule, RuleIndex, Sample
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
 from bqsync.model.matches import Match
@@ -80,7 +80,7 @@ def label_reading(
         *(f"{sample.percent:g}% by {dotted(sample.by)}" for sample in samples),
         *(f"{dotted(path)} as {mask}" for path, mask in sorted(chosen.items())),
     ]
-    salt = settings.salt if HASH in chosen.values() else None
+    salt = settings.salt if masks.needs_salt(chosen.values()) else None
     return Reading(
         table=table,
         rules=", ".join(words),
@@ -134,7 +134,7 @@ def _chosen_masks(rules: Iterable[Rule], source: Object) -> dict[Path, str]:
 
 
 def _require_masks(settings: Settings, source: Object, chosen: dict[Path, str]) -> None:
-    tagged = policy_tags(source.fields) if settings.spec.require_masks else {}
+    tagged = policy_tags(source.fields) if settings.require_masks else {}
     if bare := [dotted(path) for path in tagged if not is_inside(folded(path), chosen)]:
         reason = f"--require-masks: no rule masks its policy-tagged {', '.join(bare)}"
         raise UnsyncableError("unmasked", reason)
@@ -145,13 +145,11 @@ def _mask(source: Object, path: Path, mask: str) -> masks.Mask:
     partitioned_by = source.partitioning and source.partitioning.column
     if partitioned_by and path == (partitioned_by.lower(),):
         raise _misfit(f"{name} cannot be masked, as the table is partitioned by it")
-    if mask == NULL and field["mode"] == "REQUIRED":
-        raise _misfit(f'{name} is REQUIRED, so it cannot be "null"; use "hash" or "sql:"')
-    if mask == HASH and field["type"] not in masks.HASHABLE:
-        raise _misfit(f'{name} is {field["type"]}, which "hash" cannot keep; use "null" or "sql:"')
     if mask.startswith(SQL):
         return lambda *_: _sql(source, mask.removeprefix(SQL))
-    return masks.hashed if mask == HASH else masks.null
+    if why := masks.MASKS[mask].why_unfit(field):
+        raise _misfit(f"{name} is {why}")
+    return masks.MASKS[mask].sql
 
 
 def _sampled(source: Object, sample: Sample) -> str:

@@ -17,7 +17,10 @@ def filter_warnings(settings: Settings, all_sides: Sequence[Sides]) -> list[str]
         return []
     matches = [match for sides in all_sides for match in match_objects(sides)]
     warnings = list(_unknown_objects(settings, {str(match.source_name) for match in matches}))
-    for flag, patterns in (("copy", settings.include), ("exclude", settings.exclude)):
+    for flag, patterns in (
+        ("copy", settings.table_or_views_to_copy),
+        ("exclude", settings.table_or_views_to_exclude),
+    ):
         warnings += [
             f"--table-or-views-to-{flag} {pattern.text} matches no object"
             for pattern in patterns
@@ -40,14 +43,14 @@ def _unknown_objects(settings: Settings, known: set[str]) -> Iterator[str]:
 
 def is_removed(settings: Settings, match: Match) -> bool:
     """Whether to drop an object. Kinds that bqsync does not copy are never dropped."""
-    copied = match.kind not in {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN} - settings.kinds
-    deleted = match.source is None and copied and settings.spec.remove_deleted_tables
+    copied = match.kind not in {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN} - settings.copy_types
+    deleted = match.source is None and copied and settings.remove_deleted_tables
     return deleted or is_pruned_shard(settings, match)
 
 
 def is_pruned_shard(settings: Settings, match: Match) -> bool:
     """Whether to drop a shard. One that neither is nor was a copy counts as any extra table."""
-    if match.source or not (match.destination and settings.spec.prune_outside_window):
+    if match.source or not (match.destination and settings.prune_outside_window):
         return False
     is_copy = (
         match.pruned or match.is_own or bool(stamps_of(match.destination, source=match.source_name))

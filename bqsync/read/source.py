@@ -58,7 +58,7 @@ def fix_instant(session: Session, sides: Sides) -> None:
 def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> Inventory:
     """Return the inventory with each source table as it is to be read, or with its refusal."""
     settings = session.settings
-    if not (settings.rules or settings.spec.require_masks or settings.as_of):
+    if not (settings.rules or settings.require_masks or settings.as_of):
         return inventory
     if not any(sides.source.problem for sides in inventory.sides):
         sources = [sides.source for sides in inventory.sides]
@@ -140,7 +140,7 @@ class _Reader:
     def _in_the_past(self, live: Object) -> Object | None:
         """Return the table with the columns that it had, if it is to be read by time travel."""
         instant_ms = self.session.as_of_ms
-        if instant_ms is None or not (live.fields and self.session.settings.spec.copy_data):
+        if instant_ms is None or not (live.fields and self.session.settings.copy_data):
             return None
         if live.kind is not Kind.TABLE:
             raise UnsyncableError("as-of", "an external table cannot be read as of an instant")
@@ -216,7 +216,7 @@ class _Reader:
 
     @property
     def _may_count(self) -> bool:
-        return self.purpose is not Purpose.PREVIEW and self.session.settings.spec.copy_data
+        return self.purpose is not Purpose.PREVIEW and self.session.settings.copy_data
 
     def _query(self, sql: str) -> Query:
         sides = self.match.sides
@@ -252,7 +252,7 @@ def with_past_columns(live: Object, past: Fields) -> Object:
 
 def known_counts(settings: Settings, match: Match, source: Object) -> dict[str, int]:
     """Return the filtered rows of the source's partitions that are as they were recorded."""
-    if settings.spec.do_day_partition_deep_check:
+    if settings.do_day_partition_deep_check:
         return {}
     entries = unchanged_sources(match, source)
     return {name: e.destination.rows if e.destination else 0 for name, e in entries.items()}

@@ -36,9 +36,8 @@ _DEFINITIONS = (Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.ROUTINE)
 
 def may_skip_unchanged(settings: Settings, sides: Sides) -> bool:
     """Whether a run with these settings skips what is unchanged in this pair."""
-    spec = settings.spec
     # A grant changes no modified time.
-    if settings.as_of or settings.is_restore or spec.table_access or not spec.copy_data:
+    if settings.as_of or settings.is_restore or settings.table_access or not settings.copy_data:
         return False
     selected = (o for o in sides.source.objects if settings.in_scope(o.kind, o.name))
     return sum(found.kind in SKIPPED_KINDS for found in selected) >= MANY_OBJECTS
@@ -51,7 +50,7 @@ def options_digest(settings: Settings, sides: Sides, record: Record) -> str:
     """
     if record.kind not in SKIPPED_KINDS:
         return ""
-    values = [getattr(settings.spec, name) for name in _DEFINING]
+    values = [settings.given[name] for name in _DEFINING]
     values = [list(value) if isinstance(value, tuple) else value for value in values]
     if record.kind is Kind.VIEW:
         values.append(sorted(settings.mapping.items()))
@@ -72,12 +71,12 @@ def may_be_unchanged(settings: Settings, match: Match) -> bool:
     if record.shallow and record.shallow != shallow_digest(settings):
         return False
     stored = (name for name, entry in record.partitions.items() if entry.destination)
-    return not (settings.spec.prune_outside_window and settings.pruned(layout, stored))
+    return not (settings.prune_outside_window and settings.pruned(layout, stored))
 
 
 def shallow_digest(settings: Settings) -> str:
     """Return a digest of the options that make a check shallow."""
-    return digest(settings.depth, settings.spec.time_columns, length=8)
+    return digest(settings.depth, settings.given["time_columns"], length=8)
 
 
 def has_version(found: Object, version: Version) -> bool:
@@ -97,7 +96,7 @@ def unchanged_objects(
     checks = [
         _TimesCheck(session, sides, candidates, finds_streams)
         for sides, matches in listed
-        if may_skip_unchanged(settings, sides) and not settings.spec.do_day_partition_deep_check
+        if may_skip_unchanged(settings, sides) and not settings.do_day_partition_deep_check
         if (candidates := [m for m in matches if may_be_unchanged(settings, m)])
     ]
     session.run_all("reading", [task for check in checks for task in check.tasks()])
@@ -168,7 +167,7 @@ class _TimesCheck:
         tables = [match for match in in_sync if match.kind is Kind.TABLE]
         # Adding a row policy may leave the table's time alone. The destination's own would stay.
         probed = [[match.source for match in tables if match.source]]
-        if self._session.settings.spec.access == "mirror":
+        if self._session.settings.access == "mirror":
             probed.append([match.destination for match in tables if match.destination])
         if not any(may_have_policies(self._session, self._sides, side) for side in probed):
             self.unchanged = in_sync

@@ -57,7 +57,7 @@ def _plan(session: Session, inventory: Inventory, *, undo: bool) -> Plan:
         destination_location=inventory.sides[0].destination.location,
         outcomes=tuple(plan.outcome for plan in plans),
         steps=tuple(step for plan in plans for step in plan.steps),
-        prices=Prices(session.settings.spec.price_per_tib, 0),
+        prices=Prices(session.settings.price_per_tib, 0),
     )
 
 

@@ -75,7 +75,7 @@ class Locks:
     def wait_for_jobs(self, datasets: Collection[DatasetName]) -> bool:
         """Wait for the jobs that earlier runs left running. Say whether there were any."""
         session, settings = self._session, self._session.settings
-        apart = settings.two_identities or settings.spec.src_analysis_project or settings.salt
+        apart = settings.two_identities or settings.src_analysis_project or settings.salt
 
         def watch(job: JobId, reads_source: bool) -> Work[None]:
             yield from session.jobs.watch(Job.running(job), reads_source)

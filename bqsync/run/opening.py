@@ -77,7 +77,7 @@ def open_restore_session(
     settings = restore_settings(spec, today())
     assert settings.backup_dataset
     project = settings.job_project(settings.backup_dataset)
-    writer, _ = identities(settings.spec, credentials)
+    writer, _ = identities(settings, credentials)
     with connect(project, spec.endpoint, writer, stop=stop) as connection:
         yield Session(settings, connection, on_progress)
 

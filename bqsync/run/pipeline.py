@@ -117,7 +117,7 @@ def _with_locations_and_files(
 
     named = _datasets_named(session, inventory, translator) - folders.keys()
     tasks = [Task(id=str(name), work=partial(locate, name)) for name in sorted(named)]
-    if session.settings.needs_files(inventory.sides[0]) and session.settings.spec.copy_data:
+    if session.settings.needs_files(inventory.sides[0]) and session.settings.copy_data:
         buckets = session.settings.buckets
         tasks += [Task(id=str(bucket), work=partial(find_folders, bucket)) for bucket in buckets]
     session.run_all("reading", tasks)
@@ -185,7 +185,7 @@ def with_caller(session: Session, all_sides: Sequence[Sides]) -> tuple[Sides, ..
         nonlocal caller
         dataset, matches = (
             sides.destination,
-            match_objects(sides) if settings.spec.table_access else (),
+            match_objects(sides) if settings.table_access else (),
         )
         revokes = any(
             match.source and GrantDifference.of(settings, match).extra for match in matches
@@ -210,7 +210,7 @@ def with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
     """Of the buckets that may be public, leave those that are, if any table may use them."""
     sources = (found for sides in inventory.sides for found in sides.source.objects)
     may_move = any(found.kind is Kind.TABLE and found.partitions for found in sources)
-    asks = may_move and not session.settings.spec.allow_public_access
+    asks = may_move and not session.settings.allow_public_access
     public, warnings = set[str](), list[str]()
     for bucket in sorted(inventory.public_buckets) if asks else ():
         try:

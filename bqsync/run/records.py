@@ -121,8 +121,8 @@ class LedgerWriter:
         return replace(result, options=record.options if is_in_sync else "", shallow=shallow)
 
     def _summary(self, dataset: DatasetName, action: actions.WriteRecords) -> Json:
-        spec = self._session.settings.spec
-        cost = self._session.budget.cost(Prices(spec.price_per_tib, 0))
+        settings = self._session.settings
+        cost = self._session.budget.cost(Prices(settings.price_per_tib, 0))
         return {
             "failed": sum(subject.dataset == dataset for subject in self._failed),
             "refused": action.refused,

@@ -38,8 +38,7 @@ _PENDING = (
 def read_status(session: Session) -> Status:
     """Return the status. If the sources cannot be reached, it is that of the ledgers alone."""
     # A deep check distrusts the ledger, which is all that a status has.
-    spec = replace(session.settings.spec, do_day_partition_deep_check=False)
-    session.settings = replace(session.settings, spec=spec)
+    session.settings = replace(session.settings, do_day_partition_deep_check=False)
     try:
         datasets = preflight(session, moves_rows=False, needs_destination=False)
     except PreflightError as error:
@@ -95,8 +94,8 @@ def _status(
             )
             for sides in all_sides
         ),
-        max_lag=session.settings.parsed["max_lag"],
-        cost=session.budget.cost(Prices(session.settings.spec.price_per_tib, 0)),
+        max_lag=session.settings.max_lag,
+        cost=session.budget.cost(Prices(session.settings.price_per_tib, 0)),
         warnings=warnings,
     )
 
@@ -136,7 +135,7 @@ def object_status(
             return replace(status, state=Standing.EDITED, since=_time(match.objects[0].modified_ms))
         return status
     status = _Changes(settings, outcome, match, match.source, now).described(status)
-    return _with_buffers(status, match) if settings.spec.copy_data else status
+    return _with_buffers(status, match) if settings.copy_data else status
 
 
 def recorded_statuses(settings: Settings, sides: Sides) -> list[ObjectStatus]:
@@ -209,7 +208,7 @@ class _Changes:
     def _pending(self) -> list[str]:
         """The partitions that wait to be copied, compared or removed."""
         states, copy = self.outcome.partitions, self.match.destination
-        if self.outcome.state.is_fault and not states and self.settings.spec.copy_data:
+        if self.outcome.state.is_fault and not states and self.settings.copy_data:
             # The plan gave this table up, so it lists no partitions.
             states = by_presence(self.settings, self.source, copy, self.now).states
         is_volatile = self.source.reading is not None and self.source.reading.volatile

@@ -135,7 +135,7 @@ class Sync:
         return endings
 
     def _preflight(self) -> Inventory:
-        return preflight(self._session, moves_rows=self._session.settings.spec.copy_data)
+        return preflight(self._session, moves_rows=self._session.settings.copy_data)
 
 
 def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetName]:
@@ -152,12 +152,12 @@ def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetNa
 
 def _no_plan(session: Session) -> Plan:
     """What a run reports if it is stopped while it still reads."""
-    spec = session.settings.spec
+    settings = session.settings
     return Plan(
         pairs=session.settings.pairs,
-        source_location=spec.src_location or "",
-        destination_location=spec.dst_location or "",
+        source_location=settings.src_location or "",
+        destination_location=settings.dst_location or "",
         outcomes=(),
         steps=(),
-        prices=Prices(spec.price_per_tib, 0),
+        prices=Prices(settings.price_per_tib, 0),
     )

@@ -241,10 +241,7 @@ def unmovable(context: Context, plan: Plan) -> dict[ObjectName, str]:
     """Say of each source table whose rows a script cannot move why that is."""
     found = {}
     for step in plan.steps:
-        if (
-            isinstance(step.action, Load)
-            and step.bytes_moved > context.settings.spec.max_load_bytes
-        ):
+        if isinstance(step.action, Load) and step.bytes_moved > context.settings.max_load_bytes:
             found[step.action.expected.source] = "one load would take more than --max-load-bytes"
     if context.settings.as_of:
         for table in (o for sides in context.inventory.sides for o in sides.source.objects):

@@ -24,7 +24,7 @@ from bqsync.session.session import Session
 
 
 def plan_for_review(session: Session) -> Plan:
-    datasets = preflight(session, moves_rows=session.settings.spec.copy_data)
+    datasets = preflight(session, moves_rows=session.settings.copy_data)
     planner = Pipeline(session, Purpose.PREVIEW)
     return planner.plan(planner.read(datasets, NO_RUN), scan=False)
 
@@ -44,7 +44,7 @@ def plan_for_script(session: Session) -> tuple[Plan, Context]:
     """Plan with the routes that SQL has. Queries only count a reading, or find who wrote rows."""
     if session.settings.backup_dataset:
         raise UsageError("a script keeps no backups; to do without, add --backup-dataset None")
-    datasets = preflight(session, moves_rows=session.settings.spec.copy_data)
+    datasets = preflight(session, moves_rows=session.settings.copy_data)
     # A script runs later, so it reads at the instant even what has not changed yet, as verify does.
     planner = Pipeline(session, Purpose.VERIFY if session.settings.as_of else Purpose.SYNC)
     context = planner.read(datasets, NO_RUN)

@@ -66,8 +66,8 @@ class Session(BaseSession):
         on_progress: OnProgress | None = None,
     ) -> None:
         # An invalid concurrency is reported by the preflight, which needs a working scheduler.
-        concurrency = max(settings.spec.concurrency, 1)
-        super().__init__(connection, self._job_project, settings.spec.max_bytes_billed, concurrency)
+        concurrency = max(settings.concurrency, 1)
+        super().__init__(connection, self._job_project, settings.max_bytes_billed, concurrency)
         self.settings = settings
         # Why a `*` could not be expanded.
         self.problems: list[str] = []

@@ -1,6 +1,7 @@
 """SQL expressions that mask a column, and that sample rows. Each keeps its column's type."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 from bqsync.model.schema import Json, Path, walk
 from bqsync.sql.expressions import ROW, convert, member, struct, uncollated
@@ -23,7 +24,7 @@ _FROM_NUMBER = {
     "DATETIME": "DATETIME({instant}, 'UTC')",
     "TIME": "TIME({instant}, 'UTC')",
 }
-HASHABLE = ("STRING", "BYTES", *_FROM_NUMBER)
+_HASHABLE = ("STRING", "BYTES", *_FROM_NUMBER)
 _TYPE_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 
 # Gives the masked value, from the value and its field.
@@ -77,6 +78,36 @@ def null(_value: str, field: Json, _level: int) -> str:
     """Return NULL, or an empty array, without naming the column, which may be protected."""
     name = type_name(field)
     return f"{name}[]" if field["mode"] == "REPEATED" else f"CAST(NULL AS {name})"
+
+
+@dataclass(frozen=True)
+class NamedMask:
+    """A mask that a rule gives by name. `why_unfit` finishes the sentence "the column is ..."."""
+
+    sql: Mask
+    why_unfit: Callable[[Json], str | None]
+    needs_salt: bool = False
+
+
+def _why_not_hashed(field: Json) -> str | None:
+    fits = field["type"] in _HASHABLE
+    return None if fits else f'{field["type"]}, which "hash" cannot keep; use "null" or "sql:"'
+
+
+def _why_not_null(field: Json) -> str | None:
+    fits = field["mode"] != "REQUIRED"
+    return None if fits else 'REQUIRED, so it cannot be "null"; use "hash" or "sql:"'
+
+
+MASKS = {
+    "hash": NamedMask(hashed, _why_not_hashed, needs_salt=True),
+    "null": NamedMask(null, _why_not_null),
+}
+
+
+def needs_salt(names: Iterable[str]) -> bool:
+    """Whether any of these masks is salted."""
+    return any(MASKS[name].needs_salt for name in names if name in MASKS)
 
 
 def enclosed(expression: str) -> str:

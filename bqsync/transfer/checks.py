@@ -207,7 +207,7 @@ class DestinationChecker:
     def check(self, step: Step) -> Work[None]:
         """Raises DestinationChangedError."""
         name, action = step.subject.name, step.action
-        if not isinstance(name, ObjectName) or self._session.settings.spec.allow_overwrite:
+        if not isinstance(name, ObjectName) or self._session.settings.allow_overwrite:
             return
         planned = self._planned.get((step.subject.kind is Kind.ROUTINE, name))
         if planned is None or step.subject.kind is Kind.MODEL or not _destroys(action, planned):

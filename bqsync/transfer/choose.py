@@ -109,7 +109,7 @@ def _transport(move: Move) -> Transport:
     transport = choose_format(move.source.fields)
     parts = [partition.size_bytes for partition in move.covered(move.partitions).values()]
     at_once = sum(parts) if RunId.of_staging(move.table.name) else max(parts, default=0)
-    if transport.format and at_once > move.context.settings.spec.extract_bytes_per_day:
+    if transport.format and at_once > move.context.settings.extract_bytes_per_day:
         return Transport(None, "it is more than a day's extract quota")
     return transport
 
@@ -127,7 +127,7 @@ def _is_batched(move: Move, transport: Transport) -> bool:
     is_better = many or RunId.of_staging(move.table.name)
     # Each share may have rows of every partition.
     changes = move.shares([WHOLE]) * len(source.partitions)
-    fits = source.size_bytes <= settings.spec.extract_bytes_per_day and changes <= _CHANGES_PER_DAY
+    fits = source.size_bytes <= settings.extract_bytes_per_day and changes <= _CHANGES_PER_DAY
     is_possible = fits and not _why_no_jobs(move, transport) and _is_worth_truncating(move)
     return not (is_better and is_possible)
 
@@ -272,8 +272,7 @@ def why_no_clone(move: Move, old: Object | None) -> str | None:
 
 def _most_batch_bytes(settings: Settings) -> int:
     """A batch is lost if the quota ends during its extracts, and tables extract side by side."""
-    spec = settings.spec
-    return min(spec.max_load_bytes, spec.extract_bytes_per_day // _FEWEST_BATCHES_A_DAY)
+    return min(settings.max_load_bytes, settings.extract_bytes_per_day // _FEWEST_BATCHES_A_DAY)
 
 
 def _split(partitions: Partitions, *, most_bytes: int, most: int) -> Iterator[list[str]]:

@@ -77,7 +77,7 @@ class Move:
 
     def shares(self, names: Sequence[str]) -> int:
         """Return how many loads the files of these partitions need."""
-        most = self.context.settings.spec.max_load_bytes
+        most = self.context.settings.max_load_bytes
         return 1 if self.context.settings.by_script else max(ceil(self.size_bytes(names) / most), 1)
 
     def ids(self, names: Sequence[str]) -> Sequence[str] | None:

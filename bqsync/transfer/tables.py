@@ -70,7 +70,7 @@ class TablePlanner:
             if unseen or guards.why_no_rebuild(self.context.settings, self.source, destination):
                 desired = _keep_column_order(desired, destination)
             replace(self, desired=desired)._update_or_rebuild(destination)
-        if self.context.settings.spec.keep_labels:
+        if self.context.settings.keep_labels:
             for holder in kept_labels.left_holders(self.match):
                 kept_labels.release(self.builder, holder.name)
 
@@ -134,7 +134,7 @@ class TablePlanner:
     def _clone(self, changes: Changes, state: State, reason: str) -> bool:
         """Make or replace the table by a clone, if that is asked for and can be done."""
         builder, old, policies = self.builder, self.match.destination, self.desired.row_policies
-        if not (self.context.settings.spec.clone and changes.having(*_MOVING)):
+        if not (self.context.settings.clone and changes.having(*_MOVING)):
             return False
         if old:
             policies = self._row_policies(old)
@@ -202,7 +202,7 @@ class TablePlanner:
             if refusal or changes.having(PartitionState.DEFERRED)
             else self.desired.resource
         )
-        if final != cautious and not self.context.settings.spec.copy_data:
+        if final != cautious and not self.context.settings.copy_data:
             raise HeldError(
                 "would-lose-rows",
                 "its source's partition expiry would remove rows, which --no-copy-data must leave "
@@ -294,7 +294,7 @@ class TablePlanner:
         steps.write()
 
     def _compare(self, destination: Object) -> Changes:
-        if not self.context.settings.spec.copy_data:
+        if not self.context.settings.copy_data:
             return Changes()
         changes = PartitionComparison(
             settings=self.context.settings,
@@ -319,12 +319,12 @@ class TablePlanner:
     def _everything(self) -> Changes:
         settings = self.context.settings
         changes = by_presence(settings, self.source, None, self.context.now)
-        return self._as_saved(changes if settings.spec.copy_data else Changes())
+        return self._as_saved(changes if settings.copy_data else Changes())
 
     def _as_saved(self, changes: Changes) -> Changes:
         if self._saved:
             changes.defer(self._saved.copy, self._saved.remove)
-        if changes.having(PartitionState.DEFERRED) or not self.context.settings.spec.copy_data:
+        if changes.having(PartitionState.DEFERRED) or not self.context.settings.copy_data:
             self.builder.leave_unfinished()
         self.builder.note(changes=changes)
         return changes
@@ -378,7 +378,7 @@ class TablePlanner:
     def _is_partial(self, changes: Changes) -> bool:
         """Whether some rows are left alone: outside the date window or a saved plan, or all."""
         outside = changes.outside or changes.having(PartitionState.DEFERRED)
-        return bool(outside) or not self.context.settings.spec.copy_data
+        return bool(outside) or not self.context.settings.copy_data
 
     def _row_policies(self, destination: Object) -> tuple[RowPolicy, ...]:
         given, desired = Given.of(self.context.settings, self.match), self.desired.row_policies
@@ -406,7 +406,7 @@ class TablePlanner:
 
     def _warn_of_streaming(self) -> None:
         for table in self.match.objects:
-            if table.streaming and self.context.settings.spec.copy_data:
+            if table.streaming and self.context.settings.copy_data:
                 self.builder.leave_unfinished()
                 self.builder.warn(
                     f"behind: {table.name} has rows in its streaming buffer, which no job can "

@@ -139,12 +139,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
             f"({_some(sorted(pruned))})"
         )
     # BigQuery cannot query a table that has no schema.
-    if (
-        source.kind is Kind.TABLE
-        and settings.spec.copy_data
-        and source.fields
-        and destination.fields
-    ):
+    if source.kind is Kind.TABLE and settings.copy_data and source.fields and destination.fields:
         rows = RowCheck(settings=settings, match=match, source=source, destination=destination)
         findings.obstacles += rows.obstacles
         findings.rows = None if rows.obstacles else rows

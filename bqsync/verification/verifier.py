@@ -50,7 +50,7 @@ def verify(session: Session) -> Proof:
     ]
     orphans = find_orphans(session)
     warnings += [*filter_warnings(settings, inventory.sides), *orphans.warnings]
-    if not settings.spec.copy_data:
+    if not settings.copy_data:
         warnings.append("no rows were compared, because of --no-copy-data")
     if not findings:
         warnings.append("no object was compared")
@@ -65,7 +65,7 @@ def verify(session: Session) -> Proof:
             *(found.proof() for found in findings),
         ),
         out_of_scope=tuple(excluded),
-        cost=session.budget.cost(Prices(settings.spec.price_per_tib, 0)),
+        cost=session.budget.cost(Prices(settings.price_per_tib, 0)),
         window=_days(settings.window),
         as_of=session.as_of,
         warnings=(*inventory.warnings, *warnings),
@@ -105,7 +105,7 @@ def _matches(all_sides: Iterable[Sides]) -> Iterator[Match]:
 
 def _why_excluded(settings: Settings, match: Match) -> str | None:
     extra = match.source is None and not is_pruned_shard(settings, match)
-    if extra and not settings.spec.remove_deleted_tables:
+    if extra and not settings.remove_deleted_tables:
         return "only at the destination, and kept by --no-remove-deleted-tables"
     return settings.why_not_selected(match)
 
@@ -138,7 +138,7 @@ def _dataset_proofs(
 
 def _orphan_proofs(session: Session, orphans: Orphans) -> Iterator[ObjectProof]:
     """A dataset with no ledger may never have been a copy, so only the warning names it."""
-    for pair in orphans.pairs if session.settings.spec.remove_deleted_tables else ():
+    for pair in orphans.pairs if session.settings.remove_deleted_tables else ():
         if is_copy(session, pair):
             yield ObjectProof(
                 kind=Kind.DATASET,

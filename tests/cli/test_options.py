@@ -68,4 +68,4 @@ def test_a_spec_is_checked_by_its_declarations():
     settings, problems = check(spec, date(2025, 1, 1))
     flags = [problem.partition(":")[0] for problem in problems]
     assert flags == ["--time-columns", "--access", "--concurrency"]
-    assert settings.parsed["check_depth"] == 2
+    assert settings.check_depth == 2

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -88,11 +88,11 @@ class Scratch:
 
     @property
     def key(self) -> str:
-        return _given(self._workspace.settings.parsed["test_key"], "--test-key")
+        return _given(self._workspace.settings.test_key, "--test-key")
 
     @property
     def tag(self) -> str:
-        return _given(self._workspace.settings.parsed["test_tag"], "--test-tag")
+        return _given(self._workspace.settings.test_tag, "--test-tag")
 
     @property
     def folder(self) -> Folder:
@@ -106,7 +106,7 @@ class Scratch:
         settings = self._workspace.settings
         given = self._spec.second_location and (self._spec.src_bucket or self._spec.dst_bucket)
         _given(given, "--dst-location, --src-bucket and --dst-bucket")
-        buckets = {"src_bucket": settings.source_bucket, "dst_bucket": settings.destination_bucket}
+        buckets = {"src_bucket": settings.src_bucket, "dst_bucket": settings.dst_bucket}
         return {option: str(self._folder(bucket)) for option, bucket in buckets.items() if bucket}
 
     @cached_property
@@ -254,7 +254,7 @@ class Scratch:
             "max_bytes_billed": None if budget.cap is None else max(budget.cap - budget.billed, 0),
             **dict.fromkeys(("dst_location", "src_bucket", "dst_bucket")),
         }
-        return replace(self._workspace.settings.spec, **defaults | options)
+        return Spec(**{**self._workspace.settings.given, **defaults, **options})
 
     def _order(self, location: str) -> JobOrder:
         owner = DatasetName(self._spec.project, PREFIX)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
+from bqsync.config.spec import Spec
 from bqsync.model import actions
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.objects import Kind, Object, RowPolicy
@@ -161,7 +162,7 @@ def saved_plan_of(context: Context, plan: Plan) -> SavedPlan:
     """Settings that depend on the day, or on which datasets exist, are saved as they are now."""
     settings = context.settings
     spec = replace(
-        settings.spec,
+        Spec(**settings.given),
         pairs=[str(pair) for pair in settings.pairs],
         latest_date=settings.window.last if settings.window else None,
         as_of=plan.as_of and instant_text(to_ms(plan.as_of)),
