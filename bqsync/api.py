@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
-from google.auth.credentials import Credentials
-
 from bqsync import verification
 from bqsync.backups.restore import RestorePipeline
 from bqsync.backups.restore_point import find_backups
@@ -28,7 +26,7 @@ from bqsync.diagnosis.assumptions.scratch import Workspace
 from bqsync.diagnosis.doctor import diagnose
 from bqsync.diagnosis.self_test import chosen_assumptions, preview_self_test, run_self_test
 from bqsync.errors import UsageError
-from bqsync.gcp.connection import connect, today
+from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, identities
 from bqsync.gcp.log_sink import cloud_logging as cloud_logging
 from bqsync.insights.history.reader import HistoryReader

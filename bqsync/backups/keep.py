@@ -23,15 +23,16 @@ from bqsync.model.matches import match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Plan, Risk, Step, Subject
-from bqsync.model.schema import Json, policy_tags
+from bqsync.model.schema import Json
 from bqsync.planning.access import granted
 from bqsync.planning.context import Context
 from bqsync.planning.ledger import is_change
-from bqsync.read.resources import normal_table, partition_expiry_ms
+from bqsync.read.resources import normal_table
 from bqsync.session.jobs import JobOrder
 from bqsync.session.scheduler import StoppedError, Work
 from bqsync.session.session import Session
 from bqsync.sql.metadata import backup_statement
+from bqsync.transfer.checks import UnlikeSourceError, check_clone
 
 # A backup must not expire before the change that it is made for has ended.
 _SHORTEST_LIFE_SECONDS = 600
@@ -254,20 +255,13 @@ class BackupWriter:
         """Name the clone's table, set the expiry that a copy job may ignore, and check the rest."""
         patch = {"expirationTime": str(action.expires_ms), "friendlyName": table.name.name}
         resource = self._catalog.patch_table(action.clone, patch, etag=None)
-        clone = Object(action.clone, Kind.TABLE, resource)
-        policies = self._catalog.row_policies(clone.name)
-        expiries = (None, partition_expiry_ms(table.resource))
-        kept = {
-            "columns": [f["name"] for f in clone.fields] == [f["name"] for f in table.fields],
-            "partitioning": clone.partitioning == table.partitioning,
-            "partition expiry": partition_expiry_ms(resource) in expiries,
-            "key": table.key in (None, clone.key),
-            "policy tags": policy_tags(clone.fields) == policy_tags(table.fields),
-            "row policies": {*policies} == {*(table.row_policies or ())},
-        }
-        if lost := [what for what, is_kept in kept.items() if not is_kept]:
+        policies = self._catalog.row_policies(action.clone)
+        clone = Object(action.clone, Kind.TABLE, resource, row_policies=policies)
+        try:
+            check_clone(clone, table, is_exact=False)
+        except UnlikeSourceError:
             self._catalog.delete_table(Piece(action.clone))
-            raise BqsyncError(f"its clone did not keep its {' and '.join(lost)}")
+            raise
         return clone
 
 

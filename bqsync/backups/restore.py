@@ -17,6 +17,7 @@ from bqsync.model.objects import Grant, Inventory, Kind, Object, Sides
 from bqsync.model.plan import Outcome, Plan, Risk, State, Step, Subject
 from bqsync.model.schema import Json, without
 from bqsync.model.scratch import RunId
+from bqsync.model.source import Source, sources_of
 from bqsync.planning import security
 from bqsync.planning.builder import work_ids
 from bqsync.planning.context import Context
@@ -63,7 +64,7 @@ class RestorePipeline(Pipeline):
         uncopyable = uncopyable.union(
             clone.known_as
             for sides in all_sides
-            for clone in sides.source.objects
+            for clone in sources_of(sides.source)
             if clone.key and clone.backup_of and not clone.backup_of.key
         )
         translator = BackupTranslator(session.settings, session.bigquery_time())
@@ -130,7 +131,7 @@ def _destinations(session: Session, point: RestorePoint) -> list[DatasetName]:
 def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     name = sides.destination.name
     backups = {n: b for n, b in point.backups.items() if b.original.name.parent == name}
-    sources = [_as_source(record, backup) for record, backup in backups.items()]
+    sources = [_as_source(b.clone or record, b.original) for record, b in backups.items()]
     sources += _other_materialized_views(session, sides, sources)
     # The destination keeps its own access list, and regains what it authorized.
     regained = (b.original for b in point.backups.values() if name in b.authorized_in)
@@ -143,14 +144,14 @@ def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     return replace(read, source=replace(read.source, objects=objects))
 
 
-def _as_source(record: ObjectName, backup: Backup) -> Object:
-    """A clone is read as any table is. Other objects are whole in their records."""
-    return replace(backup.original, name=backup.clone or record, backup_of=backup.original)
+def _as_source(name: ObjectName, original: Object) -> Source:
+    """Return a backup as a source. A clone is read as any table is; others are whole as given."""
+    return replace(Source.of(original), name=name, backup_of=original)
 
 
 def _other_materialized_views(
-    session: Session, sides: Sides, sources: Sequence[Object]
-) -> list[Object]:
+    session: Session, sides: Sides, sources: Sequence[Source]
+) -> list[Source]:
     """Let each be its own source, so that it is made again if its base table is rebuilt."""
     catalog, dataset = session.connection.catalog, sides.destination.name
     known = {source.known_as for source in sources if source.kind is not Kind.ROUTINE}
@@ -160,7 +161,7 @@ def _other_materialized_views(
         wanted = entry.get("type") == Kind.MATERIALIZED_VIEW.name and name not in known
         if wanted and not RunId.of_staging(name.name) and (resource := catalog.table(name)):
             view = Object(name, Kind.MATERIALIZED_VIEW, resource)
-            views.append(replace(view, name=sides.source.name.child(name.name), backup_of=view))
+            views.append(_as_source(sides.source.name.child(name.name), view))
     return views
 
 
@@ -204,7 +205,7 @@ class BackupTranslator(Translator):
         super().__init__(settings, ())
         self._now_ms = now * 1000
 
-    def desired(self, match: Match, source: Object) -> Desired:
+    def desired(self, match: Match, source: Source) -> Desired:
         original = source.backup_of
         assert original
         policies, warnings = security.without_deleted_grantees(original.row_policies or ())

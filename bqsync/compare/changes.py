@@ -10,6 +10,7 @@ from bqsync.model.ledger import Entry
 from bqsync.model.objects import Object, Partitions
 from bqsync.model.partitioning import WHOLE, partition_order, partitioned_alike
 from bqsync.model.plan import PartitionState, Step
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.read.resources import has_expired
 
@@ -85,7 +86,7 @@ class Changes:
 
 
 def by_presence(
-    settings: Settings, source: Object, destination: Object | None, now: float
+    settings: Settings, source: Source, destination: Object | None, now: float
 ) -> Changes:
     """Decide what is outside the window or on one side only. The rest is undecided."""
     changes, existing = Changes(), destination.partitions if destination else {}
@@ -111,7 +112,7 @@ def is_in_window(settings: Settings, table: Object, partition: str) -> bool:
     return settings.window is None or settings.window.covers(table.partitioning, partition)
 
 
-def left_alone(settings: Settings, source: Object, table: Object, now: float) -> set[str]:
+def left_alone(settings: Settings, source: Source, table: Object, now: float) -> set[str]:
     """Return the destination's partitions that a date window keeps the run from touching.
 
     What the source's partition expiry removes is not among them, since that expiry is copied.
@@ -122,7 +123,7 @@ def left_alone(settings: Settings, source: Object, table: Object, now: float) ->
     return outside - expired_at_source(source, table, now) if outside else outside
 
 
-def expired_at_source(source: Object, table: Object, now: float) -> set[str]:
+def expired_at_source(source: Source, table: Object, now: float) -> set[str]:
     """Return the destination's partitions that are past the source's partition expiry."""
     layout = table.partitioning
     names = table.partitions if partitioned_alike(source.partitioning, layout) else ()

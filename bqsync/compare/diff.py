@@ -6,6 +6,7 @@ from bqsync.compare import schema
 from bqsync.model.objects import Kind, Object, key_of
 from bqsync.model.partitioning import Partitioning, partitioned_alike
 from bqsync.model.schema import Json, Path, map_fields, merge_patch, policy_tags, walk, without
+from bqsync.model.source import Source
 from bqsync.read.resources import fields_of, normal_routine, normal_table
 
 _ANY_KIND = ("description", "friendlyName", "expirationTime")
@@ -65,7 +66,7 @@ def table_patch(kind: Kind, *, destination: Json, desired: Json) -> Json:
     return patch
 
 
-def is_stale_view(*, source: Object, destination: Object) -> bool:
+def is_stale_view(*, source: Source, destination: Object) -> bool:
     """Whether the source was saved later than its copy, and got other columns by that.
 
     A view's stored columns are those of its last save. If the copy is the newer one, it is right.

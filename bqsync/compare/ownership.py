@@ -17,7 +17,7 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import Step, UnsyncableError
-from bqsync.model.source import Reading
+from bqsync.model.source import Reading, Source
 from bqsync.read.unchanged import recorded_fingerprints
 
 
@@ -64,7 +64,7 @@ def find_ownership(
         reason="bqsync replaces only rows that it wrote, or that are equal",
         purpose="ownership ",
     )
-    now = scan(table=table, partitions=names)
+    now = scan(table=Source.of(table), partitions=names)
     sources = [scan(table=source, partitions=sorted(like_source))] if source and like_source else []
     if missing := [step for each in (now, *sources) for step in each.missing(results)]:
         return Ownership(unproven=names, scans=missing)
@@ -84,7 +84,9 @@ def find_ownership(
     if unknown := [name for name in rest if name not in before]:
         assert record
         reading = Reading(table=table.name, as_of_ms=record.intact_ms)
-        past = scan(table=replace(table, reading=reading), partitions=unknown, purpose="recorded ")
+        past = scan(
+            table=replace(now.table, reading=reading), partitions=unknown, purpose="recorded "
+        )
         if missing := past.missing(results):
             return Ownership(unproven=names, scans=missing)
         try:
@@ -98,7 +100,7 @@ def find_ownership(
     return Ownership(proven=proven | moved)
 
 
-def _comparable_source(match: Match) -> Object | None:
+def _comparable_source(match: Match) -> Source | None:
     """Return the source, if it is a table with the destination's partitioning and columns."""
     source, table = match.source, match.destination
     if not (source and table and source.kind is Kind.TABLE):

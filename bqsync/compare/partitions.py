@@ -21,6 +21,7 @@ from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Prices, billed
 from bqsync.model.schema import policy_tags
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.read.unchanged import is_recorded_source, recorded_fingerprints, unchanged_sources
 from bqsync.sql.columns import Selection
@@ -37,7 +38,7 @@ class PartitionComparison:
 
     settings: Settings
     match: Match
-    source: Object
+    source: Source
     destination: Object
     prices: Prices
     now: float
@@ -88,7 +89,7 @@ class PartitionComparison:
         known = self._recorded(names) if hashed.complete else {}
         source = scan(table=self.source, partitions=names)
         unknown = [name for name in names if name not in known]
-        copies = [scan(table=self.destination, partitions=unknown)] if unknown else []
+        copies = [scan(table=Source.of(self.destination), partitions=unknown)] if unknown else []
         if missing := [step for each in (source, *copies) for step in each.missing(results)]:
             changes.scans += missing
             return
@@ -162,7 +163,7 @@ class PartitionComparison:
         if entry.source is None or not self._is_recorded_source:
             return Cause.RECREATED if self._is_recreated else Cause.STALE
         tables = self.source, self.destination
-        has_sizes = not any(t.streaming or t.has_one_time or t.reading for t in tables)
+        has_sizes = not (self.source.reading or any(t.streaming or t.has_one_time for t in tables))
         agreed = entry.source.size_bytes == copy.size_bytes
         resized = has_sizes and agreed and source.size_bytes != copy.size_bytes
         return Cause.SIZE if resized else Cause.MODIFIED
@@ -253,7 +254,7 @@ class PartitionComparison:
         return self.prices.dollars(moved=size) <= self.prices.dollars(billed=hashing)
 
 
-def _is_as_backed_up(name: str, backup: Object, table: Object) -> bool:
+def _is_as_backed_up(name: str, backup: Source, table: Object) -> bool:
     """Whether a partition that has as many rows as in its backup has not been written since."""
     original, then, now = backup.backup_of, backup.partitions[name], table.partitions[name]
     assert original

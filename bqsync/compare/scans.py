@@ -15,10 +15,11 @@ from bqsync.model.fingerprints import (
     QueryResults,
 )
 from bqsync.model.matches import Match
-from bqsync.model.objects import Object, Partition
+from bqsync.model.objects import Partition
 from bqsync.model.plan import Risk, State, Step, UnsyncableError, billed
 from bqsync.model.schema import Fields, Json, Path, policy_tags, walk
 from bqsync.model.scratch import digest
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
@@ -72,7 +73,7 @@ class Scan:
 
     settings: Settings
     match: Match
-    table: Object
+    table: Source
     selection: Selection
     partitions: Collection[str] | None
     reason: str = ""
@@ -86,7 +87,7 @@ class Scan:
         render = column_queries if self.by_column else fingerprint_queries
         ids = self.partitions if table.partitioning else None
         texts = render(
-            table.reading or table.name,
+            table.rows_from,
             table.fields,
             table.partitioning,
             self.selection,

@@ -10,6 +10,7 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.plan import Risk, State, UnsyncableError
 from bqsync.model.schema import Json, merge_patch
+from bqsync.model.source import Source
 from bqsync.planning.builder import PlanBuilder
 from bqsync.session.jobs import JobOrder, JobRunner
 from bqsync.session.scheduler import Work
@@ -18,7 +19,7 @@ _CONTENT = ("modelType", "trainingRuns", "featureColumns", "labelColumns", "remo
 _DESCRIPTIVE = ("description", "friendlyName", "expirationTime", "labels")
 
 
-def why_outdated(*, source: Object, destination: Object) -> str | None:
+def why_outdated(*, source: Source, destination: Object) -> str | None:
     if any(source.resource.get(key) != destination.resource.get(key) for key in _CONTENT):
         return "its training differs"
     return "the source's is newer" if source.modified_ms > destination.modified_ms else None
@@ -58,7 +59,7 @@ def plan_model(builder: PlanBuilder, settings: Settings, match: Match, desired: 
         builder.conclude(State.UPDATED, reason)
 
 
-def _check_copy(settings: Settings, match: Match, source: Object) -> None:
+def _check_copy(settings: Settings, match: Match, source: Source) -> None:
     if settings.two_identities:
         reason = "only a copy job can carry a model, and that needs one identity for both sides"
         raise UnsyncableError("unsupported", reason, State.SKIPPED)

@@ -6,6 +6,7 @@ from bqsync.compare import diff, schema
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import Partitioning, partitioned_alike
 from bqsync.model.schema import Fields, Json, policy_tag, without
+from bqsync.model.source import Source
 from bqsync.planning.desired import Desired
 
 # These change neither what a query returns nor who may see it, and few copying tools carry them.
@@ -13,7 +14,7 @@ _MINOR = ("description", "friendlyName", "labels", "expirationTime")
 _COLUMN_WORDS = {"defaultValueExpression": "default", "policyTags": "policy tag"}
 
 
-def differences(source: Object, destination: Object, desired: Desired) -> list[str]:
+def differences(source: Source, destination: Object, desired: Desired) -> list[str]:
     """Describe each difference that makes the copy unequal."""
     if destination.kind is Kind.ROUTINE:
         keys = diff.routine_differences(destination=destination.resource, desired=desired.resource)

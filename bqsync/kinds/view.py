@@ -8,6 +8,7 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Risk, State
 from bqsync.model.schema import Json, without
+from bqsync.model.source import Source
 from bqsync.planning import guards
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.context import Context
@@ -25,7 +26,7 @@ class DefinitionPlanner:
 
     context: Context
     match: Match
-    source: Object
+    source: Source
     desired: Desired
     builder: PlanBuilder
 

@@ -9,6 +9,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Partition
 from bqsync.model.schema import Fields, folded, walk
 from bqsync.model.scratch import digest
+from bqsync.model.source import Source
 
 # A kind of name, and the name: routines and models have names apart from tables and views.
 RecordKey = tuple[Kind, str]
@@ -59,7 +60,7 @@ class Version:
             return cls()
         if found.kind not in (Kind.TABLE, Kind.VIEW):
             return cls(definition_digest(found))
-        live = found.live or found
+        live = found.current if isinstance(found, Source) else found
         rows = int(live.resource.get("numRows") or 0)
         return cls(definition_digest(found), found.created_ms, live.modified_ms, rows)
 

@@ -9,6 +9,7 @@ from bqsync.model.ledger import Entry, Record, record_key
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import Subject
+from bqsync.model.source import Source, sources_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,7 @@ class Match:
     kind: Kind
     source_name: ObjectName
     destination_name: ObjectName
-    source: Object | None
+    source: Source | None
     destination: Object | None
     record: Record | None = None
     ambiguous: bool = False
@@ -67,8 +68,9 @@ def match_objects(sides: Sides) -> Iterator[Match]:
     """Yield each source object with its copy, and then what only the destination has."""
     dataset = sides.destination
     copies = {dataset.identity(o.kind, o.name.name): o for o in dataset.objects}
-    sources = Counter(dataset.identity(o.kind, o.known_as.name) for o in sides.source.objects)
-    for source in sides.source.objects:
+    found = sources_of(sides.source)
+    sources = Counter(dataset.identity(o.kind, o.known_as.name) for o in found)
+    for source in found:
         identity = dataset.identity(source.kind, source.known_as.name)
         ambiguous = sources[identity] > 1
         copy = None if ambiguous else copies.get(identity)

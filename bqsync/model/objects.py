@@ -11,7 +11,6 @@ from bqsync.model.names import DatasetName, Folder, ObjectName, Pair, same_locat
 from bqsync.model.partitioning import Partitioning
 from bqsync.model.schema import Json, normal_fields
 from bqsync.model.scratch import LEDGER, RunId
-from bqsync.model.source import Reading
 
 if TYPE_CHECKING:
     from bqsync.model.ledger import Ledger, Record, RecordKey
@@ -89,13 +88,8 @@ class Object:
     object could not be read. An `unchanged` object is in sync by the ledger and was not read, so
     `resource` holds only its listing. `grants` are read only under `--table-access`. With
     `has_one_time`, BigQuery lists no partitions for it, so each has the table's modified time and a
-    share of its size. If it is `fine_grained`, its
-    metadata may count deleted rows, and only DML may replace or delete its partitions.
-
-    A source with a `reading` is described as that shows it. `live` is then the table as it is now,
-    and `unfiltered` its partitions before any filter. If it `is_uncounted`, its partitions may have
-    fewer rows than they say. `refusal` is the code and the reason why it cannot be read as asked.
-    The source objects of a restore are each the `backup_of` an object of the destination.
+    share of its size. If it is `fine_grained`, its metadata may count deleted rows, and only DML
+    may replace or delete its partitions.
     """
 
     name: ObjectName
@@ -109,17 +103,6 @@ class Object:
     grants: frozenset[Grant] = frozenset()
     has_one_time: bool = False
     fine_grained: bool = False
-    reading: Reading | None = None
-    live: "Object | None" = None
-    unfiltered: Partitions | None = None
-    is_uncounted: bool = False
-    refusal: tuple[str, str] | None = None
-    backup_of: "Object | None" = None
-
-    @property
-    def known_as(self) -> ObjectName:
-        """Its name, or for a backup that of its original."""
-        return self.backup_of.name if self.backup_of else self.name
 
     @property
     def may_have_row_policies(self) -> bool:
@@ -134,11 +117,6 @@ class Object:
     @cached_property
     def partitioning(self) -> Partitioning | None:
         return Partitioning.of(self.resource)
-
-    @property
-    def stored_partitions(self) -> Partitions:
-        """The partitions that the ledger records, which metadata can show again with no query."""
-        return self.partitions if self.unfiltered is None else self.unfiltered
 
     @property
     def labels(self) -> dict[str, str]:

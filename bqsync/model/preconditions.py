@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from bqsync.model.actions import Query
 from bqsync.model.names import ObjectName
-from bqsync.model.objects import Kind, Object
+from bqsync.model.objects import Kind
+from bqsync.model.source import Source
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -16,7 +17,7 @@ class SourceAsPlanned:
     `moved` is counted there. If that is a clone which is to stay, it must be `alike` too.
     """
 
-    planned: Object
+    planned: Source
     moved: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     staged: ObjectName | None = None

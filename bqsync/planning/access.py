@@ -115,7 +115,7 @@ def first_entries(sides: Sides) -> list[Json]:
 def depends_on_caller(settings: Settings, sides: Sides) -> bool:
     """Whether the plan for an access list needs to know who the caller is."""
     if sides.destination.resource is None:
-        return bool(settings.dst_location) and not settings.by_script
+        return bool(settings.dst_location)
     source = _source_entries(settings, sides)
     return any("userByEmail" in e or "iamMember" in e for e in revocations(settings, sides, source))
 

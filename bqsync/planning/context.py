@@ -9,11 +9,24 @@ from bqsync.model.objects import Inventory, Object, Sides
 from bqsync.model.plan import Outcome, Prices, Subject, UnsyncableError
 from bqsync.model.schema import Json, policy_tags
 from bqsync.model.scratch import RunId
+from bqsync.model.source import Source
 from bqsync.planning.desired import Translator
 from bqsync.planning.saved.file import Intentions
 from bqsync.read.resources import fields_of, normal_table
 
 _DEFAULTS = {"defaultCollation": "collation", "defaultRoundingMode": "rounding mode"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """What can be done by whatever carries a plan out. The executor can do all; SQL can do none."""
+
+    # Copy, extract and load jobs, the moving of files, and staging that is checked by the API.
+    starts_jobs: bool = True
+    # Any patch, policy tags, access lists, and the deletion of a partition by its decorator.
+    calls_api: bool = True
+    # It runs straight after the comparison, so that fingerprints can decide what moves.
+    trusts_fingerprints: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +45,7 @@ class Context:
     translator: Translator
     run: RunId
     now: float
+    runner: Runner = Runner()
     taken_over: frozenset[DatasetName] = frozenset()
     uncopyable: frozenset[ObjectName] = frozenset()
     unclonable: Mapping[ObjectName, str] = field(default_factory=dict)
@@ -55,7 +69,7 @@ def no_sql(why: str) -> UnsyncableError:
     return UnsyncableError("no-sql", f"{why}; leave this table to `bqsync sync`")
 
 
-def check_protection_by_sql(source: Object, desired: Json, existing: Object | None) -> None:
+def check_protection_by_sql(source: Source, desired: Json, existing: Object | None) -> None:
     """Refuse to move rows that a script could not protect, in staging and at the destination."""
     if policy_tags([*source.fields, *fields_of(desired), *(existing.fields if existing else ())]):
         raise no_sql("it has policy tags, which SQL cannot set")

@@ -68,7 +68,7 @@ def plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
         return builder.build().given_up(UnsyncableError("detached", reason))
     if sides.destination.resource is None:
         is_closed = lacking(_PROJECT_ACCESS, (sides.source.resource or {}).get("access", ()))
-        if context.settings.by_script and is_closed:
+        if not context.runner.calls_api and is_closed:
             reason = (
                 f"SQL would create it open to its project, which {sides.source.name} is not; "
                 "first create it by a sync with --no-copy-data"

@@ -22,6 +22,7 @@ from bqsync.model.schema import (
     walk,
     without,
 )
+from bqsync.model.source import Source
 from bqsync.planning import exposure, security
 from bqsync.planning.exposure import rule_warnings
 from bqsync.planning.given import KEY, TAG, UNKEYED, Given, items_of
@@ -84,7 +85,7 @@ class Translator:
         self._case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
         self._rewrites: dict[tuple[DatasetName, str, bool, bool], Rewrite] = {}
 
-    def desired(self, match: Match, source: Object) -> Desired:
+    def desired(self, match: Match, source: Source) -> Desired:
         """Raises UnsyncableError for what cannot be carried."""
         if source.refusal:
             raise UnsyncableError(*source.refusal)
@@ -113,7 +114,7 @@ class Translator:
     def renamed(self, name: ObjectName) -> ObjectName:
         return self._settings.mapping.get(name.parent, name.parent).child(name.name)
 
-    def _table(self, match: Match, source: Object, resource: Json) -> Desired:
+    def _table(self, match: Match, source: Source, resource: Json) -> Desired:
         sides, destination = match.sides, match.destination
         assert source.reading or not rules_for(self._settings, match), "rules were not applied"
         self._check_columns(match, source)
@@ -195,7 +196,7 @@ class Translator:
             self._hazards[key] = tuple(self._reach.hazards(sides, text, new)) if writes else ()
         return new, self._hazards[key]
 
-    def _check_columns(self, match: Match, source: Object) -> None:
+    def _check_columns(self, match: Match, source: Source) -> None:
         exposure.check_columns_kept(self._settings, match, source)
         if masked := self._masked_copies.get(match.sides.destination.name):
             exposure.check_nothing_new(match, source, masked)
@@ -303,7 +304,7 @@ def _is_procedure(routine: Json) -> bool:
     return routine.get("routineType") == "PROCEDURE"
 
 
-def staleness_warnings(match: Match, source: Object) -> Iterator[str]:
+def staleness_warnings(match: Match, source: Source) -> Iterator[str]:
     """Only DDL sets maxStaleness on a table, and it has no effect until upserts are streamed."""
     wanted = source.resource.get("maxStaleness")
     held = match.destination.resource.get("maxStaleness") if match.destination else None

@@ -9,6 +9,7 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, walk
+from bqsync.model.source import Source
 from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
 from bqsync.state.rules import MaskedColumns, filter_count, is_masked, rules_of, was_read_as
@@ -17,7 +18,7 @@ _NAMES_SHOWN = 20
 WAY_OUT = "give the config file or target with its rules, or --allow-unmasked"
 
 
-def check_columns_kept(settings: Settings, match: Match, source: Object) -> None:
+def check_columns_kept(settings: Settings, match: Match, source: Source) -> None:
     """In a run with masks, refuse a table or model with a column that no rule masks or keeps."""
     if not settings.has_masks:
         return
@@ -39,7 +40,7 @@ def check_columns_kept(settings: Settings, match: Match, source: Object) -> None
         raise UnsyncableError("unmasked", 'its columns are not known, so it needs keep = ["*"]')
 
 
-def check_nothing_new(match: Match, source: Object, masked_copy: Object) -> None:
+def check_nothing_new(match: Match, source: Source, masked_copy: Object) -> None:
     """Refuse a new table or column in a run that has lost all the masks of its dataset."""
     copy = match.destination
     if copy and (is_masked(copy.labels) or paths_of(source) <= paths_of(copy)):
@@ -179,9 +180,9 @@ def check_masks_kept(settings: Settings, match: Match) -> None:
             raise UnsyncableError("unmasked", reason)
 
 
-def rule_warnings(settings: Settings, source: Object) -> Iterator[str]:
+def rule_warnings(settings: Settings, source: Source) -> Iterator[str]:
     """Yield what a user would not expect of a table's rules."""
-    if source.reading and source.reading.volatile and settings.as_of:
+    if source.is_volatile and settings.as_of:
         yield "--as-of does not apply to the other tables, functions or time that its rules read"
 
 
@@ -189,7 +190,7 @@ def rules_changed(*, destination: Json, desired: Json) -> bool:
     return rules_of(destination.get("labels")) != rules_of(desired.get("labels"))
 
 
-def _lost_masks(source: Object, copy: Object, masked: set[Path], *, is_own: bool) -> str | None:
+def _lost_masks(source: Source, copy: Object, masked: set[Path], *, is_own: bool) -> str | None:
     """Name what is masked in the copy, and would no longer be."""
     if not is_masked(copy.labels):
         return None

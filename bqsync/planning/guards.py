@@ -19,6 +19,7 @@ from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import HeldError, State, Subject, UnsyncableError
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
@@ -115,7 +116,7 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     return None
 
 
-def why_no_rebuild(settings: Settings, source: Object, destination: Object) -> str | None:
+def why_no_rebuild(settings: Settings, source: Source, destination: Object) -> str | None:
     """Name the option under which a rebuild would drop rows and not copy them again."""
     if destination.partitions and not settings.copy_data:
         return "--no-copy-data"
@@ -125,7 +126,7 @@ def why_no_rebuild(settings: Settings, source: Object, destination: Object) -> s
     return None
 
 
-def check_replacement(settings: Settings, source: Object, destination: Object, reason: str) -> None:
+def check_replacement(settings: Settings, source: Source, destination: Object, reason: str) -> None:
     if option := why_no_rebuild(settings, source, destination):
         prune = ", or give --prune-outside-window" if settings.copy_data else ""
         raise UnsyncableError(
@@ -315,7 +316,7 @@ def _is_counted(context: Context, match: Match) -> bool:
     return match.source is not None or match.is_own or may_overwrite(context, match)
 
 
-def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool:
+def _leaves_out(settings: Settings, source: Source, destination: Object) -> bool:
     def outside(table: Object) -> bool:
         window = settings.window
         return any(window and not window.covers(table.partitioning, p) for p in table.partitions)
@@ -338,7 +339,7 @@ def _is_emptied(context: Context, match: Match) -> bool:
     return len(routine) < len(destination.partitions) == len(_gone(context, source, destination))
 
 
-def _gone(context: Context, source: Object, destination: Object) -> set[str]:
+def _gone(context: Context, source: Source, destination: Object) -> set[str]:
     settings, existing = context.settings, destination.partitions
     gone = existing.keys() - source.partitions.keys()
     gone -= left_alone(settings, source, destination, context.now)

@@ -14,6 +14,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import DAILY, WHOLE, Partitioning, Shard, Window, partitioned_alike
 from bqsync.model.plan import Loss, Risk, Step, Subject
+from bqsync.model.source import Source
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 
@@ -25,7 +26,7 @@ class Losses:
     `own` names its partitions that are as bqsync left them.
     """
 
-    source: Object | None
+    source: Source | None
     destination: Object
     own: Collection[str] = ()
 
@@ -84,7 +85,7 @@ class Losses:
         return frozenset(name for name in self.destination.partitions if name not in self.own)
 
 
-def within_window(settings: Settings, source: Object) -> Object:
+def within_window(settings: Settings, source: Source) -> Source:
     """Return the source with only the partitions that its copy is to hold."""
     pruned = settings.pruned(source.partitioning, source.partitions)
     if not pruned:
@@ -94,7 +95,7 @@ def within_window(settings: Settings, source: Object) -> Object:
     return replace(source, partitions=kept, resource=source.resource | {"numRows": rows})
 
 
-def routine_partitions(settings: Settings, source: Object, destination: Object) -> set[str]:
+def routine_partitions(settings: Settings, source: Source, destination: Object) -> set[str]:
     """Return the partitions whose pruning is routine. Both tables are partitioned alike."""
     partitioning = destination.partitioning
     pruned = settings.pruned(partitioning, destination.partitions)

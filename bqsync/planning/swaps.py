@@ -11,6 +11,7 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import HeldError, Outcome, Risk, State, Step, Subject
 from bqsync.model.preconditions import NoNewRowPolicy
 from bqsync.model.schema import Json, without
+from bqsync.model.source import Source
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
@@ -83,7 +84,7 @@ def unfinished_swaps(context: Context, sides: Sides) -> Iterator[ObjectPlan]:
             kind=Kind.TABLE,
             source_name=sides.source.name.child(name.name),
             destination_name=name,
-            source=newest,
+            source=Source.of(newest),
             destination=tables.get(name),
             record=sides.records.get(record_key(Kind.TABLE, name)),
         )

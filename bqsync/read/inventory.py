@@ -9,6 +9,7 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
 from bqsync.model.ordering import batches
+from bqsync.model.source import Source
 from bqsync.planning.desired import Translator
 from bqsync.read.ledger import with_ledgers, with_settled_records
 from bqsync.read.partitions import hidden_dataset_warning, list_partitions
@@ -34,7 +35,7 @@ def read_inventory(
     with_ledger: bool = True,
     sources_only: bool = False,
     finds_streams: bool = False,
-    backups: Sequence[Object] | None = None,
+    backups: Sequence[Source] | None = None,
 ) -> Inventory:
     """Fill in the objects of the datasets that preflight found.
 
@@ -66,7 +67,7 @@ class _Reader:
         self._session, self._settings = session, session.settings
         self._catalog = session.connection.catalog
         self._sides = sides
-        self._destinations = destinations
+        self._sources, self._destinations = {s.source.name for s in sides}, destinations
         self._objects: dict[DatasetName, dict[_Key, Object]] = {
             dataset.name: {} for s in sides for dataset in (s.source, s.destination)
         }
@@ -81,7 +82,7 @@ class _Reader:
             source, destination = self._filled(sides.source), self._filled(sides.destination)
             yield replace(sides, source=source, destination=destination)
 
-    def list_objects(self, backups: Sequence[Object] | None) -> None:
+    def list_objects(self, backups: Sequence[Source] | None) -> None:
         for backup in backups or ():
             self._put(backup)
         listings: dict[str, tuple[DatasetName, Callable[[DatasetName], None]]] = {}
@@ -140,12 +141,12 @@ class _Reader:
             for found in objects
             if found.kind not in _LISTED_ONLY - self._settings.copy_types
             # Of a backup, only a clone is left to read.
-            if found.kind is Kind.TABLE or not found.backup_of
+            if found.kind is Kind.TABLE or not Source.of(found).backup_of
         }
         tasks = [Task(id=name, work=partial(self._read, found)) for name, found in wanted.items()]
         for name, error in self._session.run_all("reading", tasks).items():
             is_gone = isinstance(error, ServiceError) and error.failure is Failure.NOT_FOUND
-            if is_gone and not wanted[name].backup_of:
+            if is_gone and not Source.of(wanted[name]).backup_of:
                 self._forget(wanted[name])
                 self._gone.append(wanted[name])
             elif error:
@@ -252,7 +253,9 @@ class _Reader:
         return [match for match in match_objects(sides) if self._settings.selects(match)]
 
     def _put(self, found: Object) -> None:
-        self._objects[found.name.parent][found.kind, found.name] = found
+        dataset = found.name.parent
+        found = Source.of(found) if dataset in self._sources else found
+        self._objects[dataset][found.kind, found.name] = found
 
     def _forget(self, found: Object) -> None:
         del self._objects[found.name.parent][found.kind, found.name]

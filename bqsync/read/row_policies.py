@@ -8,6 +8,7 @@ from bqsync.errors import ServiceError
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.ordering import batches
+from bqsync.model.source import Source
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
 from bqsync.sql import metadata
@@ -105,8 +106,8 @@ def may_have_policies(session: Session, sides: Sides, tables: Sequence[Object]) 
 
 def _is_unseen(table: Object) -> bool:
     """A table with no columns cannot be queried, and a backup's record has its policies."""
-    can_probe = table.kind is Kind.TABLE and bool(table.fields) and not table.backup_of
-    return can_probe and table.row_policies is None
+    is_unseen = table.row_policies is None and table.kind is Kind.TABLE
+    return is_unseen and bool(table.fields) and not Source.of(table).backup_of
 
 
 def _filter_column(table: Object) -> str | None:

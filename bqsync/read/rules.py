@@ -8,10 +8,10 @@ from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
-from bqsync.model.objects import Dataset, Kind, Object
+from bqsync.model.objects import Dataset, Kind
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, policy_tags, walk
-from bqsync.model.source import Reading
+from bqsync.model.source import Reading, Source
 from bqsync.sql import masks
 from bqsync.sql.expressions import ROW, member
 from bqsync.state.rules import rules_digest
@@ -41,7 +41,7 @@ def rules_for(settings: Settings, match: Match) -> list[Rule]:
     return [rule for rule in settings.rules_matching(name, ignore_case) if rule.changes_rows]
 
 
-def reading_of(settings: Settings, rules: Sequence[Rule], source: Object) -> Reading | None:
+def reading_of(settings: Settings, rules: Sequence[Rule], source: Source) -> Reading | None:
     """Return the table as its rules show it, if they change it. Raises UnsyncableError."""
     chosen = _chosen_masks(rules, source)
     _require_masks(settings, source, chosen)
@@ -93,7 +93,7 @@ def masked_paths(rules: Iterable[Rule]) -> set[Path]:
     return {folded(path) for rule in rules for path, _ in rule.masks}
 
 
-def check_types(source: Object, read: Fields) -> None:
+def check_types(source: Source, read: Fields) -> None:
     """Refuse a table whose masks give other types than its columns have."""
     found = {folded(path): field for path, field in walk(read)}
     for path, field in reversed([*walk(source.fields)]):
@@ -111,7 +111,7 @@ def _filters(rules: Sequence[Rule]) -> tuple[list[str], list[Sample]]:
     return wheres, sorted({rule.sample for rule in rules if rule.sample}, key=repr)
 
 
-def _sql(source: Object, expression: str) -> str:
+def _sql(source: Source, expression: str) -> str:
     """Prepare a rule's SQL for a job, which may run in any project."""
     records = {folded(path) for path, _ in walk(source.fields) if len(path) == 2}
     try:
@@ -120,7 +120,7 @@ def _sql(source: Object, expression: str) -> str:
         raise _misfit(f"the SQL of its rule could not be read: {error}") from error
 
 
-def _chosen_masks(rules: Iterable[Rule], source: Object) -> dict[Path, str]:
+def _chosen_masks(rules: Iterable[Rule], source: Source) -> dict[Path, str]:
     """Return the masks by path, in lower case."""
     chosen: dict[Path, str] = {}
     for rule in rules:
@@ -133,14 +133,14 @@ def _chosen_masks(rules: Iterable[Rule], source: Object) -> dict[Path, str]:
     return chosen
 
 
-def _require_masks(settings: Settings, source: Object, chosen: dict[Path, str]) -> None:
+def _require_masks(settings: Settings, source: Source, chosen: dict[Path, str]) -> None:
     tagged = policy_tags(source.fields) if settings.require_masks else {}
     if bare := [dotted(path) for path in tagged if not is_inside(folded(path), chosen)]:
         reason = f"--require-masks: no rule masks its policy-tagged {', '.join(bare)}"
         raise UnsyncableError("unmasked", reason)
 
 
-def _mask(source: Object, path: Path, mask: str) -> masks.Mask:
+def _mask(source: Source, path: Path, mask: str) -> masks.Mask:
     field, name = _field(source, path, "a rule masks"), dotted(path)
     partitioned_by = source.partitioning and source.partitioning.column
     if partitioned_by and path == (partitioned_by.lower(),):
@@ -152,7 +152,7 @@ def _mask(source: Object, path: Path, mask: str) -> masks.Mask:
     return masks.MASKS[mask].sql
 
 
-def _sampled(source: Object, sample: Sample) -> str:
+def _sampled(source: Source, sample: Sample) -> str:
     value, field = ROW, _field(source, sample.by, "a rule samples by")
     for depth, name in enumerate(sample.by, 1):
         value = member(value, name)
@@ -161,7 +161,7 @@ def _sampled(source: Object, sample: Sample) -> str:
     return masks.sampled(value, field, sample.percent)
 
 
-def _field(source: Object, path: Path, user: str) -> Json:
+def _field(source: Source, path: Path, user: str) -> Json:
     for known, field in walk(source.fields):
         if folded(known) == folded(path):
             return field

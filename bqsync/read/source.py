@@ -16,7 +16,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
 from bqsync.model.plan import UnsyncableError, billed
 from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
-from bqsync.model.source import Reading
+from bqsync.model.source import Reading, Source
 from bqsync.model.times import instant_text, to_ms
 from bqsync.read import rules
 from bqsync.read.resources import has_expired
@@ -105,7 +105,7 @@ class _Reader:
 
     session: Session
     match: Match
-    source: Object
+    source: Source
     purpose: Purpose
 
     def read(self) -> Work[None]:
@@ -114,7 +114,7 @@ class _Reader:
         except UnsyncableError as error:
             self.source = replace(self.source, refusal=(error.code, str(error)))
 
-    def _through_reading(self, live: Object) -> Work[Object]:
+    def _through_reading(self, live: Source) -> Work[Source]:
         settings, past = self.session.settings, self._in_the_past(live)
         source = past or live
         reading = rules.reading_of(settings, rules.rules_for(settings, self.match), source)
@@ -137,7 +137,7 @@ class _Reader:
             return replace(as_filtered(source, counts), is_uncounted=is_uncounted)
         return source
 
-    def _in_the_past(self, live: Object) -> Object | None:
+    def _in_the_past(self, live: Source) -> Source | None:
         """Return the table with the columns that it had, if it is to be read by time travel."""
         instant_ms = self.session.as_of_ms
         if instant_ms is None or not (live.fields and self.session.settings.copy_data):
@@ -172,7 +172,7 @@ class _Reader:
             raise BqsyncError("the dry run of its query gave no columns")
         return normal_fields(fields)
 
-    def _filtered_counts(self, source: Object, reading: Reading) -> Work[dict[str, int]]:
+    def _filtered_counts(self, source: Source, reading: Reading) -> Work[dict[str, int]]:
         settings = self.session.settings
         if self.purpose is Purpose.VERIFY:
             # Its scan needs the counts only to tell the filter's effect from a row policy's.
@@ -229,7 +229,7 @@ def changed_since(table: Object, instant_ms: int) -> bool:
     return table.streaming or max(times) >= instant_ms
 
 
-def with_past_columns(live: Object, past: Fields) -> Object:
+def with_past_columns(live: Source, past: Fields) -> Source:
     """Leave out the columns added since. Raises UnsyncableError if others have changed.
 
     The policy tags of a column that has gone are unknown, so its values could land unprotected.
@@ -250,7 +250,7 @@ def with_past_columns(live: Object, past: Fields) -> Object:
     return replace(live, resource=live.resource | {"schema": {"fields": kept(live.fields, ())}})
 
 
-def known_counts(settings: Settings, match: Match, source: Object) -> dict[str, int]:
+def known_counts(settings: Settings, match: Match, source: Source) -> dict[str, int]:
     """Return the filtered rows of the source's partitions that are as they were recorded."""
     if settings.do_day_partition_deep_check:
         return {}
@@ -258,14 +258,14 @@ def known_counts(settings: Settings, match: Match, source: Object) -> dict[str, 
     return {name: e.destination.rows if e.destination else 0 for name, e in entries.items()}
 
 
-def as_filtered(source: Object, counts: Mapping[str, int]) -> Object:
+def as_filtered(source: Source, counts: Mapping[str, int]) -> Source:
     """Give the source the row counts of its filter. Sizes stay, as a query reads every row."""
     kept = {n: replace(p, rows=counts.get(n, p.rows)) for n, p in source.partitions.items()}
     partitions = {name: partition for name, partition in kept.items() if partition.rows}
     return _with_partitions(replace(source, unfiltered=source.partitions), partitions)
 
 
-def as_it_was(source: Object, reading: Reading, counts: Mapping[str, int], now: float) -> Object:
+def as_it_was(source: Source, reading: Reading, counts: Mapping[str, int], now: float) -> Source:
     """Give the source the partitions that it had, with the row counts of its reading.
 
     What has been written since is dated just before the instant, so a later run sees it as newer.
@@ -294,7 +294,7 @@ def as_it_was(source: Object, reading: Reading, counts: Mapping[str, int], now: 
     return _with_partitions(replace(source, resource=resource, unfiltered=unfiltered), partitions)
 
 
-def _with_partitions(source: Object, partitions: Mapping[str, Partition]) -> Object:
+def _with_partitions(source: Source, partitions: Mapping[str, Partition]) -> Source:
     rows = str(sum(partition.rows for partition in partitions.values()))
     return replace(source, resource=source.resource | {"numRows": rows}, partitions=partitions)
 

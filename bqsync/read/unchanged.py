@@ -15,6 +15,7 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Json
 from bqsync.model.scratch import digest
+from bqsync.model.source import Source
 from bqsync.planning.desired import Translator
 from bqsync.read.row_policies import may_have_policies
 from bqsync.session.scheduler import Task, Work
@@ -190,12 +191,12 @@ def _folded(name: ObjectName) -> str:
     return str(name).casefold()
 
 
-def rules_label(source: Object | None) -> str:
+def rules_label(source: Source | None) -> str:
     """Return the label of the rules under which a source is read, or nothing."""
     return rules_of(with_rules_label({}, source.reading if source else None).get("labels")) or ""
 
 
-def is_recorded_source(match: Match, source: Object) -> bool:
+def is_recorded_source(match: Match, source: Source) -> bool:
     """Whether the source is the recorded table, under the same rules, but for new columns."""
     record, fields = match.record, source.fields
     if record is None or record.original.created_ms != source.created_ms:
@@ -210,9 +211,9 @@ def is_recorded_source(match: Match, source: Object) -> bool:
     return record.original.definition == columns_digest(old)
 
 
-def unchanged_sources(match: Match, source: Object) -> dict[str, Entry]:
+def unchanged_sources(match: Match, source: Source) -> dict[str, Entry]:
     """Return the entries of the source's partitions that are as they were when last copied."""
-    if (source.reading and source.reading.volatile) or not is_recorded_source(match, source):
+    if source.is_volatile or not is_recorded_source(match, source):
         return {}
     assert match.record
     entries = match.record.partitions

@@ -5,14 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from threading import Event
 
-from google.auth.credentials import Credentials
-
 from bqsync.config.commands import RestoreSpec, restore_settings
 from bqsync.config.history import HistorySpec, ProfileSpec
 from bqsync.config.settings import check, clashes
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
-from bqsync.gcp.connection import connect, today
+from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, Identity, identities
 from bqsync.read.preflight import expand_patterns, preflight
 from bqsync.session.session import BaseSession, OnProgress, Session

@@ -9,7 +9,7 @@ from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp.failures import is_uncopyable
 from bqsync.model import actions
 from bqsync.model.names import ObjectName, Pair
-from bqsync.model.objects import Inventory, Kind, Object
+from bqsync.model.objects import Inventory, Kind
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import (
     EDITED,
@@ -22,6 +22,7 @@ from bqsync.model.plan import (
     Subject,
     gone_outcome,
 )
+from bqsync.model.source import Source, sources_of
 from bqsync.session.scheduler import BlockedError, Ending, StoppedError, Task
 from bqsync.session.session import Session
 from bqsync.state.labels import DETACHED_LABEL
@@ -187,13 +188,13 @@ class Replanner:
     ) -> list[Outcome]:
         """Find the tables that failed because their source changed, and say so in the outcome."""
         checker = SourceChecker(self._session)
-        sources = {o.name: o for s in inventory.sides for o in s.source.objects if _was_read(o)}
+        sources = {o.name: o for s in inventory.sides for o in sources_of(s.source) if _was_read(o)}
         # Only these failures can be caused by a change of rows alone.
         counted = {o.subject for o in plan.outcomes if o.state is State.FAILED}
         counted |= {s.subject for s in plan.steps if isinstance(endings[s.id], ShortfallError)}
         changes: dict[Subject, SourceChangedError] = {}
 
-        def look(subject: Subject, source: Object) -> None:
+        def look(subject: Subject, source: Source) -> None:
             try:
                 with suppress(ServiceError):
                     checker.check_unchanged(source, rows=subject in counted)
@@ -268,7 +269,7 @@ def _failed_clones(
             yield name, str(error)
 
 
-def _was_read(source: Object) -> bool:
+def _was_read(source: Source) -> bool:
     return source.kind is Kind.TABLE and not source.unchanged and bool(source.modified_ms)
 
 

@@ -15,6 +15,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, Prices, State, Subject
 from bqsync.model.scratch import NO_RUN
+from bqsync.model.source import Source
 from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status, earliest
 from bqsync.planning.desired import Translator
 from bqsync.read.destinations import find_orphans, read_destinations
@@ -161,7 +162,7 @@ class _Changes:
     settings: Settings
     outcome: Outcome
     match: Match
-    source: Object
+    source: Source
     now: float
 
     def described(self, status: ObjectStatus) -> ObjectStatus:
@@ -211,7 +212,7 @@ class _Changes:
         if self.outcome.state.is_fault and not states and self.settings.copy_data:
             # The plan gave this table up, so it lists no partitions.
             states = by_presence(self.settings, self.source, copy, self.now).states
-        is_volatile = self.source.reading is not None and self.source.reading.volatile
+        is_volatile = self.source.is_volatile
         same = set() if is_volatile else self._unchanged & self.match.own_partitions.keys()
         return [
             name

@@ -1,6 +1,6 @@
 """The SQL that does each step in full, rows included, and does no harm when it runs again.
 
-A plan for it is made with `Settings.by_script`, which keeps to the routes that have a SQL form.
+Its plan is made for a `Runner` that has only SQL, and so keeps to the routes that have a SQL form.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from bqsync.model.plan import Plan, Step
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json, normal_fields, policy_tags
 from bqsync.model.scratch import NO_RUN, RunId
+from bqsync.model.source import sources_of
 from bqsync.planning.context import Context
 from bqsync.script.statements import rows_arrived, source_checks, sql_of
 from bqsync.sql.ddl import options, tables
@@ -244,7 +245,7 @@ def unmovable(context: Context, plan: Plan) -> dict[ObjectName, str]:
         if isinstance(step.action, Load) and step.bytes_moved > context.settings.max_load_bytes:
             found[step.action.expected.source] = "one load would take more than --max-load-bytes"
     if context.settings.as_of:
-        for table in (o for sides in context.inventory.sides for o in sides.source.objects):
-            if table.kind is Kind.TABLE and not (table.reading and table.reading.as_of_ms):
+        for table in (o for sides in context.inventory.sides for o in sources_of(sides.source)):
+            if table.kind is Kind.TABLE and not table.is_past:
                 found[table.name] = "time travel cannot read it as of that instant"
     return found

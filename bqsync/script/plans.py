@@ -12,7 +12,7 @@ from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Grant, Kind, Sides
 from bqsync.model.plan import Plan, State, Step
 from bqsync.model.scratch import NO_RUN
-from bqsync.planning.context import Context
+from bqsync.planning.context import Context, Runner
 from bqsync.planning.desired import Translator
 from bqsync.planning.planner import make_plan
 from bqsync.read.inventory import read_inventory
@@ -21,6 +21,8 @@ from bqsync.read.source import Purpose, fix_instant, with_readings
 from bqsync.run.pipeline import Pipeline, make_context
 from bqsync.session.scheduler import Task
 from bqsync.session.session import Session
+
+_SQL_ALONE = Runner(starts_jobs=False, calls_api=False, trusts_fingerprints=False)
 
 
 def plan_for_review(session: Session) -> Plan:
@@ -51,7 +53,7 @@ def plan_for_script(session: Session) -> tuple[Plan, Context]:
     state, location = datasets.state, datasets.sides[0].destination.location
     if state and not same_location(state.location, location):
         raise UsageError(f"a script runs in {location}, so its --state-dataset must lie there")
-    context = replace(context, settings=replace(context.settings, by_script=True))
+    context = replace(context, runner=_SQL_ALONE)
     return planner.plan(context), context
 
 

@@ -50,7 +50,7 @@ class _File:
 
 
 def render_with_data(plan: Plan, context: Context, iam: Iam) -> Script:
-    """Write a plan that was made `by_script`. What SQL cannot do safely is left out, by name."""
+    """Write a plan that was made for SQL alone. What SQL cannot do safely is left out, by name."""
     statements = DataStatements(context.inventory, iam, unmovable(context, plan))
     blocks = [*_with_checks(make_blocks(plan.steps, statements.of))]
     blocks = with_records(blocks, plan, context.inventory)

@@ -17,9 +17,10 @@ from bqsync.model.preconditions import (
     SourceAsPlanned,
     SourcePrecondition,
 )
-from bqsync.model.schema import Json
+from bqsync.model.schema import Json, policy_tags
+from bqsync.model.source import Source
 from bqsync.read.partitions import list_partitions
-from bqsync.read.resources import has_expired, stored_partitions
+from bqsync.read.resources import has_expired, partition_expiry_ms, stored_partitions
 from bqsync.session.scheduler import Work
 from bqsync.session.session import Session
 
@@ -39,6 +40,26 @@ class UnlikeSourceError(BqsyncError):
     """A clone lacks something that its source has, and so must not be published."""
 
 
+def check_clone(clone: Object, table: Object, *, is_exact: bool, has_rows: bool = True) -> None:
+    """Raise UnlikeSourceError unless a clone kept what its table has. Not all is documented.
+
+    Unless it `is_exact`, it may gain a key, and its columns need only keep their names and tags.
+    """
+    ours, theirs = ([f if is_exact else f["name"] for f in t.fields] for t in (clone, table))
+    expiries = (None, partition_expiry_ms(table.resource))
+    kept = {
+        "columns": ours == theirs,
+        "policy tags": policy_tags(clone.fields) == policy_tags(table.fields),
+        "partitioning": clone.partitioning == table.partitioning,
+        "partition expiry": partition_expiry_ms(clone.resource) in expiries,
+        "key": clone.key == table.key or not (is_exact or table.key),
+        "row policies": {*(clone.row_policies or ())} == {*(table.row_policies or ())},
+        "rows": has_rows,
+    }
+    if lost := [what for what, is_kept in kept.items() if not is_kept]:
+        raise UnlikeSourceError(f"its clone did not keep its {' and '.join(lost)}")
+
+
 class SourceChecker:
     """Checks preconditions. While a table is unchanged, that takes no query."""
 
@@ -52,9 +73,9 @@ class SourceChecker:
             if self._catalog.resource(precondition.name, precondition.kind):
                 raise SourceChangedError(precondition.name, "it exists again")
             return
-        planned = precondition.planned.live or precondition.planned
+        planned = precondition.planned.current
         now = self._same_object(planned)
-        if planned.kind is not Kind.TABLE or _is_past(precondition.planned):
+        if planned.kind is not Kind.TABLE or precondition.planned.is_past:
             return
         if self._rows_changed(planned, now):
             if self._session.as_of_ms is not None:
@@ -66,14 +87,14 @@ class SourceChecker:
         if precondition.staged and precondition.alike:
             self._check_alike(planned, now, precondition.staged)
 
-    def check_unchanged(self, planned: Object, *, rows: bool) -> None:
+    def check_unchanged(self, planned: Source, *, rows: bool) -> None:
         """Raise SourceChangedError if the table changed. With `rows`, added rows count too."""
-        live = planned.live or planned
+        live = planned.current
         now = self._same_object(live)
-        if rows and not _is_past(planned) and self._rows_changed(live, now):
+        if rows and not planned.is_past and self._rows_changed(live, now):
             raise SourceChangedError(planned.name, "its rows changed")
 
-    def _same_object(self, planned: Object) -> Object:
+    def _same_object(self, planned: Source) -> Source:
         """Return the source as it is now, if its definition and protection are as planned."""
         resource = self._catalog.resource(planned.name, planned.kind)
         if resource is None:
@@ -86,21 +107,13 @@ class SourceChecker:
             raise SourceChangedError(planned.name, "its row policies changed")
         return now
 
-    def _check_alike(self, planned: Object, now: Object, name: ObjectName) -> None:
-        """Not all that a clone keeps is documented, so it is looked at before it is trusted."""
-        clone = Object(name, Kind.TABLE, self._catalog.table(name) or {})
+    def _check_alike(self, planned: Source, now: Source, name: ObjectName) -> None:
         policies = self._catalog.row_policies(name) if planned.row_policies else ()
-        kept = {
-            "columns and policy tags": clone.fields == planned.fields,
-            "partitioning": clone.partitioning == planned.partitioning,
-            "key": clone.key == planned.key,
-            "row policies": {*policies} == {*(planned.row_policies or ())},
-            "rows": clone.rows >= planned.rows or self._rows_changed(planned, now),
-        }
-        if lost := [what for what, is_kept in kept.items() if not is_kept]:
-            raise UnlikeSourceError(f"its clone did not keep its {' and '.join(lost)}")
+        clone = Object(name, Kind.TABLE, self._catalog.table(name) or {}, row_policies=policies)
+        has_rows = clone.rows >= planned.rows or self._rows_changed(planned, now)
+        check_clone(clone, planned, is_exact=True, has_rows=has_rows)
 
-    def _rows_changed(self, planned: Object, now: Object) -> bool:
+    def _rows_changed(self, planned: Source, now: Object) -> bool:
         # Neither deleting rows nor their expiry is sure to change the modified time.
         moment = self._session.bigquery_time()
         expired = (has_expired(now.resource, now.partitioning, p, moment) for p in now.partitions)
@@ -135,7 +148,7 @@ class SourceChecker:
         return stored_partitions(table.resource, self._listings[key], session.bigquery_time())
 
 
-def _definition_changes(planned: Object, now: Object) -> Iterator[str]:
+def _definition_changes(planned: Source, now: Object) -> Iterator[str]:
     if now.created_ms != planned.created_ms:
         yield "it was recreated"
     if now.fields != planned.fields:
@@ -144,10 +157,6 @@ def _definition_changes(planned: Object, now: Object) -> Iterator[str]:
         yield "its key changed"
     if now.resource.get("clustering") != planned.resource.get("clustering"):
         yield "its clustering changed"
-
-
-def _is_past(source: Object) -> bool:
-    return source.reading is not None and source.reading.as_of_ms is not None
 
 
 def _version(table: Json) -> str:

@@ -46,8 +46,8 @@ def choose_routes(move: Move) -> list[Route]:
         require_full_access(move.policies)
     if move.needs_files:
         _check_buckets(move)
-    if move.context.settings.by_script:
-        return [_script_route(move)]
+    if not move.context.runner.starts_jobs:
+        return [_route_without_jobs(move)]
     if move.context.crosses and not move.context.settings.buckets:
         _check_cross_region_copy(move)
         return [CopyRoute([WHOLE], crosses=True)]
@@ -86,7 +86,7 @@ def _check_buckets(move: Move) -> None:
         )
 
 
-def _script_route(move: Move) -> Route:
+def _route_without_jobs(move: Move) -> Route:
     """SQL copies only a whole table that is new, and has no extract job or cross-region copy."""
     if move.needs_files and not move.context.settings.buckets:
         reason = "in a script, rows can cross only as exported files; add --src-bucket"
@@ -248,7 +248,7 @@ def why_no_clone(move: Move, old: Object | None) -> str | None:
     obstacles = {
         "the destination is in another location": move.sides.crosses,
         "no one identity can both read and write": move.needs_files,
-        "a script cannot swap a clone in": context.settings.by_script,
+        "a script cannot swap a clone in": not context.runner.starts_jobs,
         "it has rules, or is read as of an instant": source.reading,
         "its source is in a linked dataset": move.sides.source.get("linkedDatasetSource"),
         "its source has fine-grained DML": source.fine_grained,

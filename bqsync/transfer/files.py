@@ -73,14 +73,14 @@ class FileSteps:
     def export(self, names: Sequence[str]) -> Files:
         move, label = self.move, self.move.label("export")
         sql = transfer.export_select(
-            move.source.reading or move.source.name,
+            move.source.rows_from,
             move.desired.fields,
             move.source.partitioning,
             move.ids(names),
         )
         query = move.context.settings.query(move.sides, move.sides.source.name, sql)
         folders, cost = self._folders(label), billed(move.size_bytes(names))
-        if move.context.settings.by_script:
+        if not move.context.runner.starts_jobs:
             # No run id keeps scripts apart, and no SQL moves files to a second bucket.
             folders = [folders[0].child(digest(sql, move.desired.fields, move.source.modified_ms))]
         export = actions.Export(query, folders[0], move.expected(names))

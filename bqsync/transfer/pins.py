@@ -34,7 +34,7 @@ MANY_NEW_OBJECTS = 50
 def can_pin_for_query(move: Move) -> bool:
     """Whether a statement may read a pin, which has the source's protection and no other."""
     source = move.source
-    if move.context.settings.by_script or source.fine_grained:
+    if not move.context.runner.starts_jobs or source.fine_grained:
         return False
     if source.reading:
         # A pin would hold the rows unmasked, or as they are now.
@@ -103,7 +103,12 @@ def needs_no_pin(move: Move) -> bool:
     """Whether the table is new, one of many, unprotected, and to be just what its source is."""
     context, sides, source, desired = move.context, move.sides, move.source, move.desired
     # Only a pin can be checked for rows that were written after the instant of --as-of.
-    if not move.creates or context.crosses or context.settings.by_script or context.settings.as_of:
+    if (
+        not move.creates
+        or context.crosses
+        or not context.runner.starts_jobs
+        or context.settings.as_of
+    ):
         return False
     if source.backup_of:
         # The statement would give the table its backup's expiry.

@@ -29,7 +29,7 @@ def remove_partitions(
     key: str | None,
     pruned: Collection[str],
     *,
-    by_script: bool,
+    calls_api: bool,
 ) -> None:
     """A free call removes each partition that a decorator can name, and DML the others.
 
@@ -45,7 +45,7 @@ def remove_partitions(
         return (_REASON, SourceAsPlanned(planned=source, absent=gone)) if gone else (_PRUNED, None)
 
     # Only DML is documented to keep row policies, and those that cannot be listed are not restored.
-    by_call = not by_script and len(names) <= JOBS_PER_TABLE and table.row_policies is not None
+    by_call = calls_api and len(names) <= JOBS_PER_TABLE and table.row_policies is not None
     by_call = by_call and not table.fine_grained
     by_statement = []
     for name in names:

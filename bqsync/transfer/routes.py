@@ -8,10 +8,11 @@ from math import ceil
 from bqsync.compare.changes import is_in_window
 from bqsync.model.actions import Expected, FileFormat
 from bqsync.model.names import ObjectName
-from bqsync.model.objects import Object, Partitions, RowPolicy, Sides
+from bqsync.model.objects import Partitions, RowPolicy, Sides
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.preconditions import NoNewRowPolicy
 from bqsync.model.schema import Fields, Json, without
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
@@ -37,7 +38,7 @@ class Move:
 
     context: Context
     sides: Sides
-    source: Object
+    source: Source
     desired: Desired
     table: ObjectName
     existing: Partitions
@@ -78,7 +79,7 @@ class Move:
     def shares(self, names: Sequence[str]) -> int:
         """Return how many loads the files of these partitions need."""
         most = self.context.settings.max_load_bytes
-        return 1 if self.context.settings.by_script else max(ceil(self.size_bytes(names) / most), 1)
+        return max(ceil(self.size_bytes(names) / most), 1) if self.context.runner.starts_jobs else 1
 
     def ids(self, names: Sequence[str]) -> Sequence[str] | None:
         """Return the partitions for a statement to name, or None for every row."""

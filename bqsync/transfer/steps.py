@@ -1,4 +1,4 @@
-"""The steps of each route: read the source, check it against the plan, and only then write."""
+"""The steps of each route: stage the rows, check them against the plan, and publish them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,27 +36,28 @@ from bqsync.transfer.routes import (
 
 
 class RouteSteps:
-    """Adds the steps of one move: first `read`, and then `write`."""
+    """Adds the steps of one move: `stage`, `check` and `publish`, in that order."""
 
     def __init__(self, builder: PlanBuilder, move: Move, routes: Sequence[Route]) -> None:
         self._builder, self._move, self._routes = builder, move, routes
         self._file_steps = FileSteps(builder, move)
         self._pin: ObjectName | None = None
+        self._pinned: list[str] = []
         self._partition_files: dict[str, Files] = {}
         self._merge_files: list[Files] = []
         self._batches: list[RouteSteps] = []
         # Steps that must have ended before the table is written to.
         self._after: tuple[str, ...] = ()
 
-    def read(self) -> None:
-        """Read the rows into a pin or into files, and check that the source was as planned."""
-        builder, files, to_pin = self._builder, self._file_steps, list[str]()
+    def stage(self) -> None:
+        """Read the rows into a pin, a clone or files. Nothing at the destination changes yet."""
+        builder, files, to_pin = self._builder, self._file_steps, self._pinned
         for route in self._routes:
             match route:
                 case CopyRoute() if needs_no_pin(self._move):
                     pass
                 case CopyRoute():
-                    to_pin += () if self._move.context.settings.by_script else route.partitions
+                    to_pin += route.partitions if self._move.context.runner.starts_jobs else ()
                 case CloneRoute():
                     self._clone(route)
                 case FileRoute():
@@ -72,26 +73,39 @@ class RouteSteps:
                         RouteSteps(builder, replace(self._move, batch=number), routes)
                         for number, routes in enumerate(route.batches, 1)
                     ]
-                    self._batches[0].read()
+                    self._batches[0].stage()
                 case _:
                     assert_never(route)
         if written := [*self._partition_files.values(), *self._merge_files]:
             builder.wait_for(each.written_by for each in written)
         if to_pin:
             self._pin = pins.add_pin(builder, self._move, to_pin)
-        if written or to_pin:
-            builder.wait_for(
-                [self._check("check source", builder.ready, to_pin or None, self._pin)]
-            )
 
-    def write(self) -> None:
+    def check(self) -> None:
+        """Make later steps wait until the source is seen to have been as planned."""
+        builder, move = self._builder, self._move
+        if self._batches:
+            self._batches[0].check()
+        elif any(isinstance(route, CloneRoute) for route in self._routes):
+            assumed = SourceAsPlanned(
+                planned=move.source, moved=(*move.source.partitions,), staged=move.table, alike=True
+            )
+            reason = "the source must still be as planned, and the clone like it"
+            builder.then(
+                "check clone", actions.Checkpoint(), reason, Risk.READ, precondition=assumed
+            )
+        elif self._partition_files or self._merge_files or self._pinned:
+            builder.wait_for([self._check("check source", builder.ready, self._pinned, self._pin)])
+
+    def publish(self) -> None:
+        """Put the rows into the table by copy jobs, loads or MERGE. A clone is swapped in later."""
         builder, first = self._builder, len(self._builder.steps)
         last: list[str] = []
         for route in self._routes:
             match route:
                 case CopyRoute() if needs_no_pin(self._move):
                     last.append(add_copy(builder, self._move))
-                case CopyRoute() if self._move.context.settings.by_script:
+                case CopyRoute() if not self._move.context.runner.starts_jobs:
                     last.append(self._copy_source())
                 case CopyRoute():
                     assert self._pin
@@ -104,7 +118,7 @@ class RouteSteps:
                     # Any job on the same table could abort a MERGE, so it runs after them.
                     last.append(self._merge(route, after=(*self._after, *last)))
                 case BatchRoute():
-                    last += self._write_batches()
+                    last += self._publish_batches()
                 case _:
                     assert_never(route)
         if self._pin:
@@ -115,8 +129,8 @@ class RouteSteps:
             shows_route=self._move.source.reading is not None,
         )
 
-    def _write_batches(self) -> list[str]:
-        """Each batch is read, checked and written in turn, and two are under way at a time.
+    def _publish_batches(self) -> list[str]:
+        """Each batch is staged, checked and published in turn, and two are under way at a time.
 
         So the files of one move while the last one loads, and a failure wastes little.
         """
@@ -124,9 +138,10 @@ class RouteSteps:
         for batch in self._batches:
             if written:
                 builder.wait_for((*checked, *written[-2:-1]))
-                batch.read()
+                batch.stage()
+                batch.check()
             checked, batch._after = builder.ready, tuple(written[-1:])
-            batch.write()
+            batch.publish()
             label, reason = batch._move.label("end"), "later batches wait for this one"
             written.append(builder.add(label, actions.Checkpoint(), reason, Risk.READ))
         return written
@@ -153,18 +168,11 @@ class RouteSteps:
         )
 
     def _clone(self, route: CloneRoute) -> None:
-        """The clone is its own pin, so reading is all there is to do."""
+        """Add the clone, which is its own pin."""
         move, source = self._move, self._move.source
         sql = clone_statement(source=source.name, clone=move.table, labels=route.labels.items())
         clone = actions.Clone(source=source.name, table=move.table, query=Query(sql, move.location))
         self._builder.then("clone", clone, move.reason, Risk.ADD)
-        assumed = SourceAsPlanned(
-            planned=source, moved=(*source.partitions,), staged=move.table, alike=True
-        )
-        reason = "the source must still be as planned, and the clone like it"
-        self._builder.then(
-            "check clone", actions.Checkpoint(), reason, Risk.READ, precondition=assumed
-        )
 
     def _load_each(self, route: FileRoute) -> list[str]:
         """Rows that would overwrite others, or take several loads, are first counted in staging."""
@@ -249,7 +257,7 @@ class RouteSteps:
         move = self._move
         pin = self._pin if pins.can_pin_for_query(move) else None
         sql = transfer.stage_statement(
-            source=pin or move.source.reading or move.source.name,
+            source=pin or move.source.rows_from,
             staging=staging,
             fields=move.desired.fields,
             partitioning=move.source.partitioning,

@@ -14,6 +14,7 @@ from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
 from bqsync.model.plan import HeldError, PartitionState, Risk, State, UnsyncableError
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json
+from bqsync.model.source import Source
 from bqsync.planning import guards, kept_labels, security
 from bqsync.planning.access import check_private
 from bqsync.planning.builder import PlanBuilder
@@ -47,7 +48,7 @@ class TablePlanner:
     builder: PlanBuilder
     context: Context
     match: Match
-    source: Object
+    source: Source
     desired: Desired
     results: QueryResults
     unproven: Sequence[str] = ()
@@ -58,7 +59,7 @@ class TablePlanner:
         if destination:
             security.check_policies_seen(self.desired.row_policies, destination, writes=False)
         self._warn_of_streaming()
-        if self.source.reading and self.source.reading.volatile:
+        if self.source.is_volatile:
             self.builder.leave_unfinished()
         if destination is None:
             self._create()
@@ -93,13 +94,14 @@ class TablePlanner:
         )
         # The source is read first, so that one that has gone leaves no empty table behind.
         if steps:
-            steps.read()
+            steps.stage()
+            steps.check()
         if not by_job:
             create = actions.CreateTable(name, Kind.TABLE, resource)
             builder.then("create", create, reason, Risk.ADD)
             security.put_row_policies(builder, name, policies, existing=())
         if steps:
-            steps.write()
+            steps.publish()
         if truncates(routes):
             self._patches.after_replacement(resource)
         builder.conclude(State.CREATED, reason, partitions=changes.states)
@@ -171,7 +173,7 @@ class TablePlanner:
             causes = iter(("its rules changed", *causes))
             self.builder.warn("time travel holds its earlier rows for up to 7 days")
         reason = _first_few([*causes])
-        if not reason and self.context.settings.by_script:
+        if not reason and not self.context.runner.calls_api:
             reason = why_no_alter(destination=destination, desired=self.desired.resource)
         if reason:
             self._rebuild(destination, reason)
@@ -272,7 +274,7 @@ class TablePlanner:
             gone,
             self.desired.key,
             pruned,
-            by_script=self.context.settings.by_script,
+            calls_api=self.context.runner.calls_api,
         )
         return bool(move or gone)
 
@@ -290,8 +292,9 @@ class TablePlanner:
 
     def _fill(self, move: Move, routes: Sequence[Route]) -> None:
         steps = RouteSteps(self.builder, move, routes)
-        steps.read()
-        steps.write()
+        steps.stage()
+        steps.check()
+        steps.publish()
 
     def _compare(self, destination: Object) -> Changes:
         if not self.context.settings.copy_data:
@@ -305,7 +308,7 @@ class TablePlanner:
             now=self.context.now,
             unproven=self.unproven,
         ).changes(self.results)
-        if self.context.settings.by_script:
+        if not self.context.runner.trusts_fingerprints:
             # A script cannot act on fingerprints, so it moves whatever may differ.
             for name in changes.having(PartitionState.UNDECIDED):
                 changes.copy(name, Cause.MAY_DIFFER)
@@ -347,7 +350,7 @@ class TablePlanner:
             return None
         destination, saved = self.match.destination, self._saved
         check_private(self.context.settings, self.match.sides)
-        if self.context.settings.by_script:
+        if not self.context.runner.calls_api:
             check_protection_by_sql(self.source, self.desired.resource, destination)
         return Move(
             context=self.context,
@@ -372,7 +375,7 @@ class TablePlanner:
         )
 
     def _check_creation(self) -> None:
-        if self.context.settings.by_script:
+        if not self.context.runner.calls_api:
             check_defaults_by_sql(self.match.sides, self.desired.resource)
 
     def _is_partial(self, changes: Changes) -> bool:

@@ -12,6 +12,7 @@ from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import rules_changed
@@ -73,7 +74,7 @@ class Findings:
         )
 
     def _check_unchanged(self, rows: RowCheck, before: Object, after: Object | None) -> None:
-        moved = rows.changed(before, after)
+        moved = rows.changed(Source.of(before), after)
         if moved is None or moved:
             names = moved or {partition.id for partition in self.partitions}
             self._mark_not_checked(

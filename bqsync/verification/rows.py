@@ -13,6 +13,7 @@ from bqsync.model.objects import Object, Partition
 from bqsync.model.partitioning import partition_order, partitioned_alike
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.proof import PartitionProof, QueryRecord, Verdict
+from bqsync.model.source import Source
 from bqsync.read.resources import partition_expiry_ms
 from bqsync.sql.columns import Selection
 
@@ -23,7 +24,7 @@ class RowCheck:
 
     settings: Settings
     match: Match
-    source: Object
+    source: Source
     destination: Object
 
     @property
@@ -72,11 +73,11 @@ class RowCheck:
                 found.append(str(error))
         return found
 
-    def changed(self, table: Object, now: Object | None) -> set[str] | None:
+    def changed(self, table: Source, now: Object | None) -> set[str] | None:
         """Return the compared partitions that moved since `table` was read, or None for all."""
-        if table.reading and table.reading.as_of_ms is not None:
+        if table.is_past:
             return set()
-        table = table.live or table
+        table = table.current
         if now is None or now.streaming or now.created_ms != table.created_ms:
             return None
         if now.fields != table.fields:
@@ -157,8 +158,8 @@ class RowCheck:
         return chosen
 
     @property
-    def _tables(self) -> tuple[Object, Object]:
-        return self.source, self.destination
+    def _tables(self) -> tuple[Source, Source]:
+        return self.source, Source.of(self.destination)
 
     @property
     def _alike(self) -> bool:
