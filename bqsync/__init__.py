@@ -91,18 +91,16 @@ else:
     _HOMES = {
         "config.dbt": ("dbt_relations",),
         "config.history": ("HistorySpec", "ProfileSpec"),
-        "config.restore": ("RestoreSpec",),
-        "config.self_test": ("SelfTestSpec",),
+        "config.commands": ("RestoreSpec", "SelfTestSpec"),
         "config.spec": ("Spec",),
         "errors": ("BqsyncError", "SqlError", "UsageError"),
         "gcp.credentials": ("SideCredentials",),
-        "model.diagnosis": ("Diagnosis",),
+        "model.diagnosis": ("Diagnosis", "SelfTest"),
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),
         "model.results": ("Progress", "SyncResult"),
-        "model.self_test": ("SelfTest",),
         "model.status": ("Status",),
-        "report.script": ("Script",),
+        "script.render": ("Script",),
         "sql.rewrite": ("Rewrite", "rewrite_sql"),
     }
 

@@ -42,7 +42,7 @@ from bqsync.model.objects import Sides
 from bqsync.model.plan import Plan, Prices
 from bqsync.model.proof import Proof
 from bqsync.model.results import SyncResult
-from bqsync.model.scratch import NO_RUN, RunId
+from bqsync.model.scratch import RunId
 from bqsync.model.status import Status
 from bqsync.planning.saved.file import read_plan, write_plan
 from bqsync.planning.saved.intentions import saved_plan_of
@@ -91,9 +91,9 @@ def plan(
     """
     with open_session(spec, credentials, on_progress) as session:
         datasets = preflight(session, moves_rows=spec.copy_data)
-        planner = Pipeline(session, Purpose.SYNC if scan else Purpose.PREVIEW)
-        context = planner.read(datasets, NO_RUN)
-        made = planner.plan(context, scan=scan)
+        pipeline = Pipeline(session, Purpose.SYNC if scan else Purpose.PREVIEW)
+        context = pipeline.read(datasets)
+        made = pipeline.plan(context)
         if out is not None:
             write_plan(Path(out), saved_plan_of(context, made))
         return with_permission_warnings(session, made, context.inventory)
@@ -163,8 +163,8 @@ def restore(
 ) -> SyncResult:
     """Put back what a run changed or dropped, from its backups. Otherwise this is like `sync`."""
     with open_restore_session(spec, credentials, on_progress, stop) as session:
-        planner = RestorePipeline(session, spec.run)
-        return Sync(planner.session, planner).run()
+        pipeline = RestorePipeline(session, spec.run)
+        return Sync(pipeline.session, pipeline).run()
 
 
 def plan_restore(
@@ -175,8 +175,8 @@ def plan_restore(
 ) -> Plan:
     """Return what `restore` would do, and write nothing."""
     with open_restore_session(spec, credentials, on_progress) as session:
-        planner = RestorePipeline(session, spec.run)
-        return planner.plan(planner.read(preflight(planner.session, moves_rows=True), NO_RUN))
+        pipeline = RestorePipeline(session, spec.run)
+        return pipeline.plan(pipeline.read(preflight(pipeline.session, moves_rows=True)))
 
 
 def list_backups(spec: RestoreSpec, credentials: AnyCredentials | None = None) -> list[BackupRun]:

@@ -96,7 +96,7 @@ class BackupPlanner:
         """Yield the backup, unless the object is new or an earlier round has made one."""
         subject, name = change.subject, change.subject.name
         assert isinstance(name, ObjectName)
-        key = _key(subject.kind, name)
+        key = Subject(subject.kind.namespace, name)
         record = record_name(self.listing.dataset, self.run, subject.kind, name)
         if key not in self._existing or record in self._recorded:
             return
@@ -140,7 +140,11 @@ class BackupPlanner:
     @cached_property
     def _existing(self) -> set[Subject]:
         all_sides = self.context.inventory.sides
-        return {_key(o.kind, o.name) for sides in all_sides for o in sides.destination.objects}
+        return {
+            Subject(o.kind.namespace, o.name)
+            for sides in all_sides
+            for o in sides.destination.objects
+        }
 
     @cached_property
     def _copies(self) -> dict[Subject, ObjectName]:
@@ -165,10 +169,6 @@ class BackupPlanner:
             for subject in filter(None, map(granted, (dataset.resource or {}).get("access", ()))):
                 found.setdefault(subject, []).append(dataset.name)
         return found
-
-
-def _key(kind: Kind, name: ObjectName) -> Subject:
-    return Subject(kind if kind is Kind.ROUTINE else Kind.TABLE, name)
 
 
 class BackupWriter:

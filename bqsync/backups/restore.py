@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bqsync.backups.dataset import check_backup_dataset, with_backups
+from bqsync.backups.dataset import check_backup_dataset
 from bqsync.backups.restore_point import RestorePoint, RestorePointReader
 from bqsync.backups.store import Backup
 from bqsync.compare import diff
@@ -16,7 +16,7 @@ from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.objects import Grant, Inventory, Kind, Object, Sides
 from bqsync.model.plan import Outcome, Plan, Risk, State, Step, Subject
 from bqsync.model.schema import Json, without
-from bqsync.model.scratch import RunId
+from bqsync.model.scratch import NO_RUN, RunId
 from bqsync.model.source import Source, sources_of
 from bqsync.planning import security
 from bqsync.planning.builder import work_ids
@@ -24,7 +24,7 @@ from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired, Translator, staleness_warnings, with_own_protection
 from bqsync.read.inventory import read_inventory
 from bqsync.read.resources import normal_routine, normal_table
-from bqsync.run.pipeline import Pipeline, decide, make_context
+from bqsync.run.pipeline import Pipeline, make_context, with_audience
 from bqsync.session.scheduler import Task
 from bqsync.session.session import Session
 from bqsync.sql.rewrite import Reference, rewrite_sql
@@ -49,9 +49,7 @@ class RestorePipeline(Pipeline):
         paired = replace(settings, pairs=pairs, only=None)
         super().__init__(Session(paired, unpaired.connection, unpaired.report))
 
-    def read(
-        self, datasets: Inventory, run: RunId, uncopyable: frozenset[ObjectName] = frozenset()
-    ) -> Context:
+    def read(self, datasets: Inventory, run: RunId = NO_RUN) -> Context:
         session = self.session
         check_backup_dataset(session, datasets.sides)
         # The run may have been writing until this one got its leases.
@@ -61,17 +59,17 @@ class RestorePipeline(Pipeline):
         all_sides = tuple(_read_sides(session, point, sides) for sides in datasets.sides)
         inventory = replace(datasets, sides=all_sides)
         # A copy job cannot remove the key that a clone took from the backup dataset.
-        uncopyable = uncopyable.union(
+        uncopyable = frozenset(
             clone.known_as
             for sides in all_sides
             for clone in sources_of(sides.source)
             if clone.key and clone.backup_of and not clone.backup_of.key
         )
         translator = BackupTranslator(session.settings, session.bigquery_time())
-        context = make_context(session, inventory, translator, run, uncopyable)
-        return replace(context, copy_of=dict(_copies(point, all_sides)))
+        context = make_context(session, inventory, run, translator)
+        return replace(context, uncopyable=uncopyable, copy_of=dict(_copies(point, all_sides)))
 
-    def plan(self, context: Context, *, scan: bool = True) -> Plan:
+    def _completed(self, context: Context, plan: Plan) -> Plan:
         session, point, inventory = self.session, self._point, context.inventory
         backups = {Subject(b.original.kind, b.original.name): b for b in point.backups.values()}
         finisher = RestoreFinisher(
@@ -80,8 +78,7 @@ class RestorePipeline(Pipeline):
             iam=_read_iam(session, inventory, backups),
             left=[*point.failed, *(o for s in inventory.sides for o in self._created_since(s))],
         )
-        plan = finisher.finish(decide(session, context, scan=scan))
-        return with_backups(session, context, plan)
+        return finisher.finish(plan)
 
     def _created_since(self, sides: Sides) -> Iterator[Outcome]:
         point = self._point
@@ -138,7 +135,7 @@ def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     access = [*(sides.destination.resource or {}).get("access", ()), *map(authorization, regained)]
     source = replace(sides.source, resource=(sides.source.resource or {}) | {"access": access})
     alone = Inventory((replace(sides, source=source),))
-    (read,) = read_inventory(session, alone, backups=sources).sides
+    (read,) = with_audience(session, read_inventory(session, alone, backups=sources)).sides
     rows = {backup.clone: backup.rows for backup in backups.values() if backup.clone}
     objects = tuple(_checked(found, rows.get(found.name)) for found in read.source.objects)
     return replace(read, source=replace(read.source, objects=objects))
@@ -224,7 +221,7 @@ class BackupTranslator(Translator):
             warnings.append("its expiry time has passed, so it is restored without one")
         desired = Desired(resource, tuple(policies), references, tuple(warnings))
         # Where the two differ, the destination's own protection stays.
-        return replace(with_own_protection(self._settings, match, desired, {}), conflicts=())
+        return replace(with_own_protection(self.settings, match, desired, {}), conflicts=())
 
 
 @dataclass(frozen=True, kw_only=True)

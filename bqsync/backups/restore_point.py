@@ -8,6 +8,7 @@ from bqsync.backups.dataset import read_listing
 from bqsync.backups.store import Backup, BackupListing, ListedRecord, object_key, read_record
 from bqsync.config.commands import LAST
 from bqsync.errors import BqsyncError, PreflightError, UsageError
+from bqsync.kinds import handler
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Outcome, State, Subject
@@ -132,6 +133,4 @@ def _selected(
 
 
 def _exists(session: Session, original: Object) -> bool:
-    catalog = session.connection.catalog
-    read = catalog.routine if original.kind is Kind.ROUTINE else catalog.table
-    return read(original.name) is not None
+    return handler(original.kind).get(session, original.name) is not None

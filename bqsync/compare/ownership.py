@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bqsync.compare import schema
-from bqsync.compare.scans import Scan, checked_columns
+from bqsync.compare.scans import Comparing, Scan, checked_columns, scanned
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import ALL_COLUMNS, QueryResults
+from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.ledger import Entry
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
@@ -35,9 +35,7 @@ class Ownership:
     scans: Sequence[Step] = ()
 
 
-def find_ownership(
-    settings: Settings, match: Match, names: Sequence[str], results: QueryResults
-) -> Ownership:
+def find_ownership(settings: Settings, match: Match, names: Sequence[str]) -> Comparing[Ownership]:
     """Judge these partitions of the destination. Raises UnsyncableError if a scan has failed."""
     table, record, source = match.destination, match.record, _comparable_source(match)
     assert table
@@ -66,10 +64,10 @@ def find_ownership(
     )
     now = scan(table=Source.of(table), partitions=names)
     sources = [scan(table=source, partitions=sorted(like_source))] if source and like_source else []
-    if missing := [step for each in (now, *sources) for step in each.missing(results)]:
+    if missing := (yield from scanned(now, *sources)):
         return Ownership(unproven=names, scans=missing)
-    ours, theirs = now.digests(results), sources[0].digests(results) if sources else {}
-    may_record = source and all(each.may_be_recorded(results) for each in (now, *sources))
+    ours, theirs = now.digests(), sources[0].digests() if sources else {}
+    may_record = source and all(each.may_be_recorded() for each in (now, *sources))
     proven = {
         name: Entry(
             source.stored_partitions[name], table.partitions[name], digest if may_record else ""
@@ -87,10 +85,10 @@ def find_ownership(
         past = scan(
             table=replace(now.table, reading=reading), partitions=unknown, purpose="recorded "
         )
-        if missing := past.missing(results):
+        if missing := (yield from scanned(past)):
             return Ownership(unproven=names, scans=missing)
         try:
-            before |= past.digests(results)
+            before |= past.digests()
         except UnsyncableError:
             # Time travel no longer reaches it, or is not allowed.
             return Ownership(foreign=unknown)

@@ -10,17 +10,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from bqsync.compare import schema
 from bqsync.compare.changes import Cause, Changes, by_presence
-from bqsync.compare.scans import Scan, checked_columns
+from bqsync.compare.scans import Comparing, Scan, checked_columns, scanned, together
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, QueryResults
+from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY
 from bqsync.model.ledger import Entry, ShallowCheck
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Prices, billed
-from bqsync.model.schema import policy_tags
+from bqsync.model.schema import added_columns, policy_tags
 from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.read.unchanged import is_recorded_source, recorded_fingerprints, unchanged_sources
@@ -44,8 +43,8 @@ class PartitionComparison:
     now: float
     unproven: Collection[str] = ()
 
-    def changes(self, results: QueryResults) -> Changes:
-        """Partitions whose fingerprints are not in `results` stay undecided, with their scans."""
+    def changes(self) -> Comparing[Changes]:
+        """Give each partition its state. One whose scans are not run stays undecided."""
         changes = by_presence(self.settings, self.source, self.destination, self.now)
         to_hash: dict[int, list[str]] = {}
         for name in changes.having(PartitionState.UNDECIDED):
@@ -53,8 +52,7 @@ class PartitionComparison:
                 # A scan's steps are named for its columns, so no two depths may have the same.
                 depth = ALL_COLUMNS if self._hashed(depth).complete else depth
                 to_hash.setdefault(depth, []).append(name)
-        for depth, names in to_hash.items():
-            self._by_scans(depth, names, changes, results)
+        yield from together([self._by_scans(d, names, changes) for d, names in to_hash.items()])
         return changes
 
     def _decide(self, name: str, changes: Changes) -> int | None:
@@ -74,9 +72,7 @@ class PartitionComparison:
             return self._depth
         return None
 
-    def _by_scans(
-        self, depth: int, names: Sequence[str], changes: Changes, results: QueryResults
-    ) -> None:
+    def _by_scans(self, depth: int, names: Sequence[str], changes: Changes) -> Comparing[None]:
         hashed = self._hashed(depth)
         what = counted(len(names), "partition") if self.source.partitioning else "its rows"
         scan = partial(
@@ -90,17 +86,17 @@ class PartitionComparison:
         source = scan(table=self.source, partitions=names)
         unknown = [name for name in names if name not in known]
         copies = [scan(table=Source.of(self.destination), partitions=unknown)] if unknown else []
-        if missing := [step for each in (source, *copies) for step in each.missing(results)]:
+        if missing := (yield from scanned(source, *copies)):
             changes.scans += missing
             return
-        theirs = source.digests(results)
-        ours = known | {n: found for each in copies for n, found in each.digests(results).items()}
-        may_record = all(each.may_be_recorded(results) for each in (source, *copies))
+        theirs = source.digests()
+        ours = known | {n: found for each in copies for n, found in each.digests().items()}
+        may_record = all(each.may_be_recorded() for each in (source, *copies))
         buffered = {
             name
             for each in (source, *copies)
             if each.table.streaming
-            for name, found in each.fingerprints(results).items()
+            for name, found in each.fingerprints().items()
             if name in names and found.rows > each.table.partitions[name].rows
         }
         for name in names:
@@ -204,7 +200,7 @@ class PartitionComparison:
         """Return the columns to hash. One that the destination lacks is hashed there as NULL."""
         if depth not in self._selections:
             fields = self.source.fields
-            added = schema.added_columns(destination=self.destination.fields, desired=fields)
+            added = added_columns(destination=self.destination.fields, desired=fields)
             self._selections[depth] = checked_columns(self.settings, fields, depth, also=added)
         return self._selections[depth]
 

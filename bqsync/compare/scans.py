@@ -1,19 +1,14 @@
 """Fingerprint queries: which columns they hash, how they are run, and what they show."""
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TypeVar
 
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
-from bqsync.model.fingerprints import (
-    COUNTS_ONLY,
-    TIME_COLUMNS,
-    Fingerprints,
-    QueryResult,
-    QueryResults,
-)
+from bqsync.model.fingerprints import COUNTS_ONLY, TIME_COLUMNS, Fingerprints, QueryResult
 from bqsync.model.matches import Match
 from bqsync.model.objects import Partition
 from bqsync.model.plan import Risk, State, Step, UnsyncableError, billed
@@ -47,6 +42,8 @@ _VALUE_BYTES = {
     "TIMESTAMP": 8,
 }
 _PARTITION_KEY_BYTES = 8
+
+_Found = TypeVar("_Found")
 # A whole name, in lower case and without underscores. `password_updated_at` is about one value.
 _MODIFICATION_TIME = re.compile(
     r"""
@@ -69,6 +66,7 @@ class Scan:
 
     `partitions` is None for all of them. With `whole`, all rows count as one partition. With
     `by_column`, each column is hashed by itself. `purpose` tells two scans of one table apart.
+    `run_scans` fills in `results`, one for each of `steps`.
     """
 
     settings: Settings
@@ -80,6 +78,7 @@ class Scan:
     whole: bool = False
     by_column: bool = False
     purpose: str = ""
+    results: list[QueryResult] = field(default_factory=list, init=False)
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -110,12 +109,12 @@ class Scan:
             for number, sql in enumerate(texts, 1)
         ]
 
-    def fingerprints(self, results: QueryResults, *, strict: bool = False) -> Fingerprints:
+    def fingerprints(self, *, strict: bool = False) -> Fingerprints:
         """Raises UnsyncableError if a query failed, or a row policy hid rows from it.
 
         Row counts in metadata may be filtered too, so `strict` also demands a TRUE policy.
         """
-        own, name = self._results(results), self.table.name
+        own, name = self.results, self.table.name
         if problem := next((result.problem for result in own if result.problem), None):
             reason = f"{name} could not be fingerprinted: {problem}"
             raise UnsyncableError("fingerprint", reason, State.FAILED)
@@ -132,25 +131,19 @@ class Scan:
             )
         return found
 
-    def digests(self, results: QueryResults) -> dict[str, str]:
+    def digests(self) -> dict[str, str]:
         """Return each fingerprint as the ledger holds it. Raises as `fingerprints` does."""
-        found = self.fingerprints(results)
+        found = self.fingerprints()
         return {name: digest(each.rows, each.sums) for name, each in found.items()}
 
-    def missing(self, results: QueryResults) -> list[Step]:
-        return [step for step in self.steps if step.id not in results]
-
-    def may_be_recorded(self, results: QueryResults) -> bool:
+    def may_be_recorded(self) -> bool:
         """Whether the ledger may hold these fingerprints, by which its readers can test guesses."""
         # The queries also show row policies that the caller may not list.
-        filtered = any(result.row_filtered for result in self._results(results))
+        filtered = any(result.row_filtered for result in self.results)
         return self.selection.complete and not filtered and not is_protected(self.match)
 
-    def column_sums(self, results: QueryResults) -> dict[str, dict[str, int]]:
-        return read_columns([result.rows for result in self._results(results)])
-
-    def _results(self, results: QueryResults) -> list[QueryResult]:
-        return [results[step.id] for step in self.steps]
+    def column_sums(self) -> dict[str, dict[str, int]]:
+        return read_columns([result.rows for result in self.results])
 
     @cached_property
     def _scanned(self) -> list[Partition]:
@@ -173,6 +166,60 @@ class Scan:
             return everything
         key = _PARTITION_KEY_BYTES if self.table.partitioning else 0
         return min(everything, self._rows * (key + sum(_VALUE_BYTES[f["type"]] for f in fields)))
+
+
+# A comparison yields the scans that it needs, and goes on once they have run, or been passed over.
+Comparing = Generator[Sequence[Scan], None, _Found]
+RunScans = Callable[[Sequence[Scan]], None]
+
+
+def scanned(*scans: Scan) -> Comparing[list[Step]]:
+    """Ask for these scans. Return the steps of those that were not run, for a plan to show."""
+    yield scans
+    return [step for scan in scans if not scan.results for step in scan.steps]
+
+
+def together(comparisons: Sequence[Comparing[_Found]]) -> Comparing[list[_Found]]:
+    """Advance several comparisons side by side, so that their scans run at the same time."""
+    found: dict[int, _Found] = {}
+    while len(found) < len(comparisons):
+        scans: list[Scan] = []
+        for number in [number for number in range(len(comparisons)) if number not in found]:
+            try:
+                scans += next(comparisons[number])
+            except StopIteration as end:
+                found[number] = end.value
+        if scans:
+            yield scans
+    return [found[number] for number in range(len(comparisons))]
+
+
+def conclude(comparing: Comparing[_Found], run: RunScans | None) -> _Found:
+    """Return what a comparison finds. Without `run`, that is only what metadata shows."""
+    while True:
+        try:
+            scans = next(comparing)
+        except StopIteration as end:
+            found: _Found = end.value
+            return found
+        if run:
+            run(scans)
+
+
+def run_scans(session: Session, scans: Sequence[Scan]) -> None:
+    """Run the scans' queries side by side. A failed query gives a result with a problem."""
+    results: dict[str, QueryResult] = {}
+
+    def take(step: Step) -> Work[None]:
+        assert isinstance(step.action, TakeFingerprints)
+        results[step.id] = yield from session.jobs.read(
+            step.id, step.subject.dataset, step.action.query, step.bytes_billed
+        )
+
+    if tasks := [Task(id=step.id, work=partial(take, step)) for s in scans for step in s.steps]:
+        session.run_all("comparing", tasks)
+    for scan in scans:
+        scan.results[:] = (results[step.id] for step in scan.steps)
 
 
 def is_protected(match: Match) -> bool:
@@ -201,22 +248,3 @@ def tracks_modification(column: Json) -> bool:
     name = column["name"].lower().replace("_", "")
     is_precise = column["type"] in _PRECISE_TYPES and column.get("mode") != "REPEATED"
     return is_precise and _MODIFICATION_TIME.fullmatch(name) is not None
-
-
-def take_fingerprints(session: Session, steps: Iterable[Step]) -> dict[str, QueryResult]:
-    """Run the fingerprint queries among these steps."""
-    results: dict[str, QueryResult] = {}
-
-    def take(step: Step, action: TakeFingerprints) -> Work[None]:
-        results[step.id] = yield from session.jobs.read(
-            step.id, step.subject.dataset, action.query, step.bytes_billed
-        )
-
-    tasks = [
-        Task(id=step.id, work=partial(take, step, step.action))
-        for step in steps
-        if isinstance(step.action, TakeFingerprints)
-    ]
-    if tasks:
-        session.run_all("comparing", tasks)
-    return results

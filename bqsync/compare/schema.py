@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bqsync.model.schema import Fields, Json, Path, folded, walk, without, without_default_collation
+from bqsync.model.schema import Fields, Json, folded, walk, without, without_default_collation
 from bqsync.model.scratch import digest
 
 # What a patch cannot change on an existing column.
@@ -61,11 +61,6 @@ def unpatchable(*, destination: Fields, desired: Fields) -> Iterator[str]:
     for found in column_differences(destination=destination, desired=desired):
         if found.needs_rebuild:
             yield f"column {found.column} {found.needs_rebuild}"
-
-
-def added_columns(*, destination: Fields, desired: Fields) -> list[Path]:
-    existing = {folded(path) for path, _ in walk(destination)}
-    return [path for path, _ in walk(desired) if folded(path) not in existing]
 
 
 def same_order(*, destination: Fields, desired: Fields) -> bool:

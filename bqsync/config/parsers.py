@@ -11,12 +11,11 @@ from bqsync.model.names import Pair
 from bqsync.model.objects import Kind, bare_key
 
 DEFAULT_TIME_COLUMNS = "modifi.*time|update.*time|creat.*time|version"
+# The words of --copy-types. External tables go by TABLE, and the other two are never copied.
 KINDS = {
-    "TABLE": Kind.TABLE,
-    "VIEW": Kind.VIEW,
-    "ROUTINE": Kind.ROUTINE,
-    "MATERIALIZEDVIEW": Kind.MATERIALIZED_VIEW,
-    "MODEL": Kind.MODEL,
+    kind.name.replace("_", ""): kind
+    for kind in Kind
+    if kind not in (Kind.EXTERNAL, Kind.SNAPSHOT, Kind.UNKNOWN, Kind.DATASET)
 }
 _KEY = re.compile(r"projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+")
 _ACCOUNT = re.compile(r"[\w.+-]+@[\w.-]+\.gserviceaccount\.com", re.ASCII)

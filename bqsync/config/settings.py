@@ -10,6 +10,7 @@ from typing import Any
 
 from bqsync.config.options import Option
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS, KINDS
+from bqsync.config.parsers import kind as parse_kind
 from bqsync.config.patterns import Pattern
 from bqsync.config.rules import (
     SALT_VARIABLE,
@@ -28,8 +29,8 @@ from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
 from bqsync.model.objects import Kind, Sides
 from bqsync.model.partitioning import DAILY, Partitioning, Shard, Window
 
-# These go by the name TABLE in --copy-types. Without MODEL, models are then named as skipped.
-_LIKE_TABLES = (Kind.EXTERNAL, Kind.SNAPSHOT, Kind.MODEL, Kind.UNKNOWN)
+# A run leaves these alone unless --copy-types has them. With TABLE, it names others as skipped.
+_BY_DEFAULT = frozenset(map(parse_kind, Spec.copy_types))
 _NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
 # A list is not read past this many problems, as a bad item can be slow to refuse.
 _MOST_PROBLEMS = 100
@@ -117,6 +118,10 @@ class Settings(ParsedSpec):
         """Whether a `*` is to skip this dataset."""
         return any(pattern.search(source.dataset) for pattern in self.exclude_datasets)
 
+    def copies(self, kind: Kind) -> bool:
+        """Whether objects of this kind are copied if they are selected, and not merely named."""
+        return kind in self.copy_types or kind in _BY_DEFAULT or kind is Kind.EXTERNAL
+
     def selects(self, match: Match) -> bool:
         return self.why_not_selected(match) is None
 
@@ -139,9 +144,8 @@ class Settings(ParsedSpec):
 
     def why_out_of_scope(self, kind: Kind, source: ObjectName) -> str | None:
         """Say what keeps an object, called by its name at the source, out of this run."""
-        if kind not in self.copy_types and not (
-            kind in _LIKE_TABLES and Kind.TABLE in self.copy_types
-        ):
+        goes_by = kind if kind in _BY_DEFAULT or kind in self.copy_types else Kind.TABLE
+        if goes_by not in self.copy_types:
             return "not among --copy-types"
         if self.table_or_views_to_copy and not any(
             pattern.search(source.name) for pattern in self.table_or_views_to_copy

@@ -13,7 +13,6 @@ from bqsync.model.diagnosis import Billed, Diagnosis, Finding, Permission, Resou
 from bqsync.model.names import Folder
 from bqsync.model.objects import Inventory
 from bqsync.model.plan import Plan, Prices, State, Step, Subject
-from bqsync.model.scratch import NO_RUN
 from bqsync.model.words import listed
 from bqsync.read.preflight import survey
 from bqsync.read.source import Purpose
@@ -79,10 +78,10 @@ def _plan(session: Session, datasets: Inventory) -> tuple[Inventory, Plan | None
     locations = {(s.source.location.lower(), s.destination.location.lower()) for s in usable}
     if len(usable) < len(session.settings.pairs) or len(locations) > 1:
         return datasets, None, ()
-    planner = Pipeline(session, Purpose.PREVIEW)
+    pipeline = Pipeline(session, Purpose.PREVIEW)
     try:
-        context = planner.read(datasets, NO_RUN)
-        return context.inventory, planner.plan(context, scan=False), ()
+        context = pipeline.read(datasets)
+        return context.inventory, pipeline.plan(context), ()
     except UsageError:
         raise
     except BqsyncError as error:

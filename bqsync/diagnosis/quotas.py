@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bqsync.config.settings import Settings
 from bqsync.config.spec import Spec
+from bqsync.kinds.model import CopyModel
 from bqsync.model import actions
 from bqsync.model.diagnosis import Finding, Quota
 from bqsync.model.names import same_location
@@ -74,6 +75,6 @@ def _uses(settings: Settings, step: Step, crosses: bool) -> Iterator[tuple[_Limi
             if crosses and source.table.parent != dataset:
                 yield _CROSSINGS, project, 1
                 yield _TABLE_CROSSINGS, str(step.subject.name), 1
-        case actions.CopyToStaging() | actions.CopyModel():
+        case actions.CopyToStaging() | CopyModel():
             yield _COPIES, project, 1
             yield _CROSSINGS, project, crosses

@@ -191,10 +191,6 @@ class Catalog:
     def delete_model(self, name: ObjectName) -> None:
         self._rest.delete("models.delete", object_path("models", name), name.parent)
 
-    def resource(self, name: ObjectName, kind: Kind) -> Json | None:
-        """Read an object of any kind."""
-        return {Kind.ROUTINE: self.routine, Kind.MODEL: self.model}.get(kind, self.table)(name)
-
     def _row_policy(self, table: ObjectName, resource: Json) -> RowPolicy:
         # A policy's grantees can be read only through its IAM policy.
         name = resource["rowAccessPolicyReference"]["policyId"]

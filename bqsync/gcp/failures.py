@@ -269,3 +269,13 @@ def _ignoring_stale_etag() -> Iterator[None]:
     except ServiceError as error:
         if error.failure is not Failure.STALE:
             raise
+
+
+def insert_or_update(write: Callable[..., None], exists: bool) -> None:
+    """Insert or update. An insert whose reply was lost finds its own work when it is retried."""
+    try:
+        write(exists=exists)
+    except ServiceError as error:
+        if exists or error.failure is not Failure.EXISTS:
+            raise
+        write(exists=True)

@@ -1,13 +1,31 @@
 """Functions and procedures."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bqsync.compare import diff
 from bqsync.errors import SqlError
-from bqsync.model.names import ObjectName
+from bqsync.gcp.failures import insert_or_update
+from bqsync.kinds import Handler
+from bqsync.kinds.table import MINOR, minor_in
+from bqsync.kinds.view import NO_COPY, changed_sql
+from bqsync.model.actions import Ddl, Drop, Gap, OwnAction, Piece
+from bqsync.model.matches import Match
+from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind, Object
+from bqsync.model.plan import Risk, State, skipped
 from bqsync.model.schema import Json
+from bqsync.model.source import Source
+from bqsync.planning.builder import PlanBuilder
+from bqsync.planning.context import ObjectSync
+from bqsync.planning.desired import Desired, Translator, rewrite_warnings
+from bqsync.planning.swaps import drop_of
+from bqsync.read.resources import normal_routine
+from bqsync.session.session import Session
 from bqsync.sql.ddl import options
 from bqsync.sql.ddl.options import option_values, properties, value_at
 from bqsync.sql.ddl.parts import (
-    Ddl,
-    Gap,
     code_literal,
     data_type,
     keyword,
@@ -31,8 +49,122 @@ _COVERED = {
     *properties((*options.ROUTINE, *options.PROCEDURE, *options.SPARK_PROCEDURE)),
 }
 
+_NOT_SQL = "its code is not SQL, so what it writes can be neither checked nor renamed"
 
-def create_routine(name: ObjectName, resource: Json, *, replace: bool) -> Ddl:
+
+_CONNECTIONS = {
+    "remoteFunctionOptions": "connection",
+    "sparkOptions": "connection",
+    "externalRuntimeOptions": "runtimeConnection",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PutRoutine(OwnAction):
+    """Create a routine, or update one that `exists`."""
+
+    routine: ObjectName
+    resource: Json
+    exists: bool
+
+    def describe(self) -> tuple[str, str]:
+        verb = "update" if self.exists else "create"
+        return verb, f"{verb} the routine"
+
+    def perform(self, session: Session, step: str) -> None:
+        put = partial(session.connection.catalog.put_routine, self.routine, self.resource)
+        insert_or_update(put, self.exists)
+
+    def sql(self, *, repeatable: bool) -> Ddl:
+        return _create_routine(self.routine, self.resource, replace=repeatable or self.exists)
+
+    def overwrites(self, found: Object) -> bool:
+        return self.exists and found.resource.get("routineType") == self.resource.get("routineType")
+
+
+class Routines(Handler):
+    def listing(self, session: Session, dataset: DatasetName) -> Iterator[Object]:
+        for entry in session.connection.catalog.routines(dataset):
+            yield Object(dataset.child(entry["routineReference"]["routineId"]), Kind.ROUTINE, entry)
+
+    def get(self, session: Session, name: ObjectName) -> Json | None:
+        return session.connection.catalog.routine(name)
+
+    def desired(self, translator: Translator, match: Match, source: Source) -> Desired:
+        sides, resource = match.sides, normal_routine(source.resource)
+        if sides.crosses and (connection := routine_connection(resource)):
+            raise skipped(
+                "regional",
+                f"it needs the connection {connection}, which stays in the source's "
+                f"location; create it by hand over one in {sides.destination.location}",
+            )
+        is_procedure = resource.get("routineType") == "PROCEDURE"
+        if resource.get("language", "SQL") != "SQL":
+            return Desired(resource, hazards=(_NOT_SQL,) if is_procedure else ())
+        if not (body := resource.get("definitionBody")):
+            return Desired(resource)
+        new, hazards = translator.checked(sides, body, writes=is_procedure)
+        return Desired(
+            resource | {"definitionBody": new.sql},
+            references=new.references,
+            warnings=tuple(rewrite_warnings(sides, new)),
+            hazards=hazards,
+        )
+
+    def declare(self, builder: PlanBuilder, sync: ObjectSync) -> None:
+        """Create a procedure unchecked: those that call each other must all exist first."""
+        if sync.match.destination is None:
+            stub = sync.desired.resource | {"strictMode": False}
+            put = PutRoutine(sync.match.destination_name, stub, exists=False)
+            builder.then("declare", put, "it is recursive", Risk.ADD)
+
+    def plan(self, builder: PlanBuilder, sync: ObjectSync) -> None:
+        destination, resource = sync.match.destination, sync.desired.resource
+        builder.warn(*sync.desired.hazards)
+        put = PutRoutine(sync.match.destination_name, resource, bool(destination or builder.steps))
+        if destination is None:
+            if not builder.steps or resource.get("strictMode", True):
+                builder.then("create", put, NO_COPY, Risk.ADD)
+            builder.conclude(State.CREATED, NO_COPY)
+        elif changed := _changed(destination, sync.desired):
+            reason = f"{', '.join(changed)} changed"
+            retyped = "routineType" in changed
+            if retyped:
+                builder.then("drop old", drop_of(destination), reason, Risk.DESTROY)
+            builder.then("update", replace(put, exists=not retyped), reason, Risk.OVERWRITE)
+            state = State.REPLACED if retyped else State.UPDATED
+            builder.conclude(state, reason, sql=changed_sql(sync))
+
+    def differences(self, source: Source, destination: Object, desired: Desired) -> list[str]:
+        return [f"its {key} differs" for key in _changed(destination, desired) if key not in MINOR]
+
+    def minor_differences(self, destination: Object, desired: Desired) -> str:
+        return minor_in(dict.fromkeys(_changed(destination, desired)))
+
+    def delete(self, session: Session, piece: Piece) -> None:
+        session.connection.catalog.delete_routine(piece.table)
+
+    def drop_sql(self, action: Drop) -> Ddl:
+        # There is no DROP AGGREGATE FUNCTION.
+        noun = noun_of(action.routine_type).removeprefix("AGGREGATE ")
+        return [render("ddl/drop", noun=noun, name=action.piece.table)]
+
+
+HANDLER = Routines()
+
+
+def _changed(destination: Object, desired: Desired) -> list[str]:
+    """Name the properties that differ."""
+    keys = diff.routine_differences(destination=destination.resource, desired=desired.resource)
+    return ["definition" if key == "definitionBody" else key for key in keys]
+
+
+def routine_connection(resource: Json) -> str | None:
+    found = (resource.get(section, {}).get(key) for section, key in _CONNECTIONS.items())
+    return next(filter(None, found), None)
+
+
+def _create_routine(name: ObjectName, resource: Json, *, replace: bool) -> Ddl:
     """Create a routine. The references in its body must already be renamed."""
     noun = noun_of(resource.get("routineType", ""))
     template, values = _procedure(resource) if noun == "PROCEDURE" else _function(resource, noun)
@@ -42,12 +174,6 @@ def create_routine(name: ObjectName, resource: Json, *, replace: bool) -> Ddl:
     if resource.get("securityMode") in ("DEFINER", "INVOKER") and "as_invoker" not in values:
         found.append(Gap(f"set securityMode to {resource['securityMode']}"))
     return found
-
-
-def drop_routine(name: ObjectName, routine_type: str) -> Ddl:
-    # There is no DROP AGGREGATE FUNCTION.
-    noun = noun_of(routine_type).removeprefix("AGGREGATE ")
-    return [render("ddl/drop", noun=noun, name=name)]
 
 
 def noun_of(routine_type: str) -> str:

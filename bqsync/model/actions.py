@@ -1,13 +1,18 @@
 """Everything that a step can do. An action holds final SQL or the settings of a call or job."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from bqsync.model.ledger import Record
 from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
-from bqsync.model.objects import Grant, Kind, RowPolicy
+from bqsync.model.objects import Grant, Kind, Object, RowPolicy
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.schema import Fields, Json
+
+if TYPE_CHECKING:
+    from bqsync.session.scheduler import Work
+    from bqsync.session.session import Session
 
 FileFormat = Literal["AVRO", "NEWLINE_DELIMITED_JSON"]
 
@@ -114,13 +119,6 @@ class UpdateTable:
 class SetForeignKeys:
     table: ObjectName
     foreign_keys: tuple[Json, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class PutRoutine:
-    routine: ObjectName
-    resource: Json
-    exists: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -324,23 +322,6 @@ class ChangeGrants:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class CopyModel:
-    """A copy job that creates or replaces `model`."""
-
-    source: ObjectName
-    model: ObjectName
-    location: str
-
-
-@dataclass(frozen=True, slots=True)
-class UpdateModel:
-    """Re-read a model, and patch its description, expiry and labels to those of `resource`."""
-
-    model: ObjectName
-    resource: Json
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
 class WriteRecords:
     """Append records to the ledger, which `like` says how to query.
 
@@ -410,6 +391,42 @@ class SetLabels:
     labels: Json
 
 
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A change that has no SQL form. `text` describes it, and is not yet escaped.
+
+    It `blocks` what needs the object, if that would then be missing or lack columns.
+    """
+
+    text: str
+    blocks: bool = False
+
+
+Ddl = list[str | Gap]
+
+
+class OwnAction(ABC):
+    """An action that a file in `kinds/` defines, and that describes, renders and runs itself."""
+
+    starts_job: ClassVar[bool] = False
+
+    @abstractmethod
+    def describe(self) -> tuple[str, str]:
+        """Return its name in JSON, such as "create", and what it does in words."""
+
+    @abstractmethod
+    def perform(self, session: "Session", step: str) -> "Work[None] | None":
+        """Carry it out. `step` is the id of its step, which names its jobs."""
+
+    def sql(self, *, repeatable: bool) -> Ddl:
+        """Return its SQL, or by default a gap. If `repeatable`, it must be safe to run twice."""
+        return [Gap(self.describe()[1])]
+
+    def overwrites(self, found: Object) -> bool:
+        """Whether it replaces this object's definition, which is then looked at once more."""
+        return False
+
+
 Action = (
     TakeFingerprints
     | Checkpoint
@@ -417,7 +434,6 @@ Action = (
     | CreateTable
     | UpdateTable
     | SetForeignKeys
-    | PutRoutine
     | PutRowPolicy
     | DropRowPolicy
     | Copy
@@ -437,8 +453,7 @@ Action = (
     | RemoveFiles
     | ChangeAccess
     | ChangeGrants
-    | CopyModel
-    | UpdateModel
+    | OwnAction
     | WriteRecords
     | CreateLedger
     | CompactLedger
@@ -448,20 +463,23 @@ Action = (
     | SetIam
 )
 LEDGER_ACTIONS = (CreateLedger, WriteRecords, CompactLedger)
-JOB_ACTIONS = (
+_JOB_ACTIONS = (
     TakeFingerprints,
     WriteRecords,
     CompactLedger,
     Copy,
     Clone,
     CopyToStaging,
-    CopyModel,
     Extract,
     Export,
     Load,
     ChangeRows,
     Rename,
 )
+
+
+def starts_job(action: Action) -> bool:
+    return action.starts_job if isinstance(action, OwnAction) else isinstance(action, _JOB_ACTIONS)
 
 
 def partitions_written(action: Action, table: ObjectName | DatasetName) -> tuple[str, ...]:

@@ -40,7 +40,3 @@ class QueryResult:
     problem: str | None = None
     row_filtered: bool = False
     job_id: str = ""
-
-
-# By the id of the step that ran the query.
-QueryResults = Mapping[str, QueryResult]

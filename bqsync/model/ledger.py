@@ -19,7 +19,7 @@ _TRAINING = ("modelType", "trainingRuns", "featureColumns", "labelColumns")
 def record_key(kind: Kind, name: ObjectName | DatasetName) -> RecordKey:
     if isinstance(name, DatasetName):
         return Kind.DATASET, ""
-    return (kind if kind in (Kind.ROUTINE, Kind.MODEL) else Kind.TABLE), name.name
+    return kind.namespace, name.name
 
 
 def columns_digest(fields: Fields) -> str:

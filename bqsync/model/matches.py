@@ -36,11 +36,10 @@ class Match:
     def subject(self) -> Subject:
         return Subject(self.kind, self.destination_name)
 
-    @property
+    @cached_property
     def key(self) -> Subject:
-        """What SQL refers to it by. Tables and views share names; routines and models do not."""
-        separate = self.kind in (Kind.ROUTINE, Kind.MODEL)
-        return Subject(self.kind if separate else Kind.TABLE, self.destination_name)
+        """What SQL refers to it by. Tables and views share names; other kinds have their own."""
+        return self.subject.key
 
     @property
     def is_own(self) -> bool:

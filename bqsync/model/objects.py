@@ -201,7 +201,7 @@ class Dataset:
 
     def identity(self, kind: Kind, name: str) -> tuple[str, str]:
         """Return what makes two names the same object in this dataset."""
-        if kind in (Kind.ROUTINE, Kind.MODEL):
+        if kind.namespace is not Kind.TABLE:
             return kind, name
         return Kind.TABLE, name.casefold() if self.case_insensitive else name
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
-from bqsync.model.actions import JOB_ACTIONS, Action
+from bqsync.model.actions import Action, starts_job
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.objects import Kind
 from bqsync.model.preconditions import Precondition
@@ -92,6 +92,11 @@ class Subject:
     @property
     def dataset(self) -> DatasetName:
         return self.name.parent if isinstance(self.name, ObjectName) else self.name
+
+    @property
+    def key(self) -> "Subject":
+        """What SQL refers to it by. Tables and views share names; other kinds have their own."""
+        return Subject(self.kind.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -281,6 +286,11 @@ class Plan:
         """What running the steps would cost at most, the conditional ones included."""
         billed = sum(step.bytes_billed for step in self.steps)
         moved = sum(step.bytes_moved for step in self.steps)
-        jobs = sum(isinstance(step.action, JOB_ACTIONS) for step in self.steps)
+        jobs = sum(starts_job(step.action) for step in self.steps)
         scanned = sum(s.bytes_billed for s in self.steps if s.subject.kind is not Kind.DATASET)
         return Cost(jobs, scanned, billed, moved, self.prices.dollars(billed=billed, moved=moved))
+
+
+def skipped(code: str, reason: str) -> UnsyncableError:
+    """Return the reason why an object is left out by design."""
+    return UnsyncableError(code, reason, State.SKIPPED)

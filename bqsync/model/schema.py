@@ -91,3 +91,8 @@ def _normal_field(field: Json) -> Json:
 def without_default_collation(fields: Fields) -> list[Json]:
     """Give strings an empty collation, so they take no default that a patch could not remove."""
     return map_fields(fields, lambda _, f: {"collation": ""} | f if f["type"] == "STRING" else f)
+
+
+def added_columns(*, destination: Fields, desired: Fields) -> list[Path]:
+    existing = {folded(path) for path, _ in walk(destination)}
+    return [path for path, _ in walk(desired) if folded(path) not in existing]

@@ -1,16 +1,18 @@
 """What the planner knows about a run, and about the runner that will carry out the plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bqsync.compare.changes import Changes
 from bqsync.config.settings import Settings
+from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Inventory, Object, Sides
 from bqsync.model.plan import Outcome, Prices, Subject, UnsyncableError
 from bqsync.model.schema import Json, policy_tags
 from bqsync.model.scratch import RunId
 from bqsync.model.source import Source
-from bqsync.planning.desired import Translator
+from bqsync.planning.desired import Desired, Translator
 from bqsync.planning.saved.file import Intentions
 from bqsync.read.resources import fields_of, normal_table
 
@@ -63,6 +65,23 @@ class Context:
         return Prices(
             settings.price_per_tib, settings.transfer_price_per_gib if self.crosses else 0
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectSync:
+    """One object to sync, as its handler gets it.
+
+    It is not known yet who wrote the `unproven` partitions. Planning adds the `changes` that the
+    handler's comparison found, and `newer_base`, a table under it that is or will be newer than it.
+    """
+
+    context: Context
+    match: Match
+    source: Source
+    desired: Desired
+    unproven: Sequence[str] = ()
+    changes: Changes | None = None
+    newer_base: str | None = None
 
 
 def no_sql(why: str) -> UnsyncableError:

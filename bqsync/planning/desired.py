@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bqsync.compare import diff
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
-from bqsync.kinds.model import descriptive
+from bqsync.kinds import handler
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy, Sides, key_of
@@ -24,28 +23,14 @@ from bqsync.model.schema import (
 )
 from bqsync.model.source import Source
 from bqsync.planning import exposure, security
-from bqsync.planning.exposure import rule_warnings
 from bqsync.planning.given import KEY, TAG, UNKEYED, Given, items_of
-from bqsync.planning.kept_labels import with_kept_labels
 from bqsync.planning.reach import Reach
-from bqsync.read.resources import fields_of, normal_routine, normal_table
-from bqsync.read.rules import rules_for
+from bqsync.read.resources import fields_of
 from bqsync.sql.rewrite import Reference, Rewrite, TokenizedSql, rewrite_sql
 from bqsync.sql.templates import identifier, string
-from bqsync.state.rules import is_masked, with_rules_label
+from bqsync.state.rules import is_masked
 
-_NOT_CARRIED = {
-    Kind.MODEL: "models are not synced unless --copy-types names MODEL",
-    Kind.SNAPSHOT: "snapshots are not synced; restore it to a table to have it copied",
-    Kind.UNKNOWN: "bqsync does not know this kind of object",
-}
 _ENCRYPTION = "encryptionConfiguration"
-_NOT_SQL = "its code is not SQL, so what it writes can be neither checked nor renamed"
-_CONNECTIONS = {
-    "remoteFunctionOptions": "connection",
-    "sparkOptions": "connection",
-    "externalRuntimeOptions": "runtimeConnection",
-}
 
 
 @dataclass(frozen=True)
@@ -65,6 +50,10 @@ class Desired:
     offered: frozenset[str] = frozenset()
     conflicts: tuple[str, ...] = ()
     has_forced_key: bool = False
+    # The ledger's digest of the copy, if `resource` does not show it.
+    digest: str = ""
+    # What else a saved plan must hold of it, to know it again.
+    identity: Json | None = None
 
     @property
     def fields(self) -> list[Json]:
@@ -79,107 +68,30 @@ class Translator:
     """Turns source objects into desired ones. It caches rewritten SQL, as parsing is slow."""
 
     def __init__(self, settings: Settings, sides: Sequence[Sides]) -> None:
-        self._settings = settings
+        self.settings = settings
         self._sides, self._reach = sides, Reach(settings, sides)
         self._hazards: dict[tuple[DatasetName, str, bool], tuple[str, ...]] = {}
-        self._case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
+        self.case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
         self._rewrites: dict[tuple[DatasetName, str, bool, bool], Rewrite] = {}
 
     def desired(self, match: Match, source: Source) -> Desired:
-        """Raises UnsyncableError for what cannot be carried."""
+        """Return what the copy should be. Raises UnsyncableError for what cannot be carried."""
         if source.refusal:
             raise UnsyncableError(*source.refusal)
-        if source.kind is Kind.MODEL and Kind.MODEL in self._settings.copy_types:
-            self._check_columns(match, source)
-            return Desired(with_kept_labels(self._settings, match, descriptive(source.resource)))
-        if source.kind in _NOT_CARRIED:
-            raise _skip("unsupported", _NOT_CARRIED[source.kind])
-        if source.kind is Kind.ROUTINE:
-            return self._routine(match.sides, normal_routine(source.resource))
-        resource = with_kept_labels(self._settings, match, normal_table(source.resource))
-        if source.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW):
-            return self._view(match.sides, resource)
-        if "biglakeConfiguration" in resource:
-            raise _skip("unsupported", "Iceberg tables keep their rows in a bucket of their own")
-        if source.kind is Kind.EXTERNAL and match.sides.crosses:
-            raise _skip(
-                "regional",
-                "its files and connection stay in the source's location; "
-                "copy the files, and define the table over them",
-            )
-        if source.kind is Kind.EXTERNAL:
-            security.check_external(match)
-        return self._table(match, source, resource)
+        return handler(source.kind).desired(self, match, source)
+
+    def named_by(self, match: Match) -> list[ObjectName]:
+        """Return what the copy's SQL refers to, or nothing if the object cannot be carried."""
+        assert match.source
+        try:
+            return [each.destination for each in self.desired(match, match.source).references]
+        except UnsyncableError:
+            return []
 
     def renamed(self, name: ObjectName) -> ObjectName:
-        return self._settings.mapping.get(name.parent, name.parent).child(name.name)
+        return self.settings.mapping.get(name.parent, name.parent).child(name.name)
 
-    def _table(self, match: Match, source: Source, resource: Json) -> Desired:
-        sides, destination = match.sides, match.destination
-        assert source.reading or not rules_for(self._settings, match), "rules were not applied"
-        self._check_columns(match, source)
-        resource = with_rules_label(
-            resource, source.reading, destination.labels if destination else None
-        )
-        fields, stripped = security.map_tags(self._settings, sides, source.fields)
-        if fields:
-            resource["schema"] = {"fields": fields}
-        key = security.destination_key(self._settings, sides, source.key)
-        if key and source.kind is Kind.TABLE:
-            resource["encryptionConfiguration"] = {"kmsKeyName": key}
-        if keys := diff.foreign_keys(resource):
-            mapped = [self._foreign_key(key) for key in keys]
-            resource["tableConstraints"] = resource["tableConstraints"] | {"foreignKeys": mapped}
-        warnings = [*staleness_warnings(match, source), *rule_warnings(self._settings, source)]
-        policies, left_out = security.without_deleted_grantees(source.row_policies or ())
-        warnings += left_out
-        rewrites = {p: self._rewrite(sides, p.predicate) for p in policies}
-        for policy, new in rewrites.items():
-            named = [(r, r.source.parent in self._case_insensitive) for r in new.references]
-            exposure.check_row_policy(self._settings, match, policy.name, policy.predicate, named)
-        desired = Desired(
-            resource,
-            tuple(replace(policy, predicate=new.sql) for policy, new in rewrites.items()),
-            tuple(reference for new in rewrites.values() for reference in new.references),
-            tuple(warnings),
-        )
-        return with_own_protection(self._settings, match, desired, stripped)
-
-    def _foreign_key(self, key: Json) -> Json:
-        table = self.renamed(ObjectName.of(key["referencedTable"]))
-        return key | {"referencedTable": table.reference()}
-
-    def _view(self, sides: Sides, resource: Json) -> Desired:
-        section = "view" if "view" in resource else "materializedView"
-        view = resource[section]
-        legacy = view.get("useLegacySql", False)
-        new, _ = self._checked(sides, view["query"], legacy=legacy, qualify=False)
-        # A materialized view takes the key of its base table.
-        resource = without(resource, "encryptionConfiguration")
-        resource[section] = view | {"query": new.sql}
-        return Desired(resource, (), new.references, tuple(_warnings(sides, new)))
-
-    def _routine(self, sides: Sides, resource: Json) -> Desired:
-        if sides.crosses and (connection := routine_connection(resource)):
-            raise _skip(
-                "regional",
-                f"it needs the connection {connection}, which stays in the source's "
-                f"location; create it by hand over one in {sides.destination.location}",
-            )
-        body, procedure = resource.get("definitionBody", ""), _is_procedure(resource)
-        if resource.get("language", "SQL") != "SQL":
-            return Desired(resource, hazards=(_NOT_SQL,) if procedure else ())
-        if not body:
-            return Desired(resource)
-        new, hazards = self._checked(sides, body, writes=procedure)
-        return Desired(
-            resource | {"definitionBody": new.sql},
-            references=new.references,
-            warnings=tuple(_warnings(sides, new)),
-            hazards=hazards,
-        )
-
-    def _checked(
+    def checked(
         self,
         sides: Sides,
         sql: str,
@@ -189,22 +101,23 @@ class Translator:
         writes: bool = False,
     ) -> tuple[Rewrite, tuple[str, ...]]:
         """Rewrite a definition and check what it reads. If it `writes`, find its hazards too."""
-        new, key = self._rewrite(sides, sql, legacy, qualify), (sides.source.name, sql, writes)
+        new, key = self.rewrite(sides, sql, legacy, qualify), (sides.source.name, sql, writes)
         if key not in self._hazards:
             text = TokenizedSql(sql, legacy=legacy)
             self._reach.check(sides, text, new)
             self._hazards[key] = tuple(self._reach.hazards(sides, text, new)) if writes else ()
         return new, self._hazards[key]
 
-    def _check_columns(self, match: Match, source: Source) -> None:
-        exposure.check_columns_kept(self._settings, match, source)
+    def check_columns(self, match: Match, source: Source) -> None:
+        """Refuse an object with a column that would arrive unmasked."""
+        exposure.check_columns_kept(self.settings, match, source)
         if masked := self._masked_copies.get(match.sides.destination.name):
             exposure.check_nothing_new(match, source, masked)
 
     @cached_property
     def _masked_copies(self) -> dict[DatasetName, Object]:
         """For a run with no masks, a masked copy in each destination that has one in scope."""
-        settings = self._settings
+        settings = self.settings
         if settings.has_masks or settings.allow_unmasked:
             return {}
         return {
@@ -215,7 +128,7 @@ class Translator:
             and settings.in_scope(copy.kind, sides.source.name.child(copy.name.name))
         }
 
-    def _rewrite(
+    def rewrite(
         self, sides: Sides, sql: str, legacy: bool = False, qualify: bool = True
     ) -> Rewrite:
         key = (sides.source.name, sql, legacy, qualify)
@@ -223,12 +136,12 @@ class Translator:
             try:
                 self._rewrites[key] = rewrite_sql(
                     sql,
-                    self._settings.mapping,
+                    self.settings.mapping,
                     source_project=sides.source.name.project,
                     destination_project=sides.destination.name.project,
                     legacy=legacy,
                     qualify=qualify,
-                    case_insensitive=self._case_insensitive,
+                    case_insensitive=self.case_insensitive,
                 )
             except SqlError as error:
                 reason = f"its SQL could not be read: {error}"
@@ -295,16 +208,7 @@ def with_own_protection(
     )
 
 
-def routine_connection(resource: Json) -> str | None:
-    found = (resource.get(section, {}).get(key) for section, key in _CONNECTIONS.items())
-    return next(filter(None, found), None)
-
-
-def _is_procedure(routine: Json) -> bool:
-    return routine.get("routineType") == "PROCEDURE"
-
-
-def staleness_warnings(match: Match, source: Source) -> Iterator[str]:
+def staleness_warnings(match: Match, source: Object) -> Iterator[str]:
     """Only DDL sets maxStaleness on a table, and it has no effect until upserts are streamed."""
     wanted = source.resource.get("maxStaleness")
     held = match.destination.resource.get("maxStaleness") if match.destination else None
@@ -316,10 +220,6 @@ def staleness_warnings(match: Match, source: Source) -> Iterator[str]:
         )
 
 
-def _warnings(sides: Sides, rewrite: Rewrite) -> Iterator[str]:
+def rewrite_warnings(sides: Sides, rewrite: Rewrite) -> Iterator[str]:
     here = sides.destination.location.lower()
     return (str(warning) for warning in rewrite.warnings if warning.region != here)
-
-
-def _skip(code: str, reason: str) -> UnsyncableError:
-    return UnsyncableError(code, reason, State.SKIPPED)

@@ -1,14 +1,15 @@
 """The guards: refusals that keep a mistake, such as a swapped pair, from costing data.
 
-A guard raises UnsyncableError with a stable code, or returns the reason for one. `loss_refusals`
-reads the plans of all objects, and the planner then plans again without those that it refuses.
-`objects.py` calls the guards that hold for any one object, and `tables.py` those about one table.
+A guard raises UnsyncableError with a stable code, or returns the reason for one. Call one that
+needs only the two objects from `check_object` or `check_removal`, which run before any scan. Call
+one that reads plans from `loss_refusals`; the objects that it refuses are then left out.
 """
 
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 
 from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
 from bqsync.config.settings import Settings
@@ -18,16 +19,18 @@ from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import partitioned_alike
-from bqsync.model.plan import HeldError, State, Subject, UnsyncableError
+from bqsync.model.plan import HeldError, State, Subject, UnsyncableError, skipped
 from bqsync.model.source import Source
 from bqsync.model.words import counted
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
+from bqsync.planning.exposure import check_masks_kept
 from bqsync.planning.losses import Losses, pruned_series, routine_partitions, within_window
 from bqsync.planning.ownership import held, is_unknown, may_overwrite
-from bqsync.read.selection import is_removed
+from bqsync.read.selection import is_pruned_shard, is_removed
 from bqsync.read.unchanged import rules_label
+from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
@@ -35,6 +38,35 @@ _WAY_OUT = "check that source and destination are not swapped, or give --allow-m
 _WAY_OUT_OF_PRUNE = "check the date window, or give --allow-mass-delete once"
 # With no --max-shrink, a table of this many rows must keep this share of them.
 _MANY_ROWS, _LEAST_PERCENT_KEPT = 100, 10
+
+
+def check_object(context: Context, match: Match, desired: Desired) -> None:
+    """Run the guards on an object that is to be created or updated."""
+    check_masks_kept(context.settings, match)
+    _check_references(context, match, desired)
+    _check_name(context.settings, match)
+
+
+def check_removal(context: Context, match: Match) -> None:
+    """Run the guards on an object that is to be dropped."""
+    if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
+        reason = "another sync is replacing it at the source, so its copy is kept"
+        raise skipped("being-replaced", reason)
+    is_pruned = is_pruned_shard(context.settings, match)
+    is_saved = context.saved is not None and match.key in context.saved
+    if isinstance(context.settings.as_of, datetime) and not (is_pruned or is_saved):
+        reason = "it is gone from the source, but may have existed at --as-of, so it is kept"
+        raise HeldError("as-of", reason, State.SKIPPED)
+
+
+def check_conflicts(desired: Desired) -> None:
+    """Hold an object whose own protection stands in the way of its source's."""
+    if desired.conflicts:
+        raise HeldError(
+            "own-protection",
+            f"{desired.conflicts[0]}, but bqsync did not put it there; make the two "
+            "sides agree, or give --access mirror",
+        )
 
 
 def deletions(
@@ -136,7 +168,7 @@ def check_replacement(settings: Settings, source: Source, destination: Object, r
         )
 
 
-def check_name(settings: Settings, match: Match) -> None:
+def _check_name(settings: Settings, match: Match) -> None:
     """Refuse an object whose name at the destination belongs to something that must stay."""
     if match.ambiguous:
         raise UnsyncableError(
@@ -154,7 +186,7 @@ def check_name(settings: Settings, match: Match) -> None:
         )
 
 
-def check_references(context: Context, match: Match, desired: Desired) -> None:
+def _check_references(context: Context, match: Match, desired: Desired) -> None:
     """Refuse what could not run at the destination, or could write to the source side."""
     here = match.sides.destination.location
     for reference in desired.references:

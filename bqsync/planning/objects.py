@@ -4,21 +4,16 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property
 
 from bqsync.compare import diff
-from bqsync.kinds.model import plan_model
-from bqsync.kinds.view import DefinitionPlanner
+from bqsync.kinds import handler
 from bqsync.model import actions
-from bqsync.model.fingerprints import QueryResults
-from bqsync.model.ledger import definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.ordering import components, cycle_through
 from bqsync.model.plan import (
-    HeldError,
     Outcome,
     PartitionState,
     Risk,
@@ -27,22 +22,14 @@ from bqsync.model.plan import (
     UnsyncableError,
 )
 from bqsync.model.preconditions import SourceAbsent
-from bqsync.model.scratch import LEDGER
-from bqsync.planning import guards
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
-from bqsync.planning.context import Context
-from bqsync.planning.desired import Desired
-from bqsync.planning.exposure import check_masks_kept
-from bqsync.planning.ledger import with_proven
+from bqsync.planning.comparison import Compared, Comparison
+from bqsync.planning.context import ObjectSync
 from bqsync.planning.losses import Losses
-from bqsync.planning.ownership import check_ownership
 from bqsync.planning.protection import note_given, plan_grants, plan_revocations, tightened
-from bqsync.planning.security import resource_tag_warnings
 from bqsync.planning.swaps import drop_of, restore_kept_iam
 from bqsync.read.selection import is_pruned_shard
 from bqsync.sql.rewrite import Reference
-from bqsync.state.labels import replaced_by
-from bqsync.transfer.tables import TablePlanner
 
 _REFERENCE_KINDS = {"table": Kind.TABLE, "routine": Kind.ROUTINE, "model": Kind.MODEL}
 _Graph = Mapping[Subject, list[Subject]]
@@ -57,17 +44,17 @@ class ObjectPlanner:
 
     def __init__(
         self,
-        context: Context,
-        matches: Sequence[Match],
-        results: QueryResults,
+        comparison: Comparison,
         first: Mapping[DatasetName, tuple[str, ...]],
         refusals: Mapping[Subject, UnsyncableError],
     ) -> None:
-        self._context, self._results, self._first = context, results, first
-        self._matches = {match.key: match for match in matches}
-        self._refusals = refusals
-        self._desired: dict[Subject, Desired] = {}
-        self._unproven: dict[Subject, Sequence[str]] = {}
+        self._context, self._first, self._refusals = comparison.context, first, refusals
+        self._compared = dict(comparison.objects)
+        for match in (match for match in comparison.matches if match.key in refusals):
+            if not (match.problem and self._compared[match.key].error):
+                self._compared[match.key] = Compared(match=match, error=refusals[match.key])
+        self._matches = {key: each.match for key, each in self._compared.items()}
+        self._syncs = {key: each.sync for key, each in self._compared.items() if each.sync}
         self._plans: dict[Subject, ObjectPlan] = {}
         self._folded = {
             Subject(key.kind, _folded(match.destination_name)): key
@@ -77,13 +64,13 @@ class ObjectPlanner:
 
     def plan(self) -> dict[Subject, ObjectPlan]:
         """Return the objects' plans, in an order in which their steps could run."""
-        self._plans = {key: self._start(match) for key, match in [*self._matches.items()]}
+        self._plans = {key: self._start(each) for key, each in self._compared.items()}
         graph = {key: list(self._dependencies(key)) for key in self._matches}
         groups = components(graph)
         for group in groups:
-            if group[0] in self._desired:
+            if group[0] in self._syncs:
                 self._plan_group(group, graph)
-        for key in self._desired:
+        for key in self._syncs:
             self._plans[key] = self._with_foreign_keys(key)
         for key in [key for key, plan in self._plans.items() if _is_given_up(plan)]:
             self._plans[key] = tightened(self._context, self._plans[key], self._first[key.dataset])
@@ -96,79 +83,37 @@ class ObjectPlanner:
         plan = replace(plan, outcome=replace(plan.outcome, size_bytes=_size(match, plan.outcome)))
         return losses.added_to(plan) if losses else plan
 
-    def _start(self, match: Match) -> ObjectPlan:
-        """Plan a removal, or work out what the object should be and whether it may be."""
+    def _start(self, compared: Compared) -> ObjectPlan:
+        """Return a plan with what the comparison found. That of a removal is complete."""
+        match = compared.match
         builder = PlanBuilder(_unchanged(match))
-        try:
-            if match.problem and (match.source or match.is_own):
-                raise UnsyncableError("unreadable", match.problem, State.FAILED)
-            if match.key in self._refusals:
-                raise self._refusals[match.key]
-            if match.source is None:
-                self._plan_removal(builder, match)
-            elif match.source.unchanged:
-                builder.describe(shallow=bool(match.record and match.record.shallow))
-            else:
-                desired = self._context.translator.desired(match, match.source)
-                builder.warn(*desired.warnings, *self._wildcard_warnings(desired))
-                builder.warn(*resource_tag_warnings(match))
-                check_masks_kept(self._context.settings, match)
-                guards.check_references(self._context, match, desired)
-                guards.check_name(self._context.settings, match)
-                wanted = Object(match.destination_name, match.kind, desired.resource)
-                definition = definition_digest(match.source if match.kind is Kind.MODEL else wanted)
-                self._check_ownership(builder, match, definition)
-                if desired.conflicts:
-                    raise HeldError(
-                        "own-protection",
-                        f"{desired.conflicts[0]}, but bqsync did not put it there; make the two "
-                        "sides agree, or give --access mirror",
-                    )
-                self._desired[match.key] = desired
-        except UnsyncableError as error:
+        builder.warn(*compared.warnings)
+        if error := compared.error:
             plan = builder.build().given_up(error)
             # What a guard holds back stays as it is, so others can still depend on it.
             stays = plan.is_held or error.state is State.SKIPPED or match.key in self._refusals
             return replace(plan, usable=stays and match.destination is not None)
-        return builder.build()
-
-    def _check_ownership(self, builder: PlanBuilder, match: Match, definition: str) -> None:
-        ownership = check_ownership(self._context, match, definition, self._results)
-        match = self._matches[match.key] = with_proven(match, ownership.proven)
-        builder.note(match=match, definition=definition)
-        if ownership.scans:
-            self._unproven[match.key] = ownership.unproven
-            builder.extend(ownership.scans)
+        builder.note(definition=compared.definition)
+        builder.extend(compared.scans)
+        if compared.scans:
             builder.make_conditional()
-
-    def _wildcard_warnings(self, desired: Desired) -> Iterator[str]:
-        settings = self._context.settings
-        for name in (reference.destination for reference in desired.references):
-            matches = name.name.endswith("*") and LEDGER.startswith(name.name[:-1])
-            is_synced = any(pair.destination == name.parent for pair in settings.pairs)
-            if matches and is_synced and not settings.state_dataset:
-                yield f"{name} takes in {LEDGER} too; keep that elsewhere, with --state-dataset"
+        if match.source is None:
+            self._plan_removal(builder, match)
+        elif match.source.unchanged:
+            builder.describe(shallow=bool(match.record and match.record.shallow))
+        return builder.build()
 
     def _plan_removal(self, builder: PlanBuilder, match: Match) -> None:
         assert match.destination
-        if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
-            reason = "another sync is replacing it at the source, so its copy is kept"
-            raise UnsyncableError("being-replaced", reason, State.SKIPPED)
-        is_pruned = is_pruned_shard(self._context.settings, match)
-        is_saved = self._context.saved is not None and match.key in self._context.saved
-        if isinstance(self._context.settings.as_of, datetime) and not (is_pruned or is_saved):
-            reason = "it is gone from the source, but may have existed at --as-of, so it is kept"
-            raise HeldError("as-of", reason, State.SKIPPED)
-        self._check_ownership(builder, match, "")
         reason = "gone from the source" if match.is_own else "only at the destination"
         assumed: SourceAbsent | None = SourceAbsent(match.source_name, match.kind)
-        if is_pruned:
+        if is_pruned_shard(self._context.settings, match):
             reason, assumed = "outside the date window", None
         builder.remove("drop", drop_of(match.destination), reason, precondition=assumed)
         builder.conclude(State.REMOVED, reason)
 
     def _dependencies(self, key: Subject) -> Iterator[Subject]:
-        references = self._desired[key].references if key in self._desired else ()
+        references = self._syncs[key].desired.references if key in self._syncs else ()
         made_here = {reference.destination for reference in references if reference.is_created}
         named = (r for r in references if r.kind in _REFERENCE_KINDS)
         found = (k for r in named if r.destination not in made_here for k in self._resolve(r))
@@ -206,16 +151,11 @@ class ObjectPlanner:
             if circular:
                 self._check_cycle(group, graph)
                 for key, builder in builders.items():
-                    self._definition(builder, key).plan_stub()
+                    handler(key.kind).declare(builder, self._syncs[key])
             declared = dict.fromkeys(step for b in builders.values() for step in b.ready)
             for key, builder in builders.items():
                 builder.wait_for(declared)
-                if key in self._unproven:
-                    builder.make_conditional()
-                plan_revocations(builder, self._context.settings, self._matches[key])
-                self._plan_one(builder, key, outside)
-                plan_grants(builder, self._context.settings, self._matches[key])
-                note_given(builder, self._context, self._matches[key], self._desired[key])
+                self._plan_one(builder, self._syncs[key], outside)
         except UnsyncableError as error:
             self._plans |= {key: b.build().given_up(error) for key, b in builders.items()}
         else:
@@ -229,44 +169,22 @@ class ObjectPlanner:
 
     def _check_cycle(self, group: list[Subject], graph: _Graph) -> None:
         for key in group:
-            if self._desired[key].resource.get("routineType") != "PROCEDURE":
+            if self._syncs[key].desired.resource.get("routineType") != "PROCEDURE":
                 path = " -> ".join(str(node.name) for node in cycle_through(key, graph))
                 reason = f"it is part of a cycle: {path}; break it at the source"
                 raise UnsyncableError("cycle", reason)
 
-    def _plan_one(self, builder: PlanBuilder, key: Subject, needs: Sequence[Subject]) -> None:
-        match = self._matches[key]
-        assert match.source
-        if match.kind is Kind.MODEL:
-            plan_model(builder, self._context.settings, match, self._desired[key].resource)
-            return
-        if match.kind is Kind.ROUTINE:
-            self._definition(builder, key).plan_routine()
-            return
-        if match.kind is Kind.TABLE:
-            TablePlanner(
-                builder=builder,
-                context=self._context,
-                match=match,
-                source=match.source,
-                desired=self._desired[key],
-                results=self._results,
-                unproven=self._unproven.get(key, ()),
-            ).plan()
-        else:
-            self._definition(builder, key).plan_view(self._replaced_base(match.destination, needs))
-        restore_kept_iam(builder, match)
-
-    def _definition(self, builder: PlanBuilder, key: Subject) -> DefinitionPlanner:
-        match = self._matches[key]
-        assert match.source
-        return DefinitionPlanner(
-            builder=builder,
-            context=self._context,
-            match=match,
-            source=match.source,
-            desired=self._desired[key],
-        )
+    def _plan_one(self, builder: PlanBuilder, sync: ObjectSync, needs: Sequence[Subject]) -> None:
+        match, settings = sync.match, self._context.settings
+        if sync.unproven:
+            builder.make_conditional()
+        plan_revocations(builder, settings, match)
+        newer_base = self._replaced_base(match.destination, needs)
+        handler(match.kind).plan(builder, replace(sync, newer_base=newer_base))
+        if match.kind.namespace is Kind.TABLE:
+            restore_kept_iam(builder, match)
+        plan_grants(builder, settings, match)
+        note_given(builder, self._context, match, sync.desired)
 
     def _replaced_base(self, view: Object | None, needs: Sequence[Subject]) -> str | None:
         """Name a table under the view that is, or will be, newer than the view."""
@@ -284,7 +202,7 @@ class ObjectPlanner:
         if match.kind is not Kind.TABLE or not plan.usable or plan.is_held:
             return plan
         builder, wanted, needs = PlanBuilder(plan), [], [*_last_steps(plan)]
-        for foreign in diff.foreign_keys(self._desired[key].resource):
+        for foreign in diff.foreign_keys(self._syncs[key].desired.resource):
             table = ObjectName.of(foreign["referencedTable"])
             other = self._plans.get(Subject(Kind.TABLE, table))
             if other.usable if other else self._can_refer_to(table):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from bqsync.compare.changes import is_in_window, left_alone
 from bqsync.compare.ownership import Ownership, find_ownership
-from bqsync.model.fingerprints import QueryResults
+from bqsync.compare.scans import Comparing
 from bqsync.model.ledger import Record, definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object, Sides
@@ -36,9 +36,7 @@ def may_overwrite(context: Context, match: Match) -> bool:
     )
 
 
-def check_ownership(
-    context: Context, match: Match, definition: str, results: QueryResults
-) -> Ownership:
+def check_ownership(context: Context, match: Match, definition: str) -> Comparing[Ownership]:
     """Raise HeldError if syncing this object would destroy what this pair did not write.
 
     `definition` is the digest that it is to have. It is empty if the object is to be dropped.
@@ -62,7 +60,7 @@ def check_ownership(
     suspects = [name for name in names if name not in match.own_partitions]
     if not suspects:
         return Ownership()
-    ownership = find_ownership(context.settings, match, suspects, results)
+    ownership = yield from find_ownership(context.settings, match, suspects)
     if ownership.foreign:
         is_altered = match.is_own and not is_described
         raise held(match, "its columns" if is_altered else _called(ownership.foreign))

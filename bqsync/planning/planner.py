@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from bqsync.model import actions
-from bqsync.model.fingerprints import QueryResults
-from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import (
@@ -22,46 +20,34 @@ from bqsync.model.plan import (
 )
 from bqsync.planning.access import plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
-from bqsync.planning.context import Context
+from bqsync.planning.comparison import Comparison
 from bqsync.planning.datasets import (
     dataset_record,
     extract_quota_warnings,
     physical_billing_warnings,
-    plan_dataset,
-    with_new_datasets,
 )
 from bqsync.planning.exposure import stale_shards
 from bqsync.planning.guards import deletions, loss_refusals
 from bqsync.planning.ledger import LedgerPlanner
 from bqsync.planning.objects import ObjectPlanner
-from bqsync.planning.ownership import reversal_refusal
 from bqsync.planning.protection import grants_left_out
-from bqsync.planning.saved.review import beyond_saved_plan, within_saved_plan
-from bqsync.planning.swaps import unfinished_swaps
-from bqsync.read.selection import is_removed
+from bqsync.planning.saved.review import beyond_saved_plan
 
 _Part = TypeVar("_Part", ObjectPlan, Step)
 
 
-def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
-    """Plan a sync. Without `results`, the plan holds the fingerprint queries that it needs."""
-    datasets = {
-        sides.destination.name: within_saved_plan(context, plan_dataset(context, sides))
-        for sides in context.inventory.sides
-    }
-    context = with_new_datasets(context)
+def make_plan(comparison: Comparison) -> Plan:
+    """Plan a sync, and guard it. The scans that the comparison did not run become steps."""
+    context, datasets, resumed = comparison.context, dict(comparison.datasets), comparison.resumed
     all_sides = context.inventory.sides
-    usable = [sides for sides in all_sides if datasets[sides.destination.name].usable]
-    resumed = [within_saved_plan(context, p) for s in usable for p in unfinished_swaps(context, s)]
-    matches = {s.destination.name: _matches(s, datasets, resumed) for s in all_sides}
-    for sides in all_sides:
-        name = sides.destination.name
-        selected = [match for match in matches[name] if context.settings.selects(match)]
-        if refusal := reversal_refusal(context, sides, selected):
-            datasets[name], matches[name] = datasets[name].given_up(refusal), []
-    planned = [m for found in matches.values() for m in found if _is_planned(context, m)]
+    # A pair that is refused as reversed still has its shards named.
+    usable = [
+        s
+        for s in all_sides
+        if (d := datasets[s.destination.name]).usable or d.outcome.code == "reversed"
+    ]
     first = {name: plan.ready for name, plan in datasets.items()}
-    plans = _without_blocked_removals(_plan_objects(context, planned, results or {}, first))
+    plans = _without_blocked_removals(_plan_objects(comparison, first))
     members = _by_dataset((*resumed, *plans.values()))
 
     opening = [step for plan in datasets.values() for step in plan.steps]
@@ -119,18 +105,16 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
 
 
 def _plan_objects(
-    context: Context,
-    matches: Sequence[Match],
-    results: QueryResults,
-    first: Mapping[DatasetName, tuple[str, ...]],
+    comparison: Comparison, first: Mapping[DatasetName, tuple[str, ...]]
 ) -> dict[Subject, ObjectPlan]:
     """Plan the objects, and then again without those that would lose too much."""
+    context, matches = comparison.context, comparison.matches
     held: dict[Subject, UnsyncableError] = {}
 
     def without(refused: Mapping[Subject, UnsyncableError]) -> dict[Subject, ObjectPlan]:
         # Leaving one object out can change the plans of others, so those are checked again.
         while True:
-            plans = ObjectPlanner(context, matches, results, first, {**refused, **held}).plan()
+            plans = ObjectPlanner(comparison, first, {**refused, **held}).plan()
             beyond = beyond_saved_plan(context, matches, plans)
             if beyond.keys() <= held.keys():
                 return plans
@@ -144,7 +128,7 @@ def _plan_objects(
         if key in deleted and plan.outcome.destructive:
             plans[key] = replace(plan, outcome=replace(plan.outcome, deletion=True))
         elif refusals and (plan.is_held or not plan.steps):
-            # The plan that is made from the fingerprints starts without the guards too.
+            # A sync scans before these guards, so its preview shows those scans.
             steps = unguarded[key].steps
             scans = (step for step in steps if isinstance(step.action, actions.TakeFingerprints))
             plans[key] = replace(plan, steps=(*plan.steps, *scans))
@@ -164,24 +148,6 @@ def _by_dataset(parts: Iterable[_Part]) -> dict[DatasetName, list[_Part]]:
     for part in parts:
         grouped[part.subject.dataset].append(part)
     return grouped
-
-
-def _matches(
-    sides: Sides, datasets: Mapping[DatasetName, ObjectPlan], resumed: Sequence[ObjectPlan]
-) -> list[Match]:
-    """Return the objects of a pair, the largest tables first, without those being resumed."""
-    if not datasets[sides.destination.name].usable:
-        return []
-    busy = {plan.subject for plan in resumed}
-    matches = (match for match in match_objects(sides) if match.key not in busy)
-    return sorted(
-        matches, key=lambda m: (-(m.source.size_bytes if m.source else 0), m.destination_name)
-    )
-
-
-def _is_planned(context: Context, match: Match) -> bool:
-    wanted = match.source is not None or is_removed(context.settings, match)
-    return wanted and context.settings.selects(match)
 
 
 def _without_blocked_removals(plans: Mapping[Subject, ObjectPlan]) -> dict[Subject, ObjectPlan]:

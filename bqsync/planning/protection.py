@@ -7,6 +7,7 @@ from typing import Self
 
 from bqsync.compare.scans import is_protected
 from bqsync.config.settings import Settings
+from bqsync.kinds import handler
 from bqsync.model.actions import ChangeGrants
 from bqsync.model.matches import Match
 from bqsync.model.objects import Grant, Kind, Object
@@ -126,11 +127,8 @@ def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
 def grants_left_out(settings: Settings, outcomes: Iterable[Outcome]) -> Iterator[str]:
     """Say once that a run creates objects without their grants. Finding any costs calls."""
     created = {outcome.subject.kind for outcome in outcomes if outcome.state is State.CREATED}
-    if (
-        created - {Kind.DATASET, Kind.MODEL}
-        and not settings.table_access
-        and settings.access != "none"
-    ):
+    has_grants = any(handler(kind).has_grants for kind in created - {Kind.DATASET})
+    if has_grants and not settings.table_access and settings.access != "none":
         yield "Grants on single tables, views and routines are copied only with --table-access."
 
 

@@ -65,7 +65,7 @@ def swap(builder: PlanBuilder, match: Match, staging: Object, reason: str) -> No
 def unfinished_swaps(context: Context, sides: Sides) -> Iterator[ObjectPlan]:
     """A ready table may be the only copy left, so it goes into place whatever the filters say."""
     destination = sides.destination
-    tables = {o.name: o for o in destination.objects if o.kind not in (Kind.ROUTINE, Kind.MODEL)}
+    tables = {o.name: o for o in destination.objects if o.kind.namespace is Kind.TABLE}
     copies: dict[ObjectName, list[Object]] = {}
     # Staging names sort by the time of their run, so the newest copy of a table comes last.
     for table in sorted(destination.staging, key=lambda table: table.name):

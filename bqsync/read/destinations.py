@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from bqsync.errors import PreflightError, ServiceError
+from bqsync.kinds import handler
 from bqsync.model.names import DatasetName, Pair
-from bqsync.model.objects import Dataset, Inventory, Kind, Object, Sides
+from bqsync.model.objects import Dataset, Inventory, Kind, Sides
 from bqsync.model.words import listed
 from bqsync.read.ledger import with_ledgers
 from bqsync.session.session import Session
@@ -63,10 +64,7 @@ def _destination(session: Session, name: DatasetName) -> Dataset:
         raise PreflightError(f"{name} could not be read: {error}") from error
     dataset = Dataset(name, resource["location"], resource)
     try:
-        found = [
-            Object(name.child(e["tableReference"]["tableId"]), Kind.of_table(e.get("type", "")), e)
-            for e in catalog.tables(name)
-        ]
+        found = [*handler(Kind.TABLE).listing(session, name)]
     except ServiceError as error:
         return replace(dataset, problem=f"the tables of {name} could not be listed: {error}")
     return dataset.holding(found)

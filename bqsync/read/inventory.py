@@ -4,34 +4,36 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from bqsync.config.parsers import KINDS
 from bqsync.errors import Failure, ServiceError
+from bqsync.kinds import handler
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
 from bqsync.model.ordering import batches
 from bqsync.model.source import Source
-from bqsync.planning.desired import Translator
 from bqsync.read.ledger import with_ledgers, with_settled_records
 from bqsync.read.partitions import hidden_dataset_warning, list_partitions
 from bqsync.read.row_policies import probed, tables_without_policies
 from bqsync.read.selection import is_removed
 from bqsync.read.unchanged import unchanged_objects, views_between
-from bqsync.run.pipeline import with_caller, with_public_buckets
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
 from bqsync.sql import metadata
 from bqsync.state.labels import is_ready, replaced_by
 from bqsync.state.stamps import stamps_of
 
-_LISTED_ONLY = {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN}
 _Key = tuple[Kind, ObjectName]
+
+# Given both sides as listed, returns a function that names what an object's SQL refers to.
+References = Callable[[Sequence[Sides]], Callable[[Match], Iterable[ObjectName]]]
 
 
 def read_inventory(
     session: Session,
     datasets: Inventory,
     *,
-    skip_unchanged: bool = False,
+    references: References | None = None,
     with_ledger: bool = True,
     sources_only: bool = False,
     finds_streams: bool = False,
@@ -39,25 +41,25 @@ def read_inventory(
 ) -> Inventory:
     """Fill in the objects of the datasets that preflight found.
 
+    With `references`, what the ledger shows to be unchanged is skipped, but for the views that a
+    changed definition names.
+
     For a restore, `backups` are the source's objects, in place of what it lists.
     """
     reader = _Reader(session, datasets.sides, destinations=not sources_only)
     reader.list_objects(backups)
     if with_ledger and not sources_only:
         reader.read_ledgers()
-    if skip_unchanged:
+    if references:
         reader.skip_unchanged_objects(finds_streams)
     reader.read_objects()
-    if skip_unchanged:
-        reader.read_views_between()
+    if references:
+        reader.read_views_between(references)
     if not sources_only:
         reader.read_partitions()
     all_sides = tuple(with_settled_records(session, s, reader.read) for s in reader.current_sides())
     warnings = (*datasets.warnings, *sorted(reader.warnings))
-    inventory = replace(datasets, sides=all_sides, warnings=warnings)
-    if not with_ledger or sources_only:
-        return inventory
-    return with_public_buckets(session, replace(inventory, sides=with_caller(session, all_sides)))
+    return replace(datasets, sides=all_sides, warnings=warnings)
 
 
 class _Reader:
@@ -85,28 +87,24 @@ class _Reader:
     def list_objects(self, backups: Sequence[Source] | None) -> None:
         for backup in backups or ():
             self._put(backup)
-        listings: dict[str, tuple[DatasetName, Callable[[DatasetName], None]]] = {}
-        copies_models = Kind.MODEL in self._settings.copy_types
+        types = self._settings.copy_types
+        copied = [k for k in Kind if k is Kind.TABLE or (k in types and k is k.namespace)]
+        named = [k for k in KINDS.values() if k not in types and handler(k).is_named_if_skipped]
+        listings: dict[str, tuple[Kind, DatasetName]] = {}
         for sides in self._sides:
             both = [sides.source] if backups is None else []
             both += [sides.destination] if self._destinations else []
-            for name in (dataset.name for dataset in both if dataset.resource):
-                listings[f"the tables of {name}"] = name, self._list_tables
-                if Kind.ROUTINE in self._settings.copy_types:
-                    listings[f"the routines of {name}"] = name, self._list_routines
-                if copies_models:
-                    listings[f"the models of {name}"] = name, self._list_models
-            if Kind.TABLE in self._settings.copy_types and backups is None:
-                listings[f"the models of {sides.source.name}"] = (
-                    sides.source.name,
-                    self._list_models,
-                )
-        tasks = [Task(id=what, work=partial(call, name)) for what, (name, call) in listings.items()]
+            wanted = [(k, dataset.name) for dataset in both if dataset.resource for k in copied]
+            if Kind.TABLE in types and backups is None:
+                wanted += [(kind, sides.source.name) for kind in named]
+            listings |= {f"the {kind}s of {name}": (kind, name) for kind, name in wanted}
+        tasks = [Task(id=what, work=partial(self._list, *each)) for what, each in listings.items()]
         for what, error in self._session.run_all("reading", tasks).items():
-            if error and listings[what][1] == self._list_models and not copies_models:
+            kind, name = listings[what]
+            if error and kind in named:
                 self.warnings.append(f"{what} could not be listed, so none is named: {error}")
             elif error:
-                self._problems[listings[what][0]] = f"{what} could not be listed: {error}"
+                self._problems[name] = f"{what} could not be listed: {error}"
 
     def read_ledgers(self) -> None:
         self._sides = with_ledgers(self._session, [*self.current_sides()])
@@ -126,12 +124,12 @@ class _Reader:
         for table in probed(self._session, self._readable_sides() if self._destinations else ()):
             self._put(table)
 
-    def read_views_between(self) -> None:
+    def read_views_between(self, references: References) -> None:
         """Read the unchanged views under the definitions that were read, one level at a time."""
-        translator = Translator(self._settings, self._sides)
+        named_by = references(self._sides)
         while True:
             matches = [match for s in self._readable_sides() for match in self._matches(s)]
-            if not (views := views_between(translator, matches)):
+            if not (views := views_between(named_by, matches)):
                 return
             self._read_all(replace(o, unchanged=False) for view in views for o in view.objects)
 
@@ -139,7 +137,7 @@ class _Reader:
         wanted = {
             f"{found.kind} {found.name}": found
             for found in objects
-            if found.kind not in _LISTED_ONLY - self._settings.copy_types
+            if self._settings.copies(found.kind)
             # Of a backup, only a clone is left to read.
             if found.kind is Kind.TABLE or not Source.of(found).backup_of
         }
@@ -171,22 +169,12 @@ class _Reader:
             for table in wanted[name] if error else ():
                 self._put(replace(table, problem=f"its partitions could not be listed: {error}"))
 
-    def _list_tables(self, dataset: DatasetName) -> None:
-        for entry in self._catalog.tables(dataset):
-            name = dataset.child(entry["tableReference"]["tableId"])
-            self._put(Object(name, Kind.of_table(entry.get("type", "")), entry))
-
-    def _list_routines(self, dataset: DatasetName) -> None:
-        for entry in self._catalog.routines(dataset):
-            name = dataset.child(entry["routineReference"]["routineId"])
-            self._put(Object(name, Kind.ROUTINE, entry))
-
-    def _list_models(self, dataset: DatasetName) -> None:
-        for entry in self._catalog.models(dataset):
-            self._put(Object(dataset.child(entry["modelReference"]["modelId"]), Kind.MODEL, entry))
+    def _list(self, kind: Kind, dataset: DatasetName) -> None:
+        for found in handler(kind).listing(self._session, dataset):
+            self._put(found)
 
     def _read(self, listed: Object) -> None:
-        resource = self._catalog.resource(listed.name, listed.kind)
+        resource = handler(listed.kind).get(self._session, listed.name)
         if resource is None:
             raise ServiceError(f"{listed.name} was not found", Failure.NOT_FOUND)
         # A table may have become a view since it was listed.
@@ -194,7 +182,7 @@ class _Reader:
         found = replace(listed, kind=kind, resource=resource)
         asks = found.may_have_row_policies and found.name not in self._without_policies
         policies = self._row_policies(found.name) if asks else ()
-        if self._settings.table_access and kind is not Kind.MODEL:
+        if self._settings.table_access and handler(kind).has_grants:
             found = replace(found, grants=self._catalog.grants(found.name, kind)[0])
         self._forget(listed)
         self._put(replace(found, row_policies=policies))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bqsync.config.settings import Settings
 from bqsync.model.matches import Match, match_objects
-from bqsync.model.objects import Kind, Sides
+from bqsync.model.objects import Sides
 from bqsync.model.words import listed, suggestion
 from bqsync.state.stamps import stamps_of
 
@@ -43,7 +43,7 @@ def _unknown_objects(settings: Settings, known: set[str]) -> Iterator[str]:
 
 def is_removed(settings: Settings, match: Match) -> bool:
     """Whether to drop an object. Kinds that bqsync does not copy are never dropped."""
-    copied = match.kind not in {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN} - settings.copy_types
+    copied = settings.copies(match.kind)
     deleted = match.source is None and copied and settings.remove_deleted_tables
     return deleted or is_pruned_shard(settings, match)
 

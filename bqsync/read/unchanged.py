@@ -1,22 +1,18 @@
 """Find what the ledger shows to be unchanged, so that a run need not read or compare it."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from bqsync.compare import schema
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS
 from bqsync.model.ledger import Entry, Record, Version, columns_digest, is_same
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.plan import UnsyncableError
-from bqsync.model.schema import Json
+from bqsync.model.schema import Json, added_columns
 from bqsync.model.scratch import digest
 from bqsync.model.source import Source
-from bqsync.planning.desired import Translator
 from bqsync.read.row_policies import may_have_policies
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
@@ -104,7 +100,9 @@ def unchanged_objects(
     return [replace(o, unchanged=True) for c in checks for m in c.unchanged for o in m.objects]
 
 
-def views_between(translator: Translator, matches: Sequence[Match]) -> list[Match]:
+def views_between(
+    named_by: Callable[[Match], Iterable[ObjectName]], matches: Sequence[Match]
+) -> list[Match]:
     """Return the unchanged views that the definitions read so far name, if order could matter.
 
     Such a view may lie between a changed definition and a changed table, view or routine under it.
@@ -113,12 +111,8 @@ def views_between(translator: Translator, matches: Sequence[Match]) -> list[Matc
     views = [m for m in matches if m.kind is Kind.VIEW and m.source and m.source.unchanged]
     if not views or not any(match.kind in SKIPPED_KINDS for match in read):
         return []
-    named: set[str] = set()
-    for match in (m for m in read if m.kind in _DEFINITIONS and not m.problem):
-        assert match.source
-        with suppress(UnsyncableError):
-            references = translator.desired(match, match.source).references
-            named.update(_folded(reference.destination) for reference in references)
+    definitions = (m for m in read if m.kind in _DEFINITIONS and not m.problem)
+    named = {_folded(name) for match in definitions for name in named_by(match)}
     return [view for view in views if _folded(view.destination_name) in named]
 
 
@@ -167,7 +161,7 @@ class _TimesCheck:
         in_sync = [match for match in self._matches if self._is_as_recorded(match)]
         tables = [match for match in in_sync if match.kind is Kind.TABLE]
         # Adding a row policy may leave the table's time alone. The destination's own would stay.
-        probed = [[match.source for match in tables if match.source]]
+        probed: list[Sequence[Object]] = [[match.source for match in tables if match.source]]
         if self._session.settings.access == "mirror":
             probed.append([match.destination for match in tables if match.destination])
         if not any(may_have_policies(self._session, self._sides, side) for side in probed):
@@ -206,7 +200,7 @@ def is_recorded_source(match: Match, source: Source) -> bool:
     if record.original.definition == columns_digest(fields):
         return True
     existing = match.destination.fields if match.destination else ()
-    added = {*schema.added_columns(destination=existing, desired=fields)}
+    added = {*added_columns(destination=existing, desired=fields)}
     old = prune(fields, [path for path in leaves(fields) if path not in added])
     return record.original.definition == columns_digest(old)
 

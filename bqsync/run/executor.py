@@ -2,14 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
 from bqsync.backups.keep import BackupWriter
 from bqsync.errors import BqsyncError, Failure, ServiceError
-from bqsync.kinds.model import copy_model, update_model
+from bqsync.gcp.failures import insert_or_update
 from bqsync.model import actions
 from bqsync.model.actions import Piece
 from bqsync.model.names import DatasetName
@@ -95,7 +95,7 @@ class Executor:
         """Once an object has been dropped to be replaced, no interrupt may leave it absent."""
         if isinstance(step.action, actions.RestoreIam):
             return True
-        if not isinstance(step.action, actions.Rename | actions.CreateTable | actions.PutRoutine):
+        if not isinstance(step.action, actions.Rename | actions.CreateTable | actions.OwnAction):
             return False
         needed = (self._steps[need] for need in step.needs if need in self._steps)
         return any(isinstance(s.action, actions.Drop) and s.subject == step.subject for s in needed)
@@ -140,11 +140,11 @@ class Executor:
                 yield from tables.update(action)
             case actions.SetForeignKeys():
                 yield from tables.set_foreign_keys(action)
-            case actions.PutRoutine():
-                _put(partial(catalog.put_routine, action.routine, action.resource), action.exists)
             case actions.PutRowPolicy():
                 yield from self._session.jobs.pace(Piece(action.table))
-                _put(partial(catalog.put_row_policy, action.table, action.policy), action.exists)
+                insert_or_update(
+                    partial(catalog.put_row_policy, action.table, action.policy), action.exists
+                )
             case actions.DropRowPolicy():
                 catalog.delete_row_policy(action.table, action.name)
             case actions.Copy(destination=piece) if action.statement:
@@ -177,10 +177,6 @@ class Executor:
                 ledger.note_job(step, (yield from rows.copy_into_place(step, action)))
             case actions.RestoreIam():
                 tables.restore_iam(action)
-            case actions.Drop(kind=Kind.ROUTINE):
-                catalog.delete_routine(action.piece.table)
-            case actions.Drop(kind=Kind.MODEL):
-                catalog.delete_model(action.piece.table)
             case actions.Drop():
                 tables.drop(action)
             case actions.DropStaging():
@@ -193,10 +189,8 @@ class Executor:
                 change_access(catalog, action)
             case actions.ChangeGrants():
                 change_grants(catalog, action)
-            case actions.CopyModel():
-                yield from copy_model(self._session.jobs, step.id, action)
-            case actions.UpdateModel():
-                update_model(catalog, action)
+            case actions.OwnAction():
+                yield from action.perform(self._session, step.id) or ()
             case actions.CreateLedger():
                 yield from tables.create_ledger(action)
             case actions.WriteRecords():
@@ -233,16 +227,6 @@ class Executor:
             return True
         abandoned = session.bigquery_time() > owner.started + _ABANDONED_SECONDS
         return abandoned or (session.leases.holds(step.subject.dataset) and not session.leases.lost)
-
-
-def _put(write: Callable[..., None], exists: bool) -> None:
-    """Insert or update. An insert whose reply was lost finds its own work when it is retried."""
-    try:
-        write(exists=exists)
-    except ServiceError as error:
-        if exists or error.failure is not Failure.EXISTS:
-            raise
-        write(exists=True)
 
 
 class ProgressCounter:

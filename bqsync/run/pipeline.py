@@ -1,21 +1,20 @@
 """From settings to a guarded plan: read both sides, compare them, and plan."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from bqsync.backups.dataset import check_backup_dataset, with_backups
-from bqsync.compare.scans import take_fingerprints
+from bqsync.compare.scans import run_scans
 from bqsync.errors import Failure, ServiceError
 from bqsync.model.actions import Query
-from bqsync.model.fingerprints import QueryResult, QueryResults
 from bqsync.model.matches import match_objects
 from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.objects import Inventory, Kind, Sides
-from bqsync.model.plan import Outcome, Plan, State, Step, UnsyncableError, gone_outcome
-from bqsync.model.scratch import RunId, dataset_token, files_root, owner_of_file
+from bqsync.model.plan import Outcome, Plan, State, gone_outcome
+from bqsync.model.scratch import NO_RUN, RunId, dataset_token, files_root, owner_of_file
 from bqsync.planning.access import PUBLIC, depends_on_caller
+from bqsync.planning.comparison import compare
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Translator
 from bqsync.planning.planner import make_plan
@@ -32,35 +31,55 @@ from bqsync.sql.metadata import caller_query
 
 
 class Pipeline:
-    """Reads and plans each round of a sync, with its backups. A restore overrides both methods."""
+    """Reads, compares and plans one round of a run. `apply` and `restore` have subclasses."""
 
     def __init__(self, session: Session, purpose: Purpose = Purpose.SYNC) -> None:
         self.session, self._purpose = session, purpose
 
-    def read(
-        self, datasets: Inventory, run: RunId, uncopyable: frozenset[ObjectName] = frozenset()
-    ) -> Context:
-        check_backup_dataset(self.session, datasets.sides)
-        fix_instant(self.session, datasets.sides[0])
-        inventory = read_inventory(self.session, datasets, skip_unchanged=True)
-        inventory = with_readings(self.session, inventory, self._purpose)
-        filters = filter_warnings(self.session.settings, inventory.sides)
-        warnings = (*inventory.warnings, *filters, *find_orphans(self.session).warnings)
-        inventory = replace(inventory, warnings=warnings)
-        translator = Translator(self.session.settings, inventory.sides)
-        return make_context(self.session, inventory, translator, run, uncopyable)
+    def read(self, datasets: Inventory, run: RunId = NO_RUN) -> Context:
+        """Read both sides of the datasets that the preflight found."""
+        session = self.session
+        check_backup_dataset(session, datasets.sides)
+        fix_instant(session, datasets.sides[0])
+        inventory = with_readings(session, read_changed(session, datasets), self._purpose)
+        filters = filter_warnings(session.settings, inventory.sides)
+        warnings = (*inventory.warnings, *filters, *find_orphans(session).warnings)
+        return make_context(session, replace(inventory, warnings=warnings), run)
 
-    def plan(self, context: Context, *, scan: bool = True) -> Plan:
-        return with_backups(self.session, context, decide(self.session, context, scan=scan))
+    def plan(self, context: Context) -> Plan:
+        """Compare, plan and guard. A preview runs no scan, and has them as steps."""
+        session = self.session
+        run = None if self._purpose is Purpose.PREVIEW else partial(run_scans, session)
+        plan = self._completed(context, make_plan(compare(context, run)))
+        plan = replace(plan, spent=session.budget.cost(plan.prices), as_of=session.as_of)
+        return with_backups(session, context, plan)
+
+    def _completed(self, context: Context, plan: Plan) -> Plan:
+        """Return the plan with what this kind of run adds to it."""
+        return plan
+
+
+def read_changed(
+    session: Session, datasets: Inventory, *, finds_streams: bool = False
+) -> Inventory:
+    """Read the objects that the ledger does not show to be unchanged."""
+    inventory = read_inventory(
+        session,
+        datasets,
+        references=lambda sides: Translator(session.settings, sides).named_by,
+        finds_streams=finds_streams,
+    )
+    return with_audience(session, inventory)
 
 
 def make_context(
     session: Session,
     inventory: Inventory,
-    translator: Translator,
-    run: RunId,
-    uncopyable: frozenset[ObjectName],
+    run: RunId = NO_RUN,
+    translator: Translator | None = None,
 ) -> Context:
+    """Return the planner's input, with the few more facts that the objects read call for."""
+    translator = translator or Translator(session.settings, inventory.sides)
     return Context(
         settings=session.settings,
         inventory=_with_locations_and_files(session, inventory, translator),
@@ -68,29 +87,7 @@ def make_context(
         run=run,
         now=session.bigquery_time(),
         taken_over=frozenset(session.leases.taken_over),
-        uncopyable=uncopyable,
     )
-
-
-def decide(session: Session, context: Context, *, scan: bool) -> Plan:
-    """Make the plan. Without `scan`, stop at the first one, which reads no table data."""
-    plan = plan_with_fingerprints(session, context)[0] if scan else make_plan(context)
-    return replace(plan, spent=session.budget.cost(plan.prices), as_of=session.as_of)
-
-
-def plan_with_fingerprints(session: Session, context: Context) -> tuple[Plan, QueryResults]:
-    """Take every fingerprint that the plan needs, and return the plan that follows from them."""
-    plan = make_plan(context)
-    results: dict[str, QueryResult] = {}
-    # What is to be hashed can depend on who wrote a table, which is found out first.
-    while new := take_fingerprints(session, _next_steps(plan, results)):
-        results |= new
-        plan = make_plan(context, results)
-    return plan, results
-
-
-def _next_steps(plan: Plan, results: QueryResults) -> Iterator[Step]:
-    return (step for step in plan.steps if not step.conditional and step.id not in results)
 
 
 def _with_locations_and_files(
@@ -137,9 +134,7 @@ def _datasets_named(
             continue
         if source.kind is not Kind.TABLE or source.row_policies:
             session.raise_if_stopping()
-            with suppress(UnsyncableError):
-                references = translator.desired(match, source).references
-                named.update(reference.destination.parent for reference in references)
+            named.update(name.parent for name in translator.named_by(match))
     return named
 
 
@@ -148,17 +143,14 @@ class ApplyPipeline(Pipeline):
 
     def __init__(self, session: Session, saved: SavedPlan) -> None:
         super().__init__(session)
-        self._saved = {intention.key: intention for intention in saved.intentions}
+        self._saved = {intention.subject.key: intention for intention in saved.intentions}
 
-    def plan(self, context: Context, *, scan: bool = True) -> Plan:
-        session = self.session
-        # Everything is compared, so that the work which is left out can be counted.
-        _, results = plan_with_fingerprints(session, context)
-        plan = make_plan(replace(context, saved=self._saved), results)
+    def read(self, datasets: Inventory, run: RunId = NO_RUN) -> Context:
+        return replace(super().read(datasets, run), saved=self._saved)
+
+    def _completed(self, context: Context, plan: Plan) -> Plan:
         outcomes = (*map(noting_deferred, plan.outcomes), *self._gone(context, plan))
-        spent = session.budget.cost(plan.prices)
-        plan = replace(plan, outcomes=outcomes, spent=spent, as_of=session.as_of)
-        return with_backups(session, context, plan)
+        return replace(plan, outcomes=outcomes)
 
     def _gone(self, context: Context, plan: Plan) -> list[Outcome]:
         """Name the objects that were to be copied, and that neither side has any more."""
@@ -175,6 +167,12 @@ class ApplyPipeline(Pipeline):
 def _copies_object(saved: Intention) -> bool:
     is_object = isinstance(saved.subject.name, ObjectName)
     return is_object and saved.is_work and saved.state is not State.REMOVED
+
+
+def with_audience(session: Session, inventory: Inventory) -> Inventory:
+    """Add who the caller is and which buckets are public, where the plan depends on that."""
+    inventory = replace(inventory, sides=with_caller(session, inventory.sides))
+    return _with_public_buckets(session, inventory)
 
 
 def with_caller(session: Session, all_sides: Sequence[Sides]) -> tuple[Sides, ...]:
@@ -206,7 +204,7 @@ def with_caller(session: Session, all_sides: Sequence[Sides]) -> tuple[Sides, ..
     return tuple(map(named, all_sides))
 
 
-def with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
+def _with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
     """Of the buckets that may be public, leave those that are, if any table may use them."""
     sources = (found for sides in inventory.sides for found in sides.source.objects)
     may_move = any(found.kind is Kind.TABLE and found.partitions for found in sources)

@@ -14,17 +14,16 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, Prices, State, Subject
-from bqsync.model.scratch import NO_RUN
 from bqsync.model.source import Source
 from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status, earliest
-from bqsync.planning.desired import Translator
+from bqsync.planning.comparison import compare
+from bqsync.planning.planner import make_plan
 from bqsync.read.destinations import find_orphans, read_destinations
-from bqsync.read.inventory import read_inventory
 from bqsync.read.preflight import preflight
 from bqsync.read.selection import filter_warnings
 from bqsync.read.source import Purpose, with_readings
 from bqsync.read.unchanged import rules_label, unchanged_sources
-from bqsync.run.pipeline import decide, make_context
+from bqsync.run.pipeline import make_context, read_changed
 from bqsync.session.session import Session
 from bqsync.state.labels import Lease
 
@@ -45,11 +44,10 @@ def read_status(session: Session) -> Status:
     except PreflightError as error:
         return _without_sources(session, error)
     datasets = replace(datasets, sides=tuple(map(_located, datasets.sides)))
-    inventory = read_inventory(session, datasets, skip_unchanged=True, finds_streams=True)
+    inventory = read_changed(session, datasets, finds_streams=True)
     inventory = with_readings(session, inventory, Purpose.PREVIEW)
-    translator = Translator(session.settings, inventory.sides)
-    context = make_context(session, inventory, translator, NO_RUN, frozenset())
-    plan = decide(session, context, scan=False)
+    context = make_context(session, inventory)
+    plan = make_plan(compare(context))
     all_sides = context.inventory.sides
     matches = {match.subject: match for sides in all_sides for match in match_objects(sides)}
     objects: dict[DatasetName, list[ObjectStatus]] = defaultdict(list)

@@ -30,10 +30,10 @@ _ROUNDS = 12
 
 
 class Sync:
-    """The rounds of one sync, and what they have done so far. A restore brings its `planner`."""
+    """The rounds of one sync, and what they have done so far. A restore brings its `pipeline`."""
 
-    def __init__(self, session: Session, planner: Pipeline | None = None) -> None:
-        self._planner = planner or Pipeline(session)
+    def __init__(self, session: Session, pipeline: Pipeline | None = None) -> None:
+        self._pipeline = pipeline or Pipeline(session)
         self._session, self._locks = session, Locks(session)
         self._plan = _no_plan(session)
         self._outcomes: list[Outcome] = []
@@ -97,10 +97,14 @@ class Sync:
         # A round has staging names of its own, so it never builds on what the last one left.
         run = RunId.new(session.now().timestamp()) if self._own_runs else session.run
         self._own_runs.append(run)
-        context = self._planner.read(datasets, run, self._replanner.uncopyable)
-        earlier = {each.subject: each for each in self._outcomes}
-        context = replace(context, earlier=earlier, unclonable=dict(self._replanner.unclonable))
-        plan = self._plan = self._planner.plan(context)
+        context = self._pipeline.read(datasets, run)
+        context = replace(
+            context,
+            earlier={each.subject: each for each in self._outcomes},
+            uncopyable=context.uncopyable | self._replanner.uncopyable,
+            unclonable=dict(self._replanner.unclonable),
+        )
+        plan = self._plan = self._pipeline.plan(context)
         check_permissions(session, plan, context.inventory)
         executor = Executor(session, self._own_runs, context.inventory)
         endings = self._create_datasets(plan, executor)

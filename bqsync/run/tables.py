@@ -6,6 +6,7 @@ from bqsync.compare import diff
 from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp.failures import etag_attempts
 from bqsync.gcp.rest import CREATE_RATE
+from bqsync.kinds import handler
 from bqsync.model import actions
 from bqsync.model.actions import Piece, Query
 from bqsync.model.names import ObjectName
@@ -142,7 +143,7 @@ class TableWriter:
             raise BqsyncError(f"its replacement {action.successor} has gone; run again")
         if action.successor:
             self.check_rename(action.successor)
-        self._catalog.delete_table(action.piece)
+        handler(action.kind).delete(self._session, action.piece)
         name = action.piece.table
         if action.piece.partition and name.parent.is_hidden:
             # There all partitions share the table's time, which no job's end accounts for now.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from bqsync.config.rules import SALT_VARIABLE
 from bqsync.errors import SqlError
 from bqsync.model import actions
-from bqsync.model.objects import Kind
+from bqsync.model.actions import Ddl, Gap
 from bqsync.model.plan import Outcome, Plan, Risk, State, Step
 from bqsync.report.sync.steps import describe
 from bqsync.report.text import lines, one_line
-from bqsync.sql.ddl.parts import Ddl, Gap, terminated
+from bqsync.sql.ddl.parts import terminated
 from bqsync.sql.masks import SALT_PARAMETER
 from bqsync.sql.templates import render
 
@@ -77,9 +77,7 @@ def make_blocks(steps: Iterable[Step], sql: Callable[[Step], Ddl]) -> Iterator[B
     undefined: set[str] = set()
     pacer = Pacer()
     for step in steps:
-        kind, action = step.subject.kind, step.action
-        # Tables and views share names.
-        key = (step.subject.name, kind if kind in (Kind.ROUTINE, Kind.MODEL) else Kind.TABLE)
+        action, key = step.action, step.subject.key
         try:
             block = Block(step, sql(step))
         except SqlError as error:

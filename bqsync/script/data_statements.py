@@ -6,9 +6,9 @@ Its plan is made for a `Runner` that has only SQL, and so keeps to the routes th
 from collections.abc import Mapping, Sequence
 
 from bqsync.errors import SqlError
-from bqsync.kinds.routine import create_routine, noun_of
+from bqsync.kinds.routine import noun_of
 from bqsync.model import actions
-from bqsync.model.actions import Load
+from bqsync.model.actions import Ddl, Load
 from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.objects import Grant, Inventory, Kind
 from bqsync.model.plan import Plan, Step
@@ -19,7 +19,7 @@ from bqsync.model.source import sources_of
 from bqsync.planning.context import Context
 from bqsync.script.statements import rows_arrived, source_checks, sql_of
 from bqsync.sql.ddl import options, tables
-from bqsync.sql.ddl.parts import Ddl, column
+from bqsync.sql.ddl.parts import column
 from bqsync.sql.templates import render, string
 from bqsync.sql.transfer import export_statement
 
@@ -69,8 +69,8 @@ class DataStatements:
                 return self._update(action)
             case actions.SetForeignKeys(table, keys):
                 return tables.set_foreign_keys(table, self._tables.get(table, {}), keys)
-            case actions.PutRoutine(routine, resource):
-                return create_routine(routine, resource, replace=True)
+            case actions.OwnAction():
+                return action.sql(repeatable=True)
             case actions.PutRowPolicy(table, policy):
                 return tables.create_row_policy(table, policy, replace=True)
             case actions.Copy():

@@ -11,9 +11,8 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Grant, Kind, Sides
 from bqsync.model.plan import Plan, State, Step
-from bqsync.model.scratch import NO_RUN
+from bqsync.planning.comparison import compare
 from bqsync.planning.context import Context, Runner
-from bqsync.planning.desired import Translator
 from bqsync.planning.planner import make_plan
 from bqsync.read.inventory import read_inventory
 from bqsync.read.preflight import preflight
@@ -27,8 +26,8 @@ _SQL_ALONE = Runner(starts_jobs=False, calls_api=False, trusts_fingerprints=Fals
 
 def plan_for_review(session: Session) -> Plan:
     datasets = preflight(session, moves_rows=session.settings.copy_data)
-    planner = Pipeline(session, Purpose.PREVIEW)
-    return planner.plan(planner.read(datasets, NO_RUN), scan=False)
+    pipeline = Pipeline(session, Purpose.PREVIEW)
+    return pipeline.plan(pipeline.read(datasets))
 
 
 def plan_in_full(session: Session) -> Plan:
@@ -38,8 +37,7 @@ def plan_in_full(session: Session) -> Plan:
     found = read_inventory(session, datasets, sources_only=True)
     found = replace(found, sides=tuple(map(as_if_empty, found.sides)))
     found = with_readings(session, found, Purpose.PREVIEW)
-    translator = Translator(session.settings, found.sides)
-    return plan_definitions(make_context(session, found, translator, NO_RUN, frozenset()))
+    return plan_definitions(make_context(session, found))
 
 
 def plan_for_script(session: Session) -> tuple[Plan, Context]:
@@ -48,13 +46,13 @@ def plan_for_script(session: Session) -> tuple[Plan, Context]:
         raise UsageError("a script keeps no backups; to do without, add --backup-dataset None")
     datasets = preflight(session, moves_rows=session.settings.copy_data)
     # A script runs later, so it reads at the instant even what has not changed yet, as verify does.
-    planner = Pipeline(session, Purpose.VERIFY if session.settings.as_of else Purpose.SYNC)
-    context = planner.read(datasets, NO_RUN)
+    pipeline = Pipeline(session, Purpose.VERIFY if session.settings.as_of else Purpose.SYNC)
+    context = pipeline.read(datasets)
     state, location = datasets.state, datasets.sides[0].destination.location
     if state and not same_location(state.location, location):
         raise UsageError(f"a script runs in {location}, so its --state-dataset must lie there")
     context = replace(context, runner=_SQL_ALONE)
-    return planner.plan(context), context
+    return pipeline.plan(context), context
 
 
 def read_replaced_iam(session: Session, plan: Plan) -> dict[ObjectName, list[Grant] | str]:
@@ -81,7 +79,7 @@ def as_if_empty(sides: Sides) -> Sides:
 
 def plan_definitions(context: Context) -> Plan:
     """Plan an empty destination with no rows, and then each table's fingerprint queries."""
-    plan = make_plan(context)
+    plan = make_plan(compare(context))
     created = {outcome.subject for outcome in plan.outcomes if outcome.state is State.CREATED}
     first = {step.subject: step.id for step in reversed(plan.steps)}
     scans = [

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from bqsync.model import actions
+from bqsync.model.actions import Ddl
 from bqsync.model.names import ObjectName, same_location
-from bqsync.model.objects import Kind
 from bqsync.model.plan import Plan, Risk, Step, Subject
 from bqsync.model.scratch import digest
 from bqsync.report.sync.steps import is_bookkeeping
@@ -23,12 +23,10 @@ from bqsync.script.blocks import (
     verdict,
 )
 from bqsync.script.statements import sql_of
-from bqsync.sql.ddl.parts import Ddl
 
 _UNSAFE_IN_A_PATH = re.compile(r"[^A-Za-z0-9_-]")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 _MAX_LENGTH = 64
-_FOLDERS = {Kind.ROUTINE: "routines", Kind.MODEL: "models"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +168,7 @@ def file_paths(subjects: Iterable[Subject]) -> dict[Subject, str]:
 def _path_parts(subject: Subject) -> tuple[str, ...]:
     project = (subject.dataset.project, subject.dataset.dataset)
     if isinstance(subject.name, ObjectName):
-        return (*project, _FOLDERS.get(subject.kind, "tables"), subject.name.name)
+        return (*project, f"{subject.kind.namespace}s", subject.name.name)
     return (*project, "dataset")
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import assert_never
 
 from bqsync.errors import SqlError
-from bqsync.kinds.routine import create_routine, drop_routine
+from bqsync.kinds import handler
 from bqsync.model import actions
-from bqsync.model.actions import Expected
+from bqsync.model.actions import Ddl, Expected, Gap
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Partitioning
@@ -16,7 +16,6 @@ from bqsync.model.source import Reading
 from bqsync.model.words import counted
 from bqsync.report.sync.steps import describe
 from bqsync.sql.ddl import tables
-from bqsync.sql.ddl.parts import Ddl, Gap
 from bqsync.sql.partitions import partition_filter
 from bqsync.sql.readings import Rows
 from bqsync.sql.templates import render
@@ -41,20 +40,14 @@ def sql_of(action: actions.Action) -> Ddl:
             return []
         case actions.SetForeignKeys(table, keys):
             return tables.add_foreign_keys(table, keys)
-        case actions.PutRoutine(routine, resource, exists):
-            return create_routine(routine, resource, replace=exists)
+        case actions.OwnAction():
+            return action.sql(repeatable=False)
         case actions.PutRowPolicy(table, policy, exists):
             return tables.create_row_policy(table, policy, replace=exists)
         case actions.DropRowPolicy(table, policy_name):
             return tables.drop_row_policy(table, policy_name)
-        case actions.Drop(piece, Kind.ROUTINE):
-            return drop_routine(piece.table, action.routine_type)
         case actions.Drop(piece, kind):
-            return (
-                [Gap(f"delete {piece}")]
-                if piece.partition
-                else tables.drop_table(piece.table, kind)
-            )
+            return [Gap(f"delete {piece}")] if piece.partition else handler(kind).drop_sql(action)
         case actions.DropStaging(table, kind):
             return tables.drop_table(table, kind)
         case actions.Copy(source=source, destination=destination):
@@ -80,10 +73,6 @@ def sql_of(action: actions.Action) -> Ddl:
             return [Gap(f"give {staging} the IAM policy of {table}, and mark it as ready")]
         case actions.ChangeGrants(name, Kind.TABLE | Kind.VIEW | Kind.EXTERNAL as kind):
             return tables.change_grants(name, kind, add=action.add, remove=action.remove)
-        case actions.CopyModel():
-            return [Gap(f"copy job from the model {action.source} to {action.model}")]
-        case actions.UpdateModel():
-            return [Gap(describe(action).phrase())]
         case actions.ChangeAccess() | actions.ChangeGrants():
             return [Gap(grant) for grant in describe(action).details]
         case (
@@ -121,10 +110,10 @@ def source_checks(assumed: Precondition | None) -> list[str]:
     match assumed:
         case NoRowPolicy(table):
             raise SqlError(f"SQL cannot show that {table} has no row policy to lose")
-        case SourceAbsent(name, Kind.MODEL):
+        case SourceAbsent(name, kind) if kind.namespace not in (Kind.TABLE, Kind.ROUTINE):
             raise SqlError(f"SQL cannot show that {name} is still absent")
         case SourceAbsent(name, kind):
-            noun = "routine" if kind is Kind.ROUTINE else "table"
+            noun = kind.namespace.value
             message = f"{name} is back at the source; {_ADVICE}"
             return [render("script/assert_absent", name=name, noun=noun, message=message)]
         case SourceAsPlanned(planned=source, absent=absent) if absent:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bqsync.compare.diff import definition_sql
+from bqsync.kinds.routine import PutRoutine
 from bqsync.model import actions
 from bqsync.model.ledger import Record
 from bqsync.model.names import ObjectName
@@ -183,7 +184,7 @@ def with_records(blocks: Sequence[Block], plan: Plan, inventory: Inventory) -> l
         if record.intent
     }
     existing = {
-        (o.kind is Kind.ROUTINE, o.name): o for s in inventory.sides for o in s.destination.objects
+        (o.kind.namespace, o.name): o for s in inventory.sides for o in s.destination.objects
     }
     changes = [
         block for block in blocks if _is_live_change(block) and block.step.subject in intents
@@ -196,7 +197,7 @@ def with_records(blocks: Sequence[Block], plan: Plan, inventory: Inventory) -> l
         if isinstance(block.step.action, actions.CreateLedger) and not changes:
             continue
         if first.get(subject) is block:
-            old = existing.get((subject.kind is Kind.ROUTINE, subject.name))  # type: ignore[arg-type]
+            old = existing.get((subject.kind.namespace, subject.name))  # type: ignore[arg-type]
             statements = [*_opening(*intents[subject], old, _new_sql(plan, subject))]
             found.append(
                 Block(
@@ -243,7 +244,7 @@ def _opening(ledger: ObjectName, record: Record, old: Object | None, sql: str) -
 
 
 def _new_sql(plan: Plan, subject: Subject) -> str:
-    kinds = actions.CreateTable | actions.UpdateTable | actions.PutRoutine
+    kinds = actions.CreateTable | actions.UpdateTable | PutRoutine
     own = (s.action for s in plan.steps if s.subject == subject)
     return next(
         (definition_sql(action.resource) for action in own if isinstance(action, kinds)), ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bqsync.errors import BqsyncError
+from bqsync.kinds import handler
 from bqsync.model import actions
 from bqsync.model.ledger import definition_digest
 from bqsync.model.names import ObjectName
@@ -70,7 +71,7 @@ class SourceChecker:
     def check(self, sides: Sides, precondition: SourcePrecondition) -> Work[None]:
         """Raises SourceChangedError if the precondition does not hold."""
         if isinstance(precondition, SourceAbsent):
-            if self._catalog.resource(precondition.name, precondition.kind):
+            if handler(precondition.kind).get(self._session, precondition.name):
                 raise SourceChangedError(precondition.name, "it exists again")
             return
         planned = precondition.planned.current
@@ -96,7 +97,7 @@ class SourceChecker:
 
     def _same_object(self, planned: Source) -> Source:
         """Return the source as it is now, if its definition and protection are as planned."""
-        resource = self._catalog.resource(planned.name, planned.kind)
+        resource = handler(planned.kind).get(self._session, planned.name)
         if resource is None:
             raise SourceChangedError(planned.name, "it was dropped")
         now = replace(planned, resource=resource)
@@ -206,10 +207,9 @@ class DestinationChecker:
     def __init__(self, session: Session, all_sides: dict[object, Sides]) -> None:
         self._session, self._sides = session, all_sides
         self._planned = {
-            (found.kind is Kind.ROUTINE, found.name): found
+            (found.kind.namespace, found.name): found
             for sides in all_sides.values()
             for found in sides.destination.objects
-            if found.kind is not Kind.MODEL
         }
         self._looks: dict[ObjectName, _Look] = {}
 
@@ -218,15 +218,15 @@ class DestinationChecker:
         name, action = step.subject.name, step.action
         if not isinstance(name, ObjectName) or self._session.settings.allow_overwrite:
             return
-        planned = self._planned.get((step.subject.kind is Kind.ROUTINE, name))
-        if planned is None or step.subject.kind is Kind.MODEL or not _destroys(action, planned):
+        planned = self._planned.get((step.subject.kind.namespace, name))
+        if planned is None or not _destroys(action, planned):
             return
         if planned.kind is Kind.TABLE:
             names = actions.partitions_written(action, name)
             changed = yield from self._changed_partitions(planned)
             is_edited = bool(changed) if WHOLE in names else not changed.isdisjoint((WHOLE, *names))
         else:
-            now = self._session.connection.catalog.resource(name, planned.kind)
+            now = handler(planned.kind).get(self._session, name)
             found = now and replace(planned, resource=now)
             is_edited = bool(found and definition_digest(found) != definition_digest(planned))
         if is_edited:
@@ -273,10 +273,8 @@ class DestinationChecker:
 
 def _destroys(action: actions.Action, planned: Object) -> bool:
     match action:
-        case actions.PutRoutine(exists=exists):
-            return exists and planned.resource.get("routineType") == action.resource.get(
-                "routineType"
-            )
+        case actions.OwnAction():
+            return action.overwrites(planned)
         case actions.UpdateTable(changes=changes):
             return "view" in changes
         case actions.Rename() | actions.CopyIntoPlace():

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bqsync.compare import diff, schema
-from bqsync.compare.changes import Cause, Changes, by_presence
-from bqsync.compare.partitions import PartitionComparison
+from bqsync.compare.changes import Changes, by_presence
 from bqsync.model import actions
-from bqsync.model.fingerprints import QueryResults
-from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
 from bqsync.model.plan import HeldError, PartitionState, Risk, State, UnsyncableError
 from bqsync.model.preconditions import SourceAsPlanned
 from bqsync.model.schema import Json
-from bqsync.model.source import Source
 from bqsync.planning import guards, kept_labels, security
 from bqsync.planning.access import check_private
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.context import (
     Context,
+    ObjectSync,
     check_defaults_by_sql,
     check_protection_by_sql,
     why_no_alter,
@@ -42,22 +39,14 @@ _CAUSES_SHOWN = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class TablePlanner:
-    """Adds the steps of one table. It is not known yet who wrote its `unproven` partitions."""
+class TablePlanner(ObjectSync):
+    """Adds the steps of one table."""
 
     builder: PlanBuilder
-    context: Context
-    match: Match
-    source: Source
-    desired: Desired
-    results: QueryResults
-    unproven: Sequence[str] = ()
 
     def plan(self) -> None:
         destination = self.match.destination
-        security.check_columns(self.match)
-        if destination:
-            security.check_policies_seen(self.desired.row_policies, destination, writes=False)
+        check_table(self)
         self._warn_of_streaming()
         if self.source.is_volatile:
             self.builder.leave_unfinished()
@@ -66,10 +55,7 @@ class TablePlanner:
         elif destination.kind is not Kind.TABLE:
             self._rebuild(destination, f"it was a {destination.kind}")
         else:
-            desired = self.desired
-            unseen = destination.row_policies is None
-            if unseen or guards.why_no_rebuild(self.context.settings, self.source, destination):
-                desired = _keep_column_order(desired, destination)
+            desired = with_column_order(self, destination)
             replace(self, desired=desired)._update_or_rebuild(destination)
         if self.context.settings.keep_labels:
             for holder in kept_labels.left_holders(self.match):
@@ -166,19 +152,12 @@ class TablePlanner:
         self._patches.after_rows(self.desired.resource, None)
 
     def _update_or_rebuild(self, destination: Object) -> None:
-        causes = diff.replacement_reasons(
-            Kind.TABLE, destination=destination.resource, desired=self.desired.resource
-        )
         if rules_changed(destination=destination.resource, desired=self.desired.resource):
-            causes = iter(("its rules changed", *causes))
             self.builder.warn("time travel holds its earlier rows for up to 7 days")
-        reason = _first_few([*causes])
-        if not reason and not self.context.runner.calls_api:
-            reason = why_no_alter(destination=destination, desired=self.desired.resource)
-        if reason:
+        if reason := why_rebuild(self.context, destination, self.desired):
             self._rebuild(destination, reason)
             return
-        changes = self._compare(destination)
+        changes = self._compared()
         in_order = schema.same_order(destination=destination.fields, desired=self.desired.fields)
         # The order of columns is worth a rebuild only when rows have to move anyway.
         if not in_order and changes.having(PartitionState.COPIED) and not _is_undecided(changes):
@@ -296,26 +275,15 @@ class TablePlanner:
         steps.check()
         steps.publish()
 
-    def _compare(self, destination: Object) -> Changes:
-        if not self.context.settings.copy_data:
+    def _compared(self) -> Changes:
+        if self.changes is None:
             return Changes()
-        changes = PartitionComparison(
-            settings=self.context.settings,
-            match=self.match,
-            source=self.source,
-            destination=destination,
-            prices=self.context.prices,
-            now=self.context.now,
-            unproven=self.unproven,
-        ).changes(self.results)
-        if not self.context.runner.trusts_fingerprints:
-            # A script cannot act on fingerprints, so it moves whatever may differ.
-            for name in changes.having(PartitionState.UNDECIDED):
-                changes.copy(name, Cause.MAY_DIFFER)
-        else:
-            # Which partitions are to be hashed depends on who wrote the unproven ones.
-            conditional = bool(self.unproven)
-            self.builder.extend(replace(step, conditional=conditional) for step in changes.scans)
+        # A table can be planned twice, and planning edits the states.
+        changes = replace(self.changes, states=dict(self.changes.states))
+        # Which partitions are to be hashed depends on who wrote the unproven ones.
+        self.builder.extend(
+            replace(step, conditional=bool(self.unproven)) for step in changes.scans
+        )
         self.builder.warn(*changes.warnings)
         return self._as_saved(changes)
 
@@ -417,16 +385,32 @@ class TablePlanner:
                 )
 
 
-def _keep_column_order(desired: Desired, destination: Object) -> Desired:
-    """Leave the destination's columns where they are, and put new ones at the end."""
-    fields = schema.in_order_of(destination=destination.fields, desired=desired.fields)
+def check_table(sync: ObjectSync) -> None:
+    """Refuse a table whose protection cannot be known."""
+    security.check_columns(sync.match)
+    if destination := sync.match.destination:
+        security.check_policies_seen(sync.desired.row_policies, destination, writes=False)
+
+
+def with_column_order(sync: ObjectSync, table: Object) -> Desired:
+    """Return the desired table, with the columns where they are if `table` cannot be rebuilt."""
+    desired, unseen = sync.desired, table.row_policies is None
+    if not (unseen or guards.why_no_rebuild(sync.context.settings, sync.source, table)):
+        return desired
+    fields = schema.in_order_of(destination=table.fields, desired=desired.fields)
     return replace(desired, resource=desired.resource | {"schema": {"fields": fields}})
+
+
+def why_rebuild(context: Context, table: Object, desired: Desired) -> str:
+    """Say why a table cannot be changed in place, or return nothing."""
+    sides = {"destination": table.resource, "desired": desired.resource}
+    causes = ["its rules changed"] if rules_changed(**sides) else []
+    causes += diff.replacement_reasons(Kind.TABLE, **sides)
+    if not (causes or context.runner.calls_api):
+        return why_no_alter(destination=table, desired=desired.resource)
+    shown, more = "; ".join(causes[:_CAUSES_SHOWN]), len(causes) - _CAUSES_SHOWN
+    return f"{shown}; and {more:,} more" if more > 0 else shown
 
 
 def _is_undecided(changes: Changes) -> bool:
     return bool(changes.having(PartitionState.UNDECIDED))
-
-
-def _first_few(causes: Sequence[str]) -> str:
-    shown, more = "; ".join(causes[:_CAUSES_SHOWN]), len(causes) - _CAUSES_SHOWN
-    return f"{shown}; and {more:,} more" if more > 0 else shown

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from bqsync.config.settings import Settings
-from bqsync.kinds.model import why_outdated
-from bqsync.kinds.table import differences, minor_differences
-from bqsync.model.fingerprints import QueryResults
+from bqsync.kinds import handler
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import WHOLE
@@ -36,15 +34,15 @@ class Findings:
     partitions: list[PartitionProof] = field(default_factory=list)
     queries: list[QueryRecord] = field(default_factory=list)
 
-    def add_rows(self, results: QueryResults, later: Match | None, problem: str | None) -> None:
+    def add_rows(self, later: Match | None, problem: str | None) -> None:
         """Add what the scans show. `later` is the pair as read after them, unless `problem`."""
         if self.rows is None:
             return
-        self.queries = list(self.rows.records(results))
-        if problems := self.rows.problems(results):
+        self.queries = list(self.rows.records())
+        if problems := self.rows.problems():
             self.obstacles += problems
             return
-        self.partitions = self.rows.partitions(results)
+        self.partitions = self.rows.partitions()
         if problem:
             # Equal fingerprints are proof. A difference may be a write in progress.
             if unsure := {p.id for p in self.partitions if p.verdict is Verdict.DIFFERENT}:
@@ -109,11 +107,9 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         return Findings(match, differences=["it is missing at the destination"])
     if destination.kind is not source.kind:
         return Findings(match, differences=[f"its kind at the destination is {destination.kind}"])
-    if source.kind is Kind.MODEL:
-        outdated = why_outdated(source=source, destination=destination)
-        note = "models are compared by their training and their times, not by their weights"
-        return Findings(match, differences=[outdated] if outdated else [], warnings=[note])
-    findings = Findings(match, differences=differences(source, destination, desired))
+    kind = handler(source.kind)
+    findings = Findings(match, differences=kind.differences(source, destination, desired))
+    findings.warnings += [kind.caveat] if kind.caveat else []
     findings.differences += (text for text in desired.conflicts if text not in findings.differences)
     kept = row_policies_to_keep(Given.of(settings, match), desired.row_policies, destination)
     due = {p.name for p in destination.row_policies or ()} - {p.name for p in kept}
@@ -128,7 +124,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         unseen = window and not all(window.covers(destination.partitioning, p) for p in copies)
         if unseen and source.reading and source.reading.digest:
             findings.differences.append("its rows outside the date window lack this run's rules")
-    elif not findings.differences and (minor := minor_differences(destination, desired)):
+    elif not findings.differences and (minor := kind.minor_differences(destination, desired)):
         findings.warnings.append(f"differs in {minor}, which does not count as a difference")
     if source.kind is Kind.TABLE:
         findings.warnings += desired.warnings

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bqsync.compare.scans import Scan, checked_columns
+from bqsync.compare.scans import Comparing, Scan, checked_columns
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
-from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS, QueryResults
+from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.partitioning import partition_order, partitioned_alike
@@ -50,25 +50,31 @@ class RowCheck:
             ids = {name for table in self._tables for name in self._stored(table)}
         return self._scans(ids, by_column=False)
 
-    def column_scans(self, results: QueryResults) -> list[Scan]:
-        """Return the scans that name the columns in which partitions differ."""
-        if not self._selection.fields or self.problems(results):
+    def compare(self) -> Comparing[None]:
+        """Hash the rows, and then each column of the partitions that differ."""
+        yield self.row_scans
+        yield self.column_scans
+
+    @cached_property
+    def column_scans(self) -> list[Scan]:
+        """The scans that name the columns in which partitions differ, once rows are hashed."""
+        if not self._selection.fields or self.problems():
             return []
         # Where the counts differ every column does, and a scan would tell nothing.
         ids = [
             proof.id
-            for proof in self._compare(results)
+            for proof in self._compare()
             if proof.source and proof.destination and proof.source.rows == proof.destination.rows
             if proof.verdict is Verdict.DIFFERENT
         ]
         return self._scans(ids if self._alike else None, by_column=True) if ids else []
 
-    def problems(self, results: QueryResults) -> list[str]:
+    def problems(self) -> list[str]:
         """Say why the fingerprints cannot be used, if they cannot."""
         found = []
         for scan in self.row_scans:
             try:
-                scan.fingerprints(results, strict=True)
+                scan.fingerprints(strict=True)
             except UnsyncableError as error:
                 found.append(str(error))
         return found
@@ -86,20 +92,20 @@ class RowCheck:
         moved = {name for name in {*before, *after} if before.get(name) != after.get(name)}
         return moved if self._alike or not moved else None
 
-    def partitions(self, results: QueryResults) -> list[PartitionProof]:
-        sums = [scan.column_sums(results) for scan in self.column_scans(results)]
+    def partitions(self) -> list[PartitionProof]:
+        sums = [scan.column_sums() for scan in self.column_scans]
         source, destination = sums or ({}, {})
 
         def differing(name: str) -> tuple[str, ...]:
             one, other = source.get(name, {}), destination.get(name, {})
             return tuple(sorted(p for p in one if p in other and one[p] != other[p]))
 
-        return [replace(proof, columns=differing(proof.id)) for proof in self._compare(results)]
+        return [replace(proof, columns=differing(proof.id)) for proof in self._compare()]
 
-    def records(self, results: QueryResults) -> Iterator[QueryRecord]:
-        scans = (*self.row_scans, *self.column_scans(results))
-        for step in (step for scan in scans for step in scan.steps):
-            if isinstance(step.action, TakeFingerprints) and (job_id := results[step.id].job_id):
+    def records(self) -> Iterator[QueryRecord]:
+        scans = (*self.row_scans, *self.column_scans)
+        for step, result in (each for s in scans for each in zip(s.steps, s.results, strict=True)):
+            if isinstance(step.action, TakeFingerprints) and (job_id := result.job_id):
                 yield QueryRecord(
                     table=step.action.table,
                     sql=step.action.query.sql,
@@ -110,8 +116,8 @@ class RowCheck:
                     job_id=job_id,
                 )
 
-    def _compare(self, results: QueryResults) -> list[PartitionProof]:
-        source, destination = (scan.fingerprints(results) for scan in self.row_scans)
+    def _compare(self) -> list[PartitionProof]:
+        source, destination = (scan.fingerprints() for scan in self.row_scans)
         return [
             PartitionProof(
                 id=name,

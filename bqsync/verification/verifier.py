@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from bqsync.compare.scans import take_fingerprints
+from bqsync.compare.scans import conclude, run_scans, together
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import depth_name
 from bqsync.model.matches import Match, match_objects
@@ -86,17 +87,14 @@ def _compare_rows(session: Session, datasets: Inventory, findings: list[Findings
     checks = [found.rows for found in findings if found.rows]
     if not checks:
         return
-    scans = (scan for check in checks for scan in check.row_scans)
-    results = take_fingerprints(session, (step for scan in scans for step in scan.steps))
-    scans = (scan for check in checks for scan in check.column_scans(results))
-    results |= take_fingerprints(session, [step for scan in scans for step in scan.steps])
+    conclude(together([check.compare() for check in checks]), partial(run_scans, session))
     again = read_inventory(session, datasets, with_ledger=False).sides
     problems = {sides.pair: sides.problem for sides in again}
     later = {(match.kind, match.destination_name): match for match in _matches(again)}
     for found in findings:
         now = later.get((Kind.TABLE, found.match.destination_name))
         problem = problems[found.match.sides.pair] or (now.problem if now else None)
-        found.add_rows(results, now, problem)
+        found.add_rows(now, problem)
 
 
 def _matches(all_sides: Iterable[Sides]) -> Iterator[Match]:

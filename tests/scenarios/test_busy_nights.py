@@ -3,7 +3,7 @@
 import pytest
 
 from bqsync.model.plan import State
-from bqsync.read import unchanged as skipping
+from bqsync.read import unchanged
 from tests.scenarios.test_skipping import (
     BY_DAY,
     EDIT,
@@ -21,7 +21,7 @@ from tests.support.site import outcome
 @pytest.fixture
 def shop(near, sandbox, monkeypatch):
     """Not yet synced. `daily` has rows on January 1 and 2."""
-    monkeypatch.setattr(skipping, "MANY_OBJECTS", 3)
+    monkeypatch.setattr(unchanged, "MANY_OBJECTS", 3)
     sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
     sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
     sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)
@@ -88,7 +88,7 @@ def test_only_the_views_under_a_changed_one_are_read_and_they_decide_its_order(s
 
 def test_a_stricter_release_reads_everything_once(shop, monkeypatch):
     shop.sync()
-    monkeypatch.setattr(skipping, "_STRICTNESS", 99)
+    monkeypatch.setattr(unchanged, "_STRICTNESS", 99)
     assert not shop.plan().has_changes
     shop.sync()
     assert read_in_full(shop) == EVERYTHING

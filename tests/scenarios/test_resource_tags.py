@@ -2,7 +2,7 @@
 
 import pytest
 
-from bqsync.transfer import pins as new_tables
+from bqsync.transfer import pins
 from tests.support.scripts import render, run
 from tests.support.site import outcome
 from tests.support.tables import DAYS, daily_rows
@@ -15,7 +15,7 @@ def test_a_new_table_gets_no_resource_tags(make_site, sandbox, monkeypatch, rout
     site = make_site(crosses=route in ("files", "no bucket"))
     site.table("{src}.t", DAYS, daily_rows(), resourceTags={"1/env": "prod"})
     if route == "statement":
-        monkeypatch.setattr(new_tables, "MANY", 1)
+        monkeypatch.setattr(pins, "MANY_NEW_OBJECTS", 1)
 
     if route == "script":
         script = render(site)

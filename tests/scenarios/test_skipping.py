@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from bqsync.model.plan import EDITED, State
-from bqsync.read import unchanged as skipping
+from bqsync.read import unchanged
 from bqsync.read.unchanged import MANY_OBJECTS
 from bqsync.sandbox import Fault
 from bqsync.sandbox.warehouse.table import StoredTable
@@ -27,7 +27,7 @@ POLICY = (
 @pytest.fixture
 def shop(near, sandbox, monkeypatch):
     """Not yet synced. Four objects are enough for skipping here, which keeps these tests quick."""
-    monkeypatch.setattr(skipping, "MANY_OBJECTS", 3)
+    monkeypatch.setattr(unchanged, "MANY_OBJECTS", 3)
     sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
     sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
     sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)

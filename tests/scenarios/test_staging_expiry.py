@@ -6,7 +6,7 @@ import pytest
 
 import bqsync
 from bqsync.sandbox import Fault
-from bqsync.transfer import pins as new_tables
+from bqsync.transfer import pins
 from tests.support.backups import Backups
 from tests.support.tables import BY_DAY, DAY_MS, DAYS, daily_rows, patch_dataset, recreate
 
@@ -71,7 +71,7 @@ def test_a_table_outlives_a_run_that_was_killed_after_its_copy(site, sandbox, cl
 def test_a_table_that_is_restored_among_many_does_not_take_its_backups_expiry(
     near, sandbox, monkeypatch
 ):
-    monkeypatch.setattr(new_tables, "MANY", 1)
+    monkeypatch.setattr(pins, "MANY_NEW_OBJECTS", 1)
     backups = Backups(near)
     near.table("{src}.t", DAYS, daily_rows())
     near.sync()

@@ -4,7 +4,7 @@ import pytest
 
 from bqsync.compare.scans import tracks_modification
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS
-from bqsync.read import unchanged as skipping
+from bqsync.read import unchanged
 from bqsync.report.sync.summary import shallow_notes
 from tests.support.changes import copied, seed_days
 from tests.support.edge_values import field, record
@@ -72,7 +72,7 @@ def test_what_a_shallow_check_let_pass_is_found_by_the_next_default_run(near):
 
 @pytest.mark.parametrize("many_objects", [1, 20], ids=["skipped", "read"])
 def test_every_run_names_the_tables_that_rest_on_a_shallow_check(near, monkeypatch, many_objects):
-    monkeypatch.setattr(skipping, "MANY_OBJECTS", many_objects)
+    monkeypatch.setattr(unchanged, "MANY_OBJECTS", many_objects)
     seed_days(near)
     near.sync()
     near.sql(UPDATE)

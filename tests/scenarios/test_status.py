@@ -7,7 +7,7 @@ from google.cloud import bigquery
 
 import bqsync
 from bqsync.model.names import DatasetName
-from bqsync.read import unchanged as skipping
+from bqsync.read import unchanged
 from bqsync.sql import metadata
 from tests.support.changes import BY_DAY
 
@@ -37,7 +37,7 @@ def shop(near, sandbox):
 
 @pytest.fixture(params=[3, 20], ids=["skipping", "reading"])
 def synced(request, shop, clock, monkeypatch):
-    monkeypatch.setattr(skipping, "MANY_OBJECTS", request.param)
+    monkeypatch.setattr(unchanged, "MANY_OBJECTS", request.param)
     clock.sleep(HOUR)
     shop.sync()
     clock.sleep(24 * HOUR)

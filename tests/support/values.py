@@ -9,6 +9,7 @@ from bqsync.model.ledger import Entry, Record, Version
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, Partition, Sides
 from bqsync.model.scratch import NO_RUN
+from bqsync.planning.comparison import compare
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Translator
 from bqsync.planning.planner import make_plan
@@ -65,4 +66,9 @@ def plan_of(*objects, location="US", results=None, written=(), **options):
         run=NO_RUN,
         now=0,
     )
-    return make_plan(context, results)
+
+    def run(scans):
+        for scan in scans:
+            scan.results[:] = (results[step.id] for step in scan.steps if step.id in results)
+
+    return make_plan(compare(context, run if results else None))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.metadata import MetadataCache
+from bqsync.kinds.routine import routine_connection
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.schema import Json
-from bqsync.planning.desired import routine_connection
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,17 +89,11 @@ class Intention:
     revoke: tuple[Json, ...] = ()
 
     @property
-    def key(self) -> Subject:
-        """As `Match.key`: tables and views share names."""
-        separate = self.subject.kind in (Kind.ROUTINE, Kind.MODEL, Kind.DATASET)
-        return self.subject if separate else Subject(Kind.TABLE, self.subject.name)
-
-    @property
     def is_work(self) -> bool:
         return self.state.is_change or self.state is State.UNDECIDED
 
 
-# By `Intention.key`.
+# By `Subject.key`.
 Intentions = Mapping[Subject, Intention]
 
 
@@ -213,7 +207,7 @@ def _saved_plan(document: Json) -> SavedPlan:
             intention = _intention(entry)
             if intention.subject.dataset not in destinations:
                 raise ValueError(f"{intention.subject.name} is in none of the plan's destinations")
-            if intentions.setdefault(intention.key, intention) is not intention:
+            if intentions.setdefault(intention.subject.key, intention) is not intention:
                 raise ValueError(f"{intention.subject.name} is listed twice")
         except (ValueError, UsageError) as error:
             raise ValueError(f"object {number}: {error}") from error

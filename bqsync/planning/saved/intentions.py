@@ -66,9 +66,8 @@ def definition_of(context: Context, match: Match) -> Json | None:
     except UnsyncableError:
         return None
     rules = {"rules": source.reading.digest} if source.reading and source.reading.digest else {}
-    # A model that was trained again has the same description, but is another model.
-    trained = {"creationTime": source.created_ms} if source.kind is Kind.MODEL else {}
-    return _with_protection(desired.resource, source, desired.row_policies) | rules | trained
+    identity = desired.identity or {}
+    return _with_protection(desired.resource, source, desired.row_policies) | rules | identity
 
 
 def assumed_of(found: Object) -> Assumed:

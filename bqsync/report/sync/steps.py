@@ -111,9 +111,6 @@ def describe(action: actions.Action) -> Description:
             return Description("update", f"update its {diff.describe(changes) or 'settings'}")
         case actions.SetForeignKeys():
             return Description("update", "set the foreign keys")
-        case actions.PutRoutine(exists=exists):
-            verb = "update" if exists else "create"
-            return Description(verb, f"{verb} the routine")
         case actions.PutRowPolicy(table, policy):
             grants = tuple(f"grant its rows to {grantee}" for grantee in policy.grantees)
             wording = f"set row access policy {policy.name}{_staged(table, 'on')}"
@@ -161,10 +158,8 @@ def describe(action: actions.Action) -> Description:
             return Description("drop-staging", "drop the staging table")
         case actions.RemoveFiles(folder):
             return Description("remove-files", f"remove the files from gs://{folder.bucket}")
-        case actions.CopyModel():
-            return Description("copy", "copy the model")
-        case actions.UpdateModel():
-            return Description("update", "set its description, expiry and labels")
+        case actions.OwnAction():
+            return Description(*action.describe())
         case actions.ChangeGrants(add=add, remove=remove):
             revoked = (f"revoke {grant.role} from {grant.member}" for grant in remove)
             details = (*(f"grant {grant}" for grant in add), *revoked)

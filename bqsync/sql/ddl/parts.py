@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 
 from bqsync.errors import SqlError
+from bqsync.model.actions import Gap
 from bqsync.model.schema import Fields, Json, policy_tag, walk
 from bqsync.sql.ddl.options import COLUMN, option_values, properties
 from bqsync.sql.rewrite.words import TokenizedSql, Word
@@ -20,20 +20,6 @@ _COVERED = {
 _BEFORE_STATEMENT = {";", ":", ")", "BEGIN", "THEN", "ELSE", "DO", "LOOP", "REPEAT"}
 _NOT_A_BLOCK = {";", "TRANSACTION"}
 _OTHER_ENDS = {"IF", "LOOP", "WHILE", "REPEAT", "FOR", "CASE"}
-
-
-@dataclass(frozen=True, slots=True)
-class Gap:
-    """A change that has no SQL form. `text` describes it, and is not yet escaped.
-
-    It `blocks` what needs the object, if that would then be missing or lack columns.
-    """
-
-    text: str
-    blocks: bool = False
-
-
-Ddl = list[str | Gap]
 
 
 def property_gaps(resource: Json, covered: Collection[str], owner: str = "") -> list[Gap]:

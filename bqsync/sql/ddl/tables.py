@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bqsync.errors import SqlError
+from bqsync.model.actions import Ddl, Gap
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Grant, Kind, RowPolicy
 from bqsync.model.partitioning import Partitioning
@@ -10,8 +11,6 @@ from bqsync.model.schema import Fields, Json, normal_fields, policy_tag, walk, w
 from bqsync.sql.ddl import options
 from bqsync.sql.ddl.options import OptionTable, option_values, properties, value_at
 from bqsync.sql.ddl.parts import (
-    Ddl,
-    Gap,
     column,
     column_gaps,
     column_options,

@@ -6,10 +6,11 @@ import pytest
 
 from bqsync import Spec
 from bqsync.config.settings import check
-from bqsync.model.objects import Dataset, Inventory, Kind, Object, Partition, Sides
+from bqsync.model.objects import Dataset, Inventory, Kind, Partition, Sides
 from bqsync.model.partitioning import NULL, WHOLE
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.scratch import NO_RUN
+from bqsync.model.source import Source
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired, Translator
 from bqsync.transfer.choose import choose_routes
@@ -38,7 +39,7 @@ def move(changed, of, *, to="EU", bucket="stage", layout=RANGED, size_bytes=8, *
     return Move(
         context=context,
         sides=sides,
-        source=Object(pair.source.child("t"), Kind.TABLE, resource, partitions),
+        source=Source(pair.source.child("t"), Kind.TABLE, resource, partitions),
         desired=Desired(resource),
         table=pair.destination.child("t"),
         existing=partitions,

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from bqsync.kinds.routine import PutRoutine
 from bqsync.model import actions
 from bqsync.model.objects import Grant, Kind, RowPolicy
 from bqsync.script.render import render_script
@@ -25,7 +26,7 @@ def actions_of(case):
     if what == "schema":
         return [actions.CreateDataset(samples.DESTINATION, given)]
     if what == "routine":
-        return [actions.PutRoutine(NAME, given, exists=False)]
+        return [PutRoutine(NAME, given, exists=False)]
     if what == "policy":
         return [actions.PutRowPolicy(NAME, RowPolicy(**given))]
     if what == "grants":
@@ -111,7 +112,7 @@ def view_of(query):
 
 
 def routine_of(kind, body):
-    return actions.PutRoutine(NAME, {"routineType": kind, "definitionBody": body}, exists=False)
+    return PutRoutine(NAME, {"routineType": kind, "definitionBody": body}, exists=False)
 
 
 @pytest.mark.parametrize(
