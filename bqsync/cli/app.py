@@ -1,13 +1,14 @@
 """The list of commands, and the one place where a failure becomes a message and an exit code."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperOption
 
 from bqsync.cli import exit_codes, older_syntax
 from bqsync.cli.commands.apply import apply
@@ -30,10 +31,10 @@ from bqsync.cli.commands.verify import verify
 from bqsync.cli.help import Command, Group
 from bqsync.cli.logs import Logs
 from bqsync.cli.output import print_result
-from bqsync.cli.repeated_flags import check_repeats
-from bqsync.cli.streams import checked_streams
+from bqsync.cli.process import checked_streams
 from bqsync.config import values
 from bqsync.config.commands import why_refused
+from bqsync.config.values import excerpt
 from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.version import __version__
 
@@ -45,6 +46,12 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 # Typer turns a KeyboardInterrupt into this code.
 _INTERRUPTED = 130
+# A wrapper script may override these. None of them chooses datasets or limits a write.
+_LAST_WINS = {
+    *("--concurrency", "--endpoint", "--format", "--log-level", "--since", "--top", "--until"),
+    *("--price-per-tib", "--transfer-price-per-gib"),
+}
+_ADVICE = {"--target": "run the command once for each target"}
 
 
 def _print_version(wanted: bool) -> None:
@@ -92,8 +99,8 @@ def run(arguments: list[str]) -> int:
             arguments = older_syntax.translate(arguments, group.commands) or ["--help"]
             if chosen := group.commands.get(arguments[0]):
                 # Translation drops some repeats, and adds the flags of flag files.
-                check_repeats(typed, chosen)
-                check_repeats(arguments, chosen)
+                _check_repeats(typed, chosen)
+                _check_repeats(arguments, chosen)
             logs.arguments = arguments
             code = _invoke(group, arguments, logs)
             sys.stdout.flush()
@@ -157,3 +164,24 @@ def _error_document(error: BqsyncError) -> dict[str, object]:
         "message": str(error),
         "problems": list(problems),
     }
+
+
+def _check_repeats(arguments: Sequence[str], command: Any) -> None:
+    """Raise UsageError if the arguments give one of the command's flags two different values."""
+    takes_one = {
+        each.opts[0]: not each.multiple and each.opts[0] not in _LAST_WINS
+        for each in command.params
+        if isinstance(each, TyperOption) and not each.is_flag
+    }
+    given: dict[str, str] = {}
+    words = iter(arguments)
+    for word in iter(lambda: next(words, "--"), "--"):
+        flag, equals, value = word.partition("=")
+        if flag not in takes_one:
+            continue
+        value = value if equals else next(words, "")
+        if takes_one[flag] and given.setdefault(flag, value) != value:
+            raise UsageError(
+                f"{flag} takes one value, and was given {excerpt(given[flag])} and "
+                f"{excerpt(value)}; {_ADVICE.get(flag, 'keep one')}"
+            )

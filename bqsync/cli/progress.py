@@ -13,7 +13,7 @@ from rich.table import Table
 
 from bqsync.model.results import Progress
 from bqsync.model.words import counted
-from bqsync.report.units import format_bytes
+from bqsync.report.text import format_bytes
 
 _log = logging.getLogger(__name__)
 

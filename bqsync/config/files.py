@@ -80,7 +80,7 @@ def _check_size(size_bytes: int, name: str, limit: SizeLimit) -> None:
         )
 
 
-def read_text(path: Path, limit: SizeLimit = DBT_MANIFEST) -> str:
+def read_text(path: Path, limit: SizeLimit) -> str:
     """Return the file's text with no byte order mark and with plain line ends."""
     try:
         data = read_bytes(path, limit)

@@ -10,7 +10,6 @@ from typing import Any
 
 from bqsync.config.options import Option
 from bqsync.config.parsers import DEFAULT_TIME_COLUMNS, KINDS
-from bqsync.config.parsers import kind as parse_kind
 from bqsync.config.patterns import Pattern
 from bqsync.config.rules import (
     SALT_VARIABLE,
@@ -30,7 +29,7 @@ from bqsync.model.objects import Kind, Sides
 from bqsync.model.partitioning import DAILY, Partitioning, Shard, Window
 
 # A run leaves these alone unless --copy-types has them. With TABLE, it names others as skipped.
-_BY_DEFAULT = frozenset(map(parse_kind, Spec.copy_types))
+_BY_DEFAULT = frozenset(KINDS[word] for word in Spec.copy_types)
 _NO_PAIRS = "no datasets to sync; give at least one SOURCE=DESTINATION pair"
 # A list is not read past this many problems, as a bad item can be slow to refuse.
 _MOST_PROBLEMS = 100

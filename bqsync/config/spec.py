@@ -68,8 +68,7 @@ class Spec:
 
     copy_types: Collection[str] = option(
         ("TABLE", "VIEW", "ROUTINE", "MATERIALIZEDVIEW"), Topic.SELECTION,
-        "Any of TABLE, VIEW, ROUTINE, MATERIALIZEDVIEW and MODEL; other kinds are left alone. "
-        "Default: all but MODEL.",
+        f"Any of {', '.join(parsers.KINDS)}; other kinds are left alone. Default: the first four.",
         "TYPES", values.texts, parse=parsers.kind, defines_copy=False)
     table_or_views_to_copy: Sequence[str] = option(
         (), Topic.SELECTION, "Only objects whose name contains a match.",

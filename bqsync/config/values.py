@@ -93,16 +93,6 @@ def size(value: object) -> int | None:
     return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def percentage(value: object) -> float | None:
-    """Read 5 or 5% as 5.0."""
-    if is_unset(value):
-        return None
-    match = re.fullmatch(r"([0-9]{0,30}\.?[0-9]{1,30})\s*%?", str(value).strip())
-    if not match:
-        raise ValueError("is not a percentage; write it as 5% or 0.5%")
-    return float(match[1])
-
-
 def duration(value: object) -> timedelta | None:
     if is_unset(value):
         return None

@@ -1,19 +1,21 @@
-"""Put a diagnosis together from the preflight, a plan that scans nothing, and the probes."""
+"""Make a diagnosis, with fixes, from the preflight, a plan that scans nothing, and probes."""
 
-from collections.abc import Iterator, Sequence
+import re
+import shlex
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from bqsync.diagnosis import fixes
 from bqsync.diagnosis.needs import needed_permissions, uses_buckets
 from bqsync.diagnosis.probes import Prober
 from bqsync.diagnosis.protection import check_keys, check_row_policies, check_tags
 from bqsync.diagnosis.quotas import daily_quotas
-from bqsync.errors import BqsyncError, PreflightError, ServiceError, UsageError
+from bqsync.errors import BqsyncError, PreflightError, Problem, ServiceError, UsageError
+from bqsync.model import commands
 from bqsync.model.diagnosis import Billed, Diagnosis, Finding, Permission, Resource, Side
-from bqsync.model.names import Folder
+from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.objects import Inventory
-from bqsync.model.plan import Plan, Prices, State, Step, Subject
-from bqsync.model.words import listed
+from bqsync.model.plan import Outcome, Plan, State, Step, Subject
+from bqsync.model.words import counted, listed
 from bqsync.read.preflight import survey
 from bqsync.read.source import Purpose
 from bqsync.run.pipeline import Pipeline
@@ -21,6 +23,14 @@ from bqsync.session.session import Session
 
 _UNKNOWN_MEMBER = "user:YOUR_EMAIL"
 _NAMES_SHOWN = 3
+_BY_CODE = {
+    "needs-bucket": "add --src-bucket BUCKET --dst-bucket BUCKET",
+    "unmapped-tag": "add --policy-tag SOURCE_TAG=TAG",
+    "other-location": "add --ref SOURCE_DATASET=DATASET",
+    "unmasked": "add --config FILE, with a rule that masks or keeps it; or the option named",
+    "shrink": "add --max-shrink PERCENT, if the loss is meant",
+    "mass-delete": "add --no-remove-deleted-tables or, if the loss is meant, the option named",
+}
 
 
 def diagnose(session: Session) -> Diagnosis:
@@ -42,11 +52,11 @@ def diagnose(session: Session) -> Diagnosis:
     hidden = check_row_policies(session, inventory.sides, callers)
     quotas = daily_quotas(settings, plan) if plan else []
     problems = [
-        *fixes.from_preflight([*found, *unplanned]),
-        *fixes.from_permissions(permissions, members, required=True),
+        *_from_preflight([*found, *unplanned]),
+        *_from_permissions(permissions, members, required=True),
         *filter(None, (problem for _, problem in (*protection, *quotas))),
         *hidden.values(),
-        *(fixes.from_plan(plan, permissions, explained=hidden) if plan else ()),
+        *(_from_plan(plan, permissions, explained=hidden) if plan else ()),
         *_over_budget(session, plan),
     ]
     # A denial that no probe could place must still be reported.
@@ -64,11 +74,11 @@ def diagnose(session: Session) -> Diagnosis:
         quotas=tuple(quota for quota, _ in quotas),
         problems=tuple(problems),
         warnings=(
-            *fixes.from_permissions(permissions, members, required=False),
+            *_from_permissions(permissions, members, required=False),
             *map(Finding, _warnings(plan) if plan else inventory.warnings),
         ),
         estimate=plan.estimate if plan else None,
-        spent=session.budget.cost(Prices(settings.price_per_tib, 0)),
+        spent=session.spent,
     )
 
 
@@ -133,3 +143,67 @@ def _warnings(plan: Plan) -> list[str]:
             objects.setdefault(warning, []).append(str(outcome.subject.name))
     shared = (f"{listed(names, _NAMES_SHOWN)}: {text}" for text, names in objects.items())
     return [*plan.warnings, *shared]
+
+
+def _from_preflight(problems: Iterable[str]) -> Iterator[Finding]:
+    """Denials are left out, as the permissions cover them."""
+    for problem in problems:
+        if not isinstance(problem, Problem):
+            yield Finding(problem)
+        elif not problem.is_denial:
+            yield Finding(str(problem), problem.fix)
+
+
+def _from_permissions(
+    permissions: Iterable[Permission], members: Mapping[Side, str], *, required: bool
+) -> Iterator[Finding]:
+    """Yield one finding for each role that has to be granted."""
+    lacking: dict[object, list[Permission]] = {}
+    for each in permissions:
+        if each.held is False and each.required is required:
+            lacking.setdefault((each.side, each.resource, each.role), []).append(each)
+    for group in lacking.values():
+        first, names = group[0], ", ".join(each.name for each in group)
+        purposes = " and ".join(dict.fromkeys(each.purpose for each in group))
+        yield Finding(
+            f"{members[first.side]} lacks {names} on {first.resource}, needed {purposes}",
+            commands.grant(members[first.side], first.role, first.resource),
+        )
+
+
+def _from_plan(
+    plan: Plan, permissions: Sequence[Permission], *, explained: Container[object]
+) -> Iterator[Finding]:
+    """Yield one finding for each cause. `explained` holds sources that already have a problem.
+
+    Faults that only follow from another problem are left out.
+    """
+    missing = {each.name for each in permissions if each.held is False and each.required}
+    faults = [outcome for outcome in plan.outcomes if outcome.state.is_fault]
+    by_cause: dict[object, list[Outcome]] = {}
+    for outcome in [o for o in faults if o.state is not State.BLOCKED] or faults:
+        if outcome.source not in explained and not any(name in outcome.reason for name in missing):
+            cause = outcome.reason.replace(str(outcome.source), "")
+            by_cause.setdefault((outcome.state, cause), []).append(outcome)
+    for first, *others in by_cause.values():
+        more = f" and {counted(len(others), 'other object')}" if others else ""
+        verb = "fail" if first.state is State.FAILED else f"be {first.state}"
+        yield Finding(f"{first.subject}{more} would {verb}: {first.reason}", _fix(first, others))
+
+
+def _fix(outcome: Outcome, others: Sequence[Outcome]) -> str | None:
+    source, destination = outcome.source, outcome.subject.name
+    if outcome.code == "detached":
+        return f"bqsync detach --undo {source}={destination}"
+    if outcome.code == "reversed" and isinstance(destination, DatasetName):
+        return f"bqsync doctor {destination}={source}"
+    if outcome.code in _BY_CODE:
+        return _BY_CODE[outcome.code]
+    # What fails many objects alike is not a fault of theirs, so leaving them out is no fix.
+    if not isinstance(destination, ObjectName) or (others and outcome.state is State.FAILED):
+        return None
+    names = "|".join(re.escape(str(o.subject.name).rpartition(".")[2]) for o in (outcome, *others))
+    pattern = shlex.quote(f"^({names})$" if others else f"^{names}$")
+    return (
+        f"add --table-or-views-to-exclude {pattern} to go on without {'them' if others else 'it'}"
+    )

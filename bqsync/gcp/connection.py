@@ -22,11 +22,9 @@ from bqsync.gcp.catalog import Catalog
 from bqsync.gcp.clock import Clock, ServerClock
 from bqsync.gcp.credentials import Identity
 from bqsync.gcp.failures import retrying
-from bqsync.gcp.guard import WriteGuard
 from bqsync.gcp.jobs import Jobs
 from bqsync.gcp.proxies import proxies_from_boto
-from bqsync.gcp.rest import Rest
-from bqsync.gcp.sides import TwoSidedRest
+from bqsync.gcp.rest import Rest, TwoSidedRest, WriteGuard
 from bqsync.gcp.storage import Storage
 from bqsync.model.names import DatasetName
 

@@ -11,9 +11,8 @@ from urllib.parse import quote
 
 from bqsync.errors import Failure, ServiceError
 from bqsync.gcp.failures import is_key_denial, job_failure
-from bqsync.gcp.guard import written_by
 from bqsync.gcp.replies import BadReplyError, require
-from bqsync.gcp.rest import Rest, project_path
+from bqsync.gcp.rest import Rest, project_path, written_by
 from bqsync.model.actions import Query
 from bqsync.model.schema import Fields, Json, normal_fields
 

@@ -1,20 +1,27 @@
-"""One BigQuery API call, as JSON in and JSON out: with rate limit, write guard and retries."""
+"""One BigQuery API call, as JSON: its identity, rate limit, write guard and retries."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from threading import Event
+from typing import Any
 from urllib.parse import quote
 
 from google.cloud import bigquery
 
-from bqsync.errors import Failure, ServiceError
+from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp import failures, replies
 from bqsync.gcp.clock import Clock, Pacer, Rate
 from bqsync.gcp.credentials import add_drive_scope
-from bqsync.gcp.guard import WriteGuard
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
 
+_READ = re.compile(r"\s*(SELECT|WITH|EXPORT DATA)\b")
+_WRITE = re.compile(
+    r"\s*(?:INSERT INTO|MERGE(?: INTO)?|DELETE FROM|ALTER TABLE|CREATE VIEW|CREATE TABLE"
+    r"|LOAD DATA INTO)\s+"
+    r"`((?:[^`:]+:)?[^`.]+)\.(\w+)\.[^`]+`"
+)
 # BigQuery allows 100 calls a second to each method, 1,000 to jobs.get and 10 to tables.insert.
 # Our rates are lower, because evenly spaced calls can arrive together: in the benchmark,
 # tables.insert was refused at 9 calls a second.
@@ -25,6 +32,44 @@ _DEFAULT_RATE = Rate(8, 0.1)
 _IAM_RATES = {"IamPolicy": Rate(22, 1), "setIamPolicy": Rate(15, 1)}
 _PAGE_SIZE = 1000
 _LISTING_ATTEMPTS = 3
+# A dataset's path is /projects/P/datasets/D.
+_PATH_PARTS = 5
+
+
+class WriteGuard:
+    """The datasets that may be written to. Every write is refused until `allow` names them."""
+
+    def __init__(self) -> None:
+        self._destinations: Collection[DatasetName] = ()
+        self._before_write: Callable[[DatasetName], None] = lambda _: None
+
+    def allow(
+        self, destinations: Collection[DatasetName], before_write: Callable[[DatasetName], None]
+    ) -> None:
+        """Allow writes to these datasets. `before_write` raises if the run has lost its lease."""
+        self._destinations = destinations
+        self._before_write = before_write
+
+    def check(self, dataset: DatasetName, *, leased: bool = True) -> None:
+        if dataset not in self._destinations:
+            raise BqsyncError(f"refused to write to {dataset}, which is not a destination")
+        if leased:
+            self._before_write(dataset)
+
+
+def written_by(configuration: Json) -> DatasetName | None:
+    """Return the dataset that a job would write to. Raises for SQL of an unknown kind."""
+    for kind in ("copy", "load", "query"):
+        if table := configuration.get(kind, {}).get("destinationTable"):
+            return DatasetName(table["projectId"], table["datasetId"])
+    if "query" not in configuration or configuration.get("dryRun"):
+        return None
+    sql = configuration["query"]["query"]
+    if match := _WRITE.match(sql):
+        return DatasetName(match[1], match[2])
+    if not _READ.match(sql):
+        raise BqsyncError(f"refused to run a statement of an unknown kind: {sql[:60]!r}")
+    return None
 
 
 class Rest:
@@ -167,3 +212,28 @@ def dataset_path(dataset: DatasetName) -> str:
 
 def object_path(collection: str, name: ObjectName) -> str:
     return f"{dataset_path(name.parent)}/{collection}/{quote(name.name, safe='')}"
+
+
+class TwoSidedRest(Rest):
+    """Makes calls as the destination's identity, except those on the source's datasets."""
+
+    def __init__(
+        self, client: bigquery.Client, clock: Clock, guard: WriteGuard, stop: Event, source: Rest
+    ) -> None:
+        super().__init__(client, clock, guard, stop)
+        self._source = source
+        self._source_paths: set[str] = set()
+
+    def set_sources(self, datasets: Iterable[DatasetName]) -> None:
+        self._source_paths = set(map(dataset_path, datasets))
+
+    def call(self, method: str, verb: str, path: str, *more: Any, **options: Any) -> Json:
+        dataset = "/".join(path.split("/")[:_PATH_PARTS])
+        if dataset in self._source_paths or (method == "datasets.list" and self._has_sources(path)):
+            return self._source.call(method, verb, path, *more, **options)
+        return super().call(method, verb, path, *more, **options)
+
+    def _has_sources(self, datasets: str) -> bool:
+        """Until the sources are known, datasets are listed only to find those that `*` matches."""
+        sources = self._source_paths
+        return not sources or any(path.startswith(f"{datasets}/") for path in sources)

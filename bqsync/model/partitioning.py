@@ -1,12 +1,13 @@
 """How a table is partitioned or sharded by date, and what its partition ids mean."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal, Self, TypeVar
 
 from bqsync.model.schema import Json
+from bqsync.model.words import listed
 
 # An unpartitioned table is treated as one partition with this id.
 WHOLE = ""
@@ -95,6 +96,14 @@ def partition_order(partition: str) -> tuple[bool, int, str]:
     if partition == WHOLE or is_special(partition):
         return True, 0, partition
     return False, int(partition), partition
+
+
+def partitions_named(names: Sequence[str]) -> str:
+    """Name the first few partitions, or a table's rows if it has no partitions."""
+    if WHOLE in names:
+        return "its rows"
+    ordered = listed(sorted(names, key=partition_order), 4)
+    return f"partition {ordered}" if len(names) == 1 else f"partitions {ordered}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,19 +1,63 @@
-"""A plan: what will become of each object, and the steps that bring it about."""
+"""A plan: what will become of each object, the steps that do it, and what those assume."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
-from bqsync.model.actions import Action, starts_job
+from bqsync.model.actions import Action, Query, starts_job
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.objects import Kind
-from bqsync.model.preconditions import Precondition
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 
 # BigQuery bills at least this much for a query, and for each table that it reads.
 MINIMUM_BILLED_BYTES = 10 * 2**20
 GONE, NOT_OURS, EDITED = "gone", "not-ours", "edited"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class SourceAsPlanned:
+    """The source is still the same table, with the same schema, key, tags and row policies.
+
+    Rows may have been added. No partition may have gone, those in `moved` may not have lost rows,
+    and those in `absent` must still be empty. If the rows have been read into the table `staged`,
+    `moved` is counted there. If that is a clone which is to stay, it must be `alike` too.
+    """
+
+    planned: Source
+    moved: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    staged: ObjectName | None = None
+    alike: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SourceAbsent:
+    """The source still has no object of this name."""
+
+    name: ObjectName
+    kind: Kind
+
+
+@dataclass(frozen=True, slots=True)
+class NoRowPolicy:
+    """A destination table, whose row policies cannot be listed, has none. `query` shows that."""
+
+    table: ObjectName
+    query: Query
+
+
+@dataclass(frozen=True, slots=True)
+class NoNewRowPolicy:
+    """A destination table has no row policies but the `known`, since replacing it removes any."""
+
+    table: ObjectName
+    known: frozenset[str] = frozenset()
+
+
+SourcePrecondition = SourceAsPlanned | SourceAbsent
+Precondition = SourcePrecondition | NoRowPolicy | NoNewRowPolicy
 
 
 def billed(size_bytes: int) -> int:
@@ -80,6 +124,10 @@ class PartitionState(StrEnum):
     OUTSIDE = "outside window"
     DEFERRED = "not in plan"
     FAILED = "failed"
+
+
+# The partitions whose rows are to be copied, or may be.
+MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, walk
 from bqsync.model.source import Source
+from bqsync.model.words import listed
 from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
 from bqsync.state.rules import MaskedColumns, filter_count, is_masked, rules_of, was_read_as
@@ -27,8 +28,7 @@ def check_columns_kept(settings: Settings, match: Match, source: Source) -> None
     if () in allowed:
         return
     names = [dotted(path) for path in _bare(source.fields, (), allowed)]
-    shown = ", ".join(names[:_NAMES_SHOWN])
-    shown += f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    shown = listed(names, _NAMES_SHOWN)
     if not rules:
         reason = f"this run has masks, and no rule matches it{f' ({shown})' if names else ''}"
         way_out = 'add one that masks or keeps its columns, such as keep = ["*"], or exclude it'

@@ -12,7 +12,7 @@ from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partition, Sides
 from bqsync.model.partitioning import WHOLE
-from bqsync.model.plan import MINIMUM_BILLED_BYTES, PartitionState, Risk, State, Step
+from bqsync.model.plan import MINIMUM_BILLED_BYTES, MOVING, PartitionState, Risk, State, Step
 from bqsync.model.scratch import RunId, digest
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
@@ -31,7 +31,6 @@ from bqsync.state.ledger import compaction_statement, ledger_resource
 
 # Until a table has its result, only the account that ran its jobs can tell what they wrote.
 _BYTES_PER_BATCH = 10 * 2**30
-_COPIED = (PartitionState.COPIED, PartitionState.UNDECIDED)
 
 
 class LedgerPlanner:
@@ -320,7 +319,7 @@ def _intent(context: Context, match: Match, plan: ObjectPlan, steps: Sequence[St
         assert source
         if state is PartitionState.REMOVED:
             partitions[id_] = Entry()
-        elif id_ in source.partitions and (state in _COPIED or rewrites_all):
+        elif id_ in source.partitions and (state in MOVING or rewrites_all):
             rows = Partition(source.partitions[id_].rows, 0, 0)
             partitions[id_] = Entry(source.stored_partitions[id_], rows, recopied=id_ in recopied)
     if source and (rewrites_all or partitions):

@@ -14,14 +14,14 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.ordering import components, cycle_through
 from bqsync.model.plan import (
+    MOVING,
     Outcome,
-    PartitionState,
     Risk,
+    SourceAbsent,
     State,
     Subject,
     UnsyncableError,
 )
-from bqsync.model.preconditions import SourceAbsent
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.comparison import Compared, Comparison
 from bqsync.planning.context import ObjectSync
@@ -235,9 +235,8 @@ class ObjectPlanner:
 def _size(match: Match, outcome: Outcome) -> int:
     if match.source is None:
         return match.objects[0].size_bytes
-    moving = (PartitionState.COPIED, PartitionState.UNDECIDED)
     stored = match.source.partitions.items()
-    return sum(found.size_bytes for name, found in stored if outcome.partitions.get(name) in moving)
+    return sum(found.size_bytes for name, found in stored if outcome.partitions.get(name) in MOVING)
 
 
 def _is_given_up(plan: ObjectPlan) -> bool:

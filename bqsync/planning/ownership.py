@@ -16,14 +16,13 @@ from bqsync.compare.scans import Comparing
 from bqsync.model.ledger import Record, definition_digest
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.partitioning import WHOLE, partition_order
+from bqsync.model.partitioning import partitions_named
 from bqsync.model.plan import EDITED, NOT_OURS, HeldError, Loss, State, UnsyncableError
 from bqsync.model.schema import policy_tags
 from bqsync.model.words import listed
 from bqsync.planning.context import Context
 from bqsync.read.resources import has_expired
 
-_PARTITIONS_NAMED = 4
 _OBJECTS_NAMED = 10
 _WAY_OUT = "swap source and destination, or give --allow-reverse"
 
@@ -63,7 +62,7 @@ def check_ownership(context: Context, match: Match, definition: str) -> Comparin
     ownership = yield from find_ownership(context.settings, match, suspects)
     if ownership.foreign:
         is_altered = match.is_own and not is_described
-        raise held(match, "its columns" if is_altered else _called(ownership.foreign))
+        raise held(match, "its columns" if is_altered else partitions_named(ownership.foreign))
     return ownership
 
 
@@ -89,7 +88,8 @@ def held(match: Match, what: str) -> HeldError:
     """Return the refusal of an object that someone else wrote. `what` is the part that shows it."""
     source = match.source_name
     verb = "drop" if match.source is None else "overwrite"
-    way_out = f"to {verb} it, run this command once with --allow-overwrite --only {_quoted(source)}"
+    only = shlex.quote(str(source))
+    way_out = f"to {verb} it, run this command once with --allow-overwrite --only {only}"
     if match.record and match.record.copy:
         return HeldError(EDITED, f"it was edited at the destination ({what}); {way_out}")
     return HeldError(NOT_OURS, f"this pair never wrote it, and it differs from {source}; {way_out}")
@@ -113,17 +113,6 @@ def _lacks_partitions(context: Context, match: Match, table: Object) -> bool:
         return False
     missing = source.partitions.keys() - table.partitions.keys()
     return any(is_in_window(settings, source, name) for name in missing)
-
-
-def _called(partitions: Sequence[str]) -> str:
-    if WHOLE in partitions:
-        return "its rows"
-    ordered = listed(sorted(partitions, key=partition_order), _PARTITIONS_NAMED)
-    return f"partition {ordered}" if len(partitions) == 1 else f"partitions {ordered}"
-
-
-def _quoted(name: object) -> str:
-    return shlex.quote(str(name))
 
 
 def reversal_refusal(

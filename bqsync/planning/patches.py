@@ -6,8 +6,7 @@ from bqsync.compare import diff
 from bqsync.model import actions
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Risk
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import Risk, SourceAsPlanned
 from bqsync.model.schema import Json, policy_tags
 from bqsync.planning.builder import PlanBuilder
 from bqsync.read.resources import fields_of

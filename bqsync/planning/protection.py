@@ -11,8 +11,7 @@ from bqsync.kinds import handler
 from bqsync.model.actions import ChangeGrants
 from bqsync.model.matches import Match
 from bqsync.model.objects import Grant, Kind, Object
-from bqsync.model.plan import Outcome, Risk, State, UnsyncableError
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import Outcome, Risk, SourceAsPlanned, State, UnsyncableError
 from bqsync.planning import security
 from bqsync.planning.access import is_caller, why_not_granted
 from bqsync.planning.builder import ObjectPlan, PlanBuilder

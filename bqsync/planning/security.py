@@ -9,8 +9,14 @@ from bqsync.model.actions import Checkpoint, DropRowPolicy, PutRowPolicy
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object, RowPolicy, Sides
-from bqsync.model.plan import MINIMUM_BILLED_BYTES, Risk, State, UnsyncableError
-from bqsync.model.preconditions import NoRowPolicy, Precondition
+from bqsync.model.plan import (
+    MINIMUM_BILLED_BYTES,
+    NoRowPolicy,
+    Precondition,
+    Risk,
+    State,
+    UnsyncableError,
+)
 from bqsync.model.schema import (
     Fields,
     Json,

@@ -8,8 +8,7 @@ from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.plan import HeldError, Outcome, Risk, State, Step, Subject
-from bqsync.model.preconditions import NoNewRowPolicy
+from bqsync.model.plan import HeldError, NoNewRowPolicy, Outcome, Risk, State, Step, Subject
 from bqsync.model.schema import Json, without
 from bqsync.model.source import Source
 from bqsync.planning.builder import ObjectPlan, PlanBuilder

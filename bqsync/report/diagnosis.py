@@ -12,7 +12,7 @@ from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.sync.documents import cost_fields
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.units import format_bytes, format_dollars
+from bqsync.report.text import format_bytes, format_dollars
 
 _HELD = {True: ("held", "green"), False: ("missing", "bold red"), None: ("not tested", "dim")}
 _USABLE = _HELD | {True: ("no fault", "green"), False: ("unusable", "bold red")}

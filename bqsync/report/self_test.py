@@ -11,7 +11,7 @@ from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.sync.documents import cost_fields
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.units import format_bytes, format_dollars
+from bqsync.report.text import format_bytes, format_dollars
 
 _STYLES = {Result.HELD: "green", Result.FAILED: "bold red", Result.NOT_TRIED: "yellow"}
 _INDENT = 11

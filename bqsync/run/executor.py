@@ -14,8 +14,7 @@ from bqsync.model import actions
 from bqsync.model.actions import Piece
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Inventory, Kind, Sides
-from bqsync.model.plan import Step, Subject
-from bqsync.model.preconditions import NoNewRowPolicy, NoRowPolicy
+from bqsync.model.plan import NoNewRowPolicy, NoRowPolicy, Step, Subject
 from bqsync.model.results import Progress
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId

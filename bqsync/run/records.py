@@ -10,7 +10,7 @@ from bqsync.model import actions
 from bqsync.model.ledger import Record, Version
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.plan import Loss, Prices, Step, Subject
+from bqsync.model.plan import Loss, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.model.scratch import digest
 from bqsync.read.ledger import published_by
@@ -121,8 +121,7 @@ class LedgerWriter:
         return replace(result, options=record.options if is_in_sync else "", shallow=shallow)
 
     def _summary(self, dataset: DatasetName, action: actions.WriteRecords) -> Json:
-        settings = self._session.settings
-        cost = self._session.budget.cost(Prices(settings.price_per_tib, 0))
+        cost = self._session.spent
         return {
             "failed": sum(subject.dataset == dataset for subject in self._failed),
             "refused": action.refused,

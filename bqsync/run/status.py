@@ -13,7 +13,7 @@ from bqsync.model.ledger import is_same
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
-from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, Prices, State, Subject
+from bqsync.model.plan import EDITED, NOT_OURS, Outcome, PartitionState, State, Subject
 from bqsync.model.source import Source
 from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status, earliest
 from bqsync.planning.comparison import compare
@@ -94,7 +94,7 @@ def _status(
             for sides in all_sides
         ),
         max_lag=session.settings.max_lag,
-        cost=session.budget.cost(Prices(session.settings.price_per_tib, 0)),
+        cost=session.spent,
         warnings=warnings,
     )
 

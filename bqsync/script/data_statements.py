@@ -11,8 +11,7 @@ from bqsync.model import actions
 from bqsync.model.actions import Ddl, Load
 from bqsync.model.names import DatasetName, Folder, ObjectName
 from bqsync.model.objects import Grant, Inventory, Kind
-from bqsync.model.plan import Plan, Step
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import Plan, SourceAsPlanned, Step
 from bqsync.model.schema import Json, normal_fields, policy_tags
 from bqsync.model.scratch import NO_RUN, RunId
 from bqsync.model.source import sources_of

@@ -11,7 +11,7 @@ from bqsync.model.actions import Ddl, Expected, Gap
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.preconditions import NoRowPolicy, Precondition, SourceAbsent, SourceAsPlanned
+from bqsync.model.plan import NoRowPolicy, Precondition, SourceAbsent, SourceAsPlanned
 from bqsync.model.source import Reading
 from bqsync.model.words import counted
 from bqsync.report.sync.steps import describe

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from bqsync.config.settings import Settings
 from bqsync.gcp.connection import THREADS, Connection
 from bqsync.model.names import DatasetName
+from bqsync.model.plan import Cost, Prices
 from bqsync.model.results import Phase, Progress
 from bqsync.model.scratch import RunId
 from bqsync.model.times import from_ms
@@ -80,6 +81,11 @@ class Session(BaseSession):
     @property
     def as_of(self) -> datetime | None:
         return None if self.as_of_ms is None else from_ms(self.as_of_ms)
+
+    @property
+    def spent(self) -> Cost:
+        """What the jobs so far have cost, without any transfer between locations."""
+        return self.budget.cost(Prices(self.settings.price_per_tib, 0))
 
     def stopping(self) -> str | None:
         return super().stopping() or self.leases.lost

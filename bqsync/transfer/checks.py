@@ -10,13 +10,13 @@ from bqsync.model.ledger import definition_digest
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partition, Partitions, Sides
 from bqsync.model.partitioning import WHOLE
-from bqsync.model.plan import Step
-from bqsync.model.preconditions import (
+from bqsync.model.plan import (
     NoNewRowPolicy,
     NoRowPolicy,
     SourceAbsent,
     SourceAsPlanned,
     SourcePrecondition,
+    Step,
 )
 from bqsync.model.schema import Json, policy_tags
 from bqsync.model.source import Source

@@ -15,8 +15,7 @@ from bqsync.model.actions import Piece, Query
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.partitioning import WHOLE, is_special
-from bqsync.model.plan import Risk, Step, Subject
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import Risk, SourceAsPlanned, Step, Subject
 from bqsync.model.schema import policy_tags
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.security import resource_tags

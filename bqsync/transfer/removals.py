@@ -9,8 +9,7 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.ordering import batches
 from bqsync.model.partitioning import WHOLE, is_special
-from bqsync.model.plan import billed
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import SourceAsPlanned, billed
 from bqsync.model.schema import Json
 from bqsync.planning.builder import PlanBuilder
 from bqsync.read.resources import has_expired, normal_table, partition_expiry_ms

@@ -10,7 +10,7 @@ from bqsync.model.actions import Expected, FileFormat
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Partitions, RowPolicy, Sides
 from bqsync.model.partitioning import WHOLE
-from bqsync.model.preconditions import NoNewRowPolicy
+from bqsync.model.plan import NoNewRowPolicy
 from bqsync.model.schema import Fields, Json, without
 from bqsync.model.source import Source
 from bqsync.model.words import counted

@@ -11,8 +11,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.ordering import batches
 from bqsync.model.partitioning import WHOLE
-from bqsync.model.plan import MINIMUM_BILLED_BYTES, Risk, billed
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import MINIMUM_BILLED_BYTES, Risk, SourceAsPlanned, billed
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.planning.builder import PlanBuilder, work_ids

@@ -8,8 +8,15 @@ from bqsync.compare.changes import Changes, by_presence
 from bqsync.model import actions
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
-from bqsync.model.plan import HeldError, PartitionState, Risk, State, UnsyncableError
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import (
+    MOVING,
+    HeldError,
+    PartitionState,
+    Risk,
+    SourceAsPlanned,
+    State,
+    UnsyncableError,
+)
 from bqsync.model.schema import Json
 from bqsync.planning import guards, kept_labels, security
 from bqsync.planning.access import check_private
@@ -34,7 +41,6 @@ from bqsync.transfer.routes import CloneRoute, Move, Route, truncates
 from bqsync.transfer.steps import RouteSteps
 
 _REORDERED = "its columns are in another order"
-_MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
 _CAUSES_SHOWN = 3
 
 
@@ -122,7 +128,7 @@ class TablePlanner(ObjectSync):
     def _clone(self, changes: Changes, state: State, reason: str) -> bool:
         """Make or replace the table by a clone, if that is asked for and can be done."""
         builder, old, policies = self.builder, self.match.destination, self.desired.row_policies
-        if not (self.context.settings.clone and changes.having(*_MOVING)):
+        if not (self.context.settings.clone and changes.having(*MOVING)):
             return False
         if old:
             policies = self._row_policies(old)
@@ -193,7 +199,7 @@ class TablePlanner(ObjectSync):
         old_policies = destination.row_policies or ()
         new_policies = {*policies} != {*old_policies}
         before = destination.resource
-        if changes.having(*_MOVING) or new_policies:
+        if changes.having(*MOVING) or new_policies:
             # Until the old rows are gone, they keep their tags and their expiry.
             before = security.keeping_tags(cautious, destination.fields)
             self._patches.before_rows(destination, before)
@@ -314,7 +320,7 @@ class TablePlanner(ObjectSync):
         policies: Sequence[RowPolicy],
         reason: str,
     ) -> Move | None:
-        if not (partitions := changes.having(*_MOVING)):
+        if not (partitions := changes.having(*MOVING)):
             return None
         destination, saved = self.match.destination, self._saved
         check_private(self.context.settings, self.match.sides)

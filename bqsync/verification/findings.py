@@ -11,7 +11,7 @@ from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
 from bqsync.model.source import Source
-from bqsync.model.words import counted
+from bqsync.model.words import counted, listed
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import rules_changed
 from bqsync.planning.given import Given
@@ -133,7 +133,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
     if pruned := settings.pruned(destination.partitioning, destination.partitions):
         findings.differences.append(
             f"it has {counted(len(pruned), 'partition')} outside the date window "
-            f"({_some(sorted(pruned))})"
+            f"({listed(sorted(pruned), _NAMES_SHOWN)})"
         )
     # BigQuery cannot query a table that has no schema.
     if source.kind is Kind.TABLE and settings.copy_data and source.fields and destination.fields:
@@ -151,10 +151,12 @@ def _row_differences(partitions: Sequence[PartitionProof]) -> Iterator[str]:
     for symptom, group in groups.items():
         names = [partition.id for partition in group]
         where = (
-            "" if names == [WHOLE] else f" in {counted(len(names), 'partition')} ({_some(names)})"
+            ""
+            if names == [WHOLE]
+            else f" in {counted(len(names), 'partition')} ({listed(names, _NAMES_SHOWN)})"
         )
         columns = sorted({column for partition in group for column in partition.columns})
-        yield f"{symptom}{where}{f': {_some(columns)}' if columns else ''}"
+        yield f"{symptom}{where}{f': {listed(columns, _NAMES_SHOWN)}' if columns else ''}"
 
 
 def _symptom(partition: PartitionProof) -> str:
@@ -165,8 +167,3 @@ def _symptom(partition: PartitionProof) -> str:
     if partition.source.rows != partition.destination.rows:
         return "row counts differ"
     return "columns differ" if partition.columns else "rows differ"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

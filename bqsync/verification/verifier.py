@@ -11,7 +11,6 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import Pair
 from bqsync.model.objects import Inventory, Kind, Sides
 from bqsync.model.partitioning import Window
-from bqsync.model.plan import Prices
 from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning import access
 from bqsync.planning.desired import Translator
@@ -66,7 +65,7 @@ def verify(session: Session) -> Proof:
             *(found.proof() for found in findings),
         ),
         out_of_scope=tuple(excluded),
-        cost=session.budget.cost(Prices(settings.price_per_tib, 0)),
+        cost=session.spent,
         window=_days(settings.window),
         as_of=session.as_of,
         warnings=(*inventory.warnings, *warnings),

@@ -18,7 +18,7 @@ from bqsync.errors import UsageError
 @dataclass(frozen=True)
 class Limits:
     lag: timedelta | None = option(None, Topic.JOBS, "Lag.", "TIME", values.duration)
-    loss: float = option(10.0, Topic.JOBS, "Loss.", "PERCENT", values.percentage, maximum=100)
+    loss: float = option(10.0, Topic.JOBS, "Loss.", "PERCENT", values.percent, maximum=100)
     elsewhere: bool = option(False, Topic.JOBS, "Another command's.", commands=("other",))
     rules: tuple = option((), Topic.JOBS, "Rules.", read=values.tables, file_only=True)
 

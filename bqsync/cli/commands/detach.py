@@ -28,7 +28,7 @@ def detach(
         bqsync detach shop.sales=shop-eu.sales --undo
     """
     from bqsync import api
-    from bqsync.cli.signals import stop_on_signal
+    from bqsync.cli.process import stop_on_signal
     from bqsync.report.sync.detach import detach_document, show_detach
 
     with stop_on_signal() as stop:

@@ -73,7 +73,7 @@ def _self_test(
     from rich.console import Console
 
     from bqsync import api
-    from bqsync.cli.signals import stop_on_signal
+    from bqsync.cli.process import stop_on_signal
     from bqsync.config.commands import SelfTestSpec
     from bqsync.report import self_test as report
 

@@ -58,8 +58,8 @@ def _preview(spec: RestoreSpec, logs: Logs, *, as_json: bool) -> int:
 
 def _restore(spec: RestoreSpec, logs: Logs, *, as_json: bool) -> int:
     from bqsync import api
+    from bqsync.cli.process import stop_on_signal
     from bqsync.cli.progress import showing_progress
-    from bqsync.cli.signals import stop_on_signal
     from bqsync.report.sync import documents, terminal
 
     with stop_on_signal() as stop, showing_progress(live=logs.has_terminal) as on_progress:

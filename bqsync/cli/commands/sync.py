@@ -64,8 +64,8 @@ def run_and_report(
     """Run a use case that writes, with progress and signals, and print its result."""
     output.check_report_path(report)
 
+    from bqsync.cli.process import stop_on_signal
     from bqsync.cli.progress import showing_progress
-    from bqsync.cli.signals import stop_on_signal
     from bqsync.report.sync import documents, html, terminal
 
     with stop_on_signal() as stop, showing_progress(live=logs.has_terminal) as on_progress:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bqsync.config.dbt.graph import Exposure, Manifest, Node, reachable
-from bqsync.config.files import read_text
+from bqsync.config.files import DBT_MANIFEST, read_text
 from bqsync.errors import UsageError
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
@@ -40,7 +40,7 @@ def read_manifest(path: Path) -> Manifest:
     """Read `target/manifest.json`. Raises UsageError, naming a needed field that is missing."""
     try:
         with _collector_paused():
-            return _manifest(json.loads(read_text(path)), path)
+            return _manifest(json.loads(read_text(path, DBT_MANIFEST)), path)
     except _FieldError as error:
         raise UsageError(f"{path} is not a dbt manifest that bqsync can use: {error}") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:

@@ -11,6 +11,7 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.objects import Kind, Object, RowPolicy
 from bqsync.model.partitioning import WHOLE, partitioned_alike
 from bqsync.model.plan import (
+    MOVING,
     Outcome,
     PartitionState,
     Plan,
@@ -22,14 +23,13 @@ from bqsync.model.plan import (
 )
 from bqsync.model.schema import Json
 from bqsync.model.scratch import digest
-from bqsync.model.times import instant_text, to_ms
+from bqsync.model.times import time_text
 from bqsync.planning.context import Context
 from bqsync.planning.saved.file import Assumed, Intention, SavedPlan
 from bqsync.planning.swaps import unfinished_swaps
 from bqsync.read.resources import normal_routine, normal_table
 
-_COPIED = (PartitionState.COPIED, PartitionState.UNDECIDED)
-_KEPT = (*_COPIED, PartitionState.SAME, PartitionState.SHALLOW)
+_KEPT = (*MOVING, PartitionState.SAME, PartitionState.SHALLOW)
 
 
 def intentions_of(context: Context, plan: Plan) -> Iterator[Intention]:
@@ -100,7 +100,7 @@ def rows_kept(match: Match, outcome: Outcome) -> dict[str, int]:
     return {
         name: copied.get(name, 0)
         for name in table.partitions
-        if outcome.state is State.REPLACED or states.get(name) in (*_COPIED, PartitionState.REMOVED)
+        if outcome.state is State.REPLACED or states.get(name) in (*MOVING, PartitionState.REMOVED)
     }
 
 
@@ -114,7 +114,7 @@ def _of_object(
     context: Context, match: Match, outcome: Outcome, steps: Sequence[Step]
 ) -> Intention:
     table, states = match.destination, outcome.partitions
-    copy = frozenset(name for name, state in states.items() if state in _COPIED)
+    copy = frozenset(name for name, state in states.items() if state in MOVING)
     written = {n for s in steps for n in actions.partitions_written(s.action, outcome.subject.name)}
     # A filter that was not counted may keep no row at all.
     is_counted = not (match.source and match.source.is_uncounted)
@@ -164,7 +164,7 @@ def saved_plan_of(context: Context, plan: Plan) -> SavedPlan:
         Spec(**settings.given),
         pairs=[str(pair) for pair in settings.pairs],
         latest_date=settings.window.last if settings.window else None,
-        as_of=plan.as_of and instant_text(to_ms(plan.as_of)),
+        as_of=plan.as_of and time_text(plan.as_of),
     )
     intentions = tuple(intentions_of(context, plan))
     return SavedPlan(spec=spec, intentions=intentions, used_endpoint=bool(spec.endpoint))

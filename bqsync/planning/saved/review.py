@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from bqsync.compare import diff
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
-from bqsync.model.partitioning import WHOLE, partition_order
+from bqsync.model.partitioning import WHOLE, partitions_named
 from bqsync.model.plan import (
     EDITED,
     NOT_OURS,
@@ -20,7 +20,7 @@ from bqsync.model.plan import (
     Subject,
     UnsyncableError,
 )
-from bqsync.model.words import counted, listed
+from bqsync.model.words import counted
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.saved.file import NOT_IN_PLAN, Assumed, Intention
@@ -34,7 +34,6 @@ from bqsync.planning.saved.intentions import (
 from bqsync.read.resources import has_expired
 
 _WRITTEN = (PartitionState.COPIED, PartitionState.REMOVED)
-_NAMED = 4
 # The keys that `definition_of` adds to a resource.
 _WORDS = {"rowAccessPolicies": "row policies", "creationTime": "training"}
 
@@ -71,7 +70,7 @@ def noting_deferred(outcome: Outcome) -> Outcome:
     names = [name for name, found in outcome.partitions.items() if found is PartitionState.DEFERRED]
     if not names:
         return outcome
-    note = f"not in the saved plan: the changes to {_partitions(names)}"
+    note = f"not in the saved plan: the changes to {partitions_named(names)}"
     if outcome.state is State.UNCHANGED:
         return replace(outcome, state=State.SKIPPED, reason=note, code=NOT_IN_PLAN)
     return replace(outcome, warnings=(*outcome.warnings, note))
@@ -171,7 +170,7 @@ class _Review:
         if found.streaming and not (assumed and assumed.streaming):
             yield "rows were streamed into it"
         if names := self._changed_partitions(assumed, found):
-            yield _partitions(names)
+            yield partitions_named(names)
 
     @property
     def _makes_it_anew(self) -> bool:
@@ -244,10 +243,3 @@ def _differing(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
 
 def _words(properties: Sequence[str]) -> str:
     return diff.describe({_WORDS.get(key, key): None for key in properties})
-
-
-def _partitions(names: Sequence[str]) -> str:
-    if WHOLE in names:
-        return "its rows"
-    ordered = listed(sorted(names, key=partition_order), _NAMED)
-    return f"partition {ordered}" if len(names) == 1 else f"partitions {ordered}"

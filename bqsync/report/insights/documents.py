@@ -13,6 +13,7 @@ from bqsync.insights.profile.profiler import Profile
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import AccessCounts, QueryUsage, TableUsage, Usage
 from bqsync.model.schema import Json
+from bqsync.model.times import time_text
 from bqsync.report.envelope import envelope
 
 
@@ -125,7 +126,7 @@ def preview_document(command: str, preview: QueryPreview) -> Json:
 
 
 def iso_time(time: datetime | None) -> str | None:
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z") if time else None
+    return time_text(time) if time else None
 
 
 def _uncopied(impact: Impact, *, is_excluded: bool) -> list[Json] | None:

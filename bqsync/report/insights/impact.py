@@ -15,8 +15,7 @@ from bqsync.model.names import ObjectName
 from bqsync.model.words import counted, listed
 from bqsync.report.insights import terminal
 from bqsync.report.insights.grids import Section, minute
-from bqsync.report.text import one_line, shortened
-from bqsync.report.units import format_bytes, format_dollars
+from bqsync.report.text import format_bytes, format_dollars, one_line, shortened
 
 # Without --verbose, these keep the report to one screen.
 _MOST_SYSTEMS, _MOST_WAVES, _MOST_ROWS, _MOST_CHARACTERS = 10, 3, 4, 36

@@ -11,8 +11,7 @@ from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import AccessCounts, QueryUsage, TableUsage, Usage
 from bqsync.model.words import counted, listed
 from bqsync.report.insights.grids import Section, grid, minute
-from bqsync.report.text import lines, one_line, shortened
-from bqsync.report.units import format_bytes
+from bqsync.report.text import format_bytes, lines, one_line, shortened
 
 _SOURCES = {
     "jobs": "INFORMATION_SCHEMA.JOBS",

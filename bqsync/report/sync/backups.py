@@ -1,11 +1,10 @@
 """The runs that a backup dataset holds, as a table and as JSON."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 from bqsync.backups.store import BackupRun
 from bqsync.model.schema import Json
-from bqsync.model.times import instant_text, to_ms
+from bqsync.model.times import time_text
 from bqsync.report.envelope import envelope
 from bqsync.report.text import one_line
 
@@ -46,11 +45,7 @@ def _run(run: BackupRun) -> Json:
         "command": run.command,
         "destinations": [str(name) for name in run.destinations],
         "backups": run.objects,
-        "started": _time(run.started),
-        "expires": _time(run.expires) if run.expires else None,
+        "started": time_text(run.started),
+        "expires": time_text(run.expires) if run.expires else None,
         "ended": run.ended,
     }
-
-
-def _time(moment: datetime) -> str:
-    return instant_text(to_ms(moment))

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 from bqsync.model.fingerprints import Fingerprint
 from bqsync.model.names import Pair
@@ -12,6 +11,7 @@ from bqsync.model.plan import Cost, Loss, Outcome, Plan, State, Step
 from bqsync.model.proof import ObjectProof, PartitionProof, Proof, QueryRecord, Verdict
 from bqsync.model.results import SyncResult
 from bqsync.model.schema import Json
+from bqsync.model.times import time_text
 from bqsync.report.envelope import envelope
 from bqsync.report.sync import summary
 from bqsync.report.sync.steps import describe, is_bookkeeping
@@ -78,10 +78,6 @@ def proof_document(proof: Proof) -> Json:
             for left in proof.out_of_scope
         ],
     }
-
-
-def time_text(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _pairs(pairs: Iterable[Pair]) -> list[Json]:

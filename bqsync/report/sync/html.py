@@ -16,8 +16,7 @@ from bqsync.model.words import counted, listed
 from bqsync.report.pages import render_page
 from bqsync.report.sync import summary
 from bqsync.report.sync.steps import steps_by_subject
-from bqsync.report.text import diff, shortened
-from bqsync.report.units import format_bytes, format_dollars, format_duration
+from bqsync.report.text import diff, format_bytes, format_dollars, format_duration, shortened
 
 # Each state of a partition and its class in the style sheet, the most serious first.
 _PATTERNS: dict[str, str] = {

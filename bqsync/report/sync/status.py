@@ -7,11 +7,12 @@ from rich.console import Console
 
 from bqsync.model.schema import Json
 from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status
+from bqsync.model.times import time_text
 from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields, time_text
+from bqsync.report.sync.documents import cost_fields
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.units import format_bytes
+from bqsync.report.text import format_bytes
 
 _STYLES = {
     Standing.NOT_CHECKED: "bold red",

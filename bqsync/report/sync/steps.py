@@ -13,7 +13,7 @@ from bqsync.model.plan import Loss, Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.model.words import counted, listed
-from bqsync.report.units import format_bytes
+from bqsync.report.text import format_bytes
 
 _FORMATS = {"AVRO": "Avro", "NEWLINE_DELIMITED_JSON": "JSON"}
 _PRINCIPALS = {

@@ -16,7 +16,7 @@ from bqsync.model.times import instant_text, to_ms
 from bqsync.model.words import counted, listed
 from bqsync.planning.saved.file import NOT_IN_PLAN
 from bqsync.report.sync.steps import describe, loss_phrases, steps_by_subject
-from bqsync.report.units import format_bytes, format_dollars
+from bqsync.report.text import format_bytes, format_dollars
 
 Tone = Literal["good", "warn", "bad"]
 

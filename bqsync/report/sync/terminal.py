@@ -14,8 +14,7 @@ from bqsync.model.results import SyncResult
 from bqsync.model.words import counted
 from bqsync.report.sync import summary
 from bqsync.report.sync.steps import step_lines
-from bqsync.report.text import diff, lines, one_line
-from bqsync.report.units import format_duration
+from bqsync.report.text import diff, format_duration, lines, one_line
 
 _TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red"}
 _STATES = {

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from bqsync.model.objects import bare_key
 from bqsync.model.schema import Json
+from bqsync.model.times import from_ms
 from bqsync.sql.templates import string
 from bqsync.state.labels import users_labels
 
@@ -14,7 +14,6 @@ Formatter = Callable[[Any], str | None]
 # Each row is an option, the dotted path of its property, and its formatter.
 OptionTable = tuple[tuple[str, str, Formatter], ...]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MS = 253_402_300_799_999
 
 
@@ -84,7 +83,7 @@ def _minutes(milliseconds: str) -> str:
 
 def _timestamp(milliseconds: str) -> str:
     # The API takes later instants than SQL can write.
-    moment = _EPOCH + timedelta(milliseconds=min(int(milliseconds), _LAST_MS))
+    moment = from_ms(min(int(milliseconds), _LAST_MS))
     return f"TIMESTAMP {string(moment.isoformat(' '))}"
 
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from bqsync.report.units import format_bytes, format_dollars, format_duration
+from bqsync.report.text import format_bytes, format_dollars, format_duration
 
 
 @pytest.mark.parametrize(

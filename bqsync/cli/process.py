@@ -1,13 +1,20 @@
-"""Stdout and stderr, set up so that a full disk or a closed pipe is an ordinary failure."""
+"""The process's streams and signals: a failed write is an ordinary error, and Ctrl-C a clean stop."""
 
 import io
+import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
+from bqsync.cli import exit_codes
 from bqsync.errors import BqsyncError
+
+_log = logging.getLogger(__name__)
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class _Descriptor(io.FileIO):
@@ -55,3 +62,25 @@ def _checked(stream: TextIO | None, original: TextIO | None, *, raises: bool) ->
 
 def _text(descriptor: _Descriptor, encoding: str) -> TextIO:
     return io.TextIOWrapper(io.BufferedWriter(descriptor), encoding, line_buffering=True)
+
+
+@contextmanager
+def stop_on_signal() -> Iterator[threading.Event]:
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        if stop.is_set():
+            if sys.stderr.isatty():
+                os.write(2, _SHOW_CURSOR)
+            # An exception would wait for worker threads. The next run recovers from a kill.
+            os._exit(exit_codes.FAILED)
+        stop.set()
+        # The signal may have landed inside a write to stderr, which cannot be re-entered.
+        notice = "Stopping: no new work will start. Interrupt again to quit at once."
+        threading.Thread(target=_log.warning, args=(notice,)).start()
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, handle))
+        yield stop
