@@ -130,7 +130,7 @@ def end_backups(session: Session, warnings: list[str], *, ended: bool) -> str | 
 
 
 def _expires_ms(session: Session) -> int:
-    """All of a run's backups expire together, so that a restore never finds only some."""
+    """Return when the run's backups expire. All do at once, so a restore never finds only some."""
     return int((session.started + session.settings.keep_backups).timestamp()) * 1000
 
 

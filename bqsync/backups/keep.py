@@ -69,7 +69,7 @@ class BackupPlanner:
         return replace(plan, steps=tuple(steps))
 
     def _record_run(self, subject: Subject, plan: Plan) -> Iterator[Step]:
-        """A run that only creates objects is recorded too, or `last` would mean an older one."""
+        """Yield the step that records the run, even one that only creates, for `restore last`."""
         destination = subject.dataset
         if any(
             r.run == self.run and r.destination == destination for r in self.listing.run_records

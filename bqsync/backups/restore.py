@@ -163,7 +163,7 @@ def _other_materialized_views(
 
 
 def _checked(clone: Object, rows: int | None) -> Object:
-    """A clone can be written to. Its partitions expire as its table's would have."""
+    """Give a clone a problem if its rows have changed other than by partition expiry."""
     expires = "expirationMs" in clone.resource.get("timePartitioning", {})
     found = int(clone.resource.get("numRows", 0))
     if rows is None or clone.problem or found == rows or (expires and found < rows):
@@ -262,7 +262,7 @@ class RestoreFinisher:
         return was_dropped and bool(backup.iam) and not self.iam.get(match.subject)
 
     def _with_iam(self, match: Match, outcome: Outcome) -> Outcome:
-        """Any other policy stays, since someone may have revoked a grant on purpose."""
+        """Note a lost IAM policy, or warn of a changed one, which stays since that may be meant."""
         if self._lost_iam(match):
             if outcome.state is not State.UNCHANGED:
                 return outcome
@@ -308,7 +308,7 @@ def _grants(bindings: Sequence[Json]) -> set[Grant]:
 
 
 def _for_restore(outcome: Outcome) -> Outcome:
-    """The planner's advice on a detached dataset would name the backup dataset as its source."""
+    """Reword the refusal of a detached dataset, which would name the backups as its source."""
     if outcome.code != "detached":
         return outcome
     reason = (
@@ -327,7 +327,7 @@ def _is_restored(outcome: Outcome) -> bool:
 
 
 def _with_key(match: Match, original: Object, resource: Json) -> Json:
-    """A materialized view has its base table's key. No new table escapes its dataset's default."""
+    """Give a table its key, or a new one its dataset's default. Other kinds have none to set."""
     if original.kind is not Kind.TABLE:
         return without(resource, "encryptionConfiguration")
     default = match.sides.destination.default_key

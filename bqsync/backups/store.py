@@ -167,7 +167,7 @@ class BackupListing:
 
 
 def object_key(kind: Kind, name: ObjectName) -> str:
-    """A routine may share its name with a table or view."""
+    """Return the digest that names an object's backups. A routine may share a table's name."""
     return digest("routine" if kind is Kind.ROUTINE else "table", name.name)
 
 
@@ -215,7 +215,7 @@ def record_resource(backup: Backup, expires_ms: int) -> Json:
 
 
 def read_record(name: ObjectName, resource: Json) -> Backup:
-    """Raises BqsyncError for a record that is damaged or of a later version."""
+    """Return a record's backup. Raises BqsyncError if it is damaged or of a later version."""
     try:
         text = "".join(field["description"] for field in resource["schema"]["fields"])
         document = json.loads(gzip.decompress(base64.b64decode(text)))

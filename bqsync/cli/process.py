@@ -1,4 +1,4 @@
-"""The process's streams and signals: a failed write is an ordinary error, and Ctrl-C a clean stop."""
+"""The process's streams and signals: a failed write is an error, and Ctrl-C a clean stop."""
 
 import io
 import logging

@@ -161,7 +161,7 @@ def _fixed_definition(table: Json) -> tuple[object, ...]:
 
 
 def explicit_names(view: Json) -> list[str]:
-    """The names in `CREATE VIEW v (a, b)` are kept in the schema alone."""
+    """Return the names in `CREATE VIEW v (a, b)`, which only the schema keeps."""
     explicit = view.get("view", {}).get("useExplicitColumnNames")
     return [field["name"] for field in fields_of(view)] if explicit else []
 

@@ -110,7 +110,7 @@ class Scan:
         ]
 
     def fingerprints(self, *, strict: bool = False) -> Fingerprints:
-        """Raises UnsyncableError if a query failed, or a row policy hid rows from it.
+        """Return the fingerprints. Raises UnsyncableError if a query failed or rows were hidden.
 
         Row counts in metadata may be filtered too, so `strict` also demands a TRUE policy.
         """

@@ -1,1 +1,1 @@
-"""`doctor`: whether a sync could run, found without writing anything."""
+"""`doctor`: whether a sync could run, and the self-test of what bqsync assumes of BigQuery."""

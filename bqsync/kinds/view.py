@@ -108,7 +108,7 @@ def changed_sql(sync: ObjectSync) -> tuple[str, str] | None:
 
 
 def _without_refresh(resource: Json) -> Json:
-    """A trial must not start a refresh, which is billed."""
+    """Return the resource of a trial, which must not start a billed refresh."""
     trial = without(resource, "expirationTime")
     if "materializedView" in trial:
         trial["materializedView"] = trial["materializedView"] | {"enableRefresh": False}

@@ -1,4 +1,4 @@
-"""Everything that a step can do. An action holds final SQL or the settings of a call or job."""
+"""Everything that a step can do, but for the actions that the files in `kinds/` define."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field

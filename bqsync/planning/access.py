@@ -168,7 +168,7 @@ def _refuse_if_public(builder: PlanBuilder, settings: Settings, sides: Sides) ->
 
 
 def _given(settings: Settings, sides: Sides) -> Given:
-    """In a failback, what both sides have is the old source's own."""
+    """Return the entries that bqsync gave. In a failback, shared ones are the old source's own."""
     given = Given.to(settings, sides, Kind.DATASET, sides.destination.name)
     if given.is_first and (sides.last_reversed_ms or _given_by_opposite(sides) is not None):
         return replace(given, items=frozenset([FAILBACK]), is_first=False)
@@ -182,7 +182,7 @@ def _given_by_opposite(sides: Sides) -> frozenset[str] | None:
 
 
 def _fails_back(sides: Sides, entry: Json) -> bool:
-    """A copy's owners and defaults stay with it, as does what it got from the old source."""
+    """Whether a failback copies an entry: not an owner, a default, or one from the old source."""
     is_default = _role(entry) == "OWNER" or entry.get("specialGroup") in _PROJECT_GROUPS
     return not is_default and _items([entry]).isdisjoint(_given_by_opposite(sides) or ())
 

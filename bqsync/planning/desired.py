@@ -209,7 +209,7 @@ def with_own_protection(
 
 
 def staleness_warnings(match: Match, source: Object) -> Iterator[str]:
-    """Only DDL sets maxStaleness on a table, and it has no effect until upserts are streamed."""
+    """Warn that a table's maxStaleness is not synced. Only DDL can set it."""
     wanted = source.resource.get("maxStaleness")
     held = match.destination.resource.get("maxStaleness") if match.destination else None
     if source.kind is Kind.TABLE and wanted != held:

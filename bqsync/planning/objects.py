@@ -197,7 +197,7 @@ class ObjectPlanner:
         return None
 
     def _with_foreign_keys(self, key: Subject) -> ObjectPlan:
-        """Foreign keys are set last, since each needs the primary key of another table."""
+        """Add the step that sets foreign keys. It comes last, as they need others' primary keys."""
         match, plan = self._matches[key], self._plans[key]
         if match.kind is not Kind.TABLE or not plan.usable or plan.is_held:
             return plan

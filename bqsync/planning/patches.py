@@ -54,7 +54,7 @@ class Patches:
         self.builder.finish(update, *_reason_and_risk(patch), precondition=self._assumed(update))
 
     def _assumed(self, update: actions.UpdateTable) -> SourceAsPlanned | None:
-        """A patch may remove or replace a policy tag only if the source is still as planned."""
+        """Return the check of the source that a patch needs if it removes or replaces a tag."""
         old, new = (policy_tags(fields_of(table)) for table in (update.before, update.resource))
         source = self.match.source
         return SourceAsPlanned(planned=source) if source and old.items() - new.items() else None

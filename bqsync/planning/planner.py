@@ -1,4 +1,4 @@
-"""Make the whole plan: datasets, objects, then deletions, access and the ledger."""
+"""Make the whole plan from a comparison: objects, then deletions, access and the ledger."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -75,7 +75,7 @@ def make_plan(comparison: Comparison) -> Plan:
         steps += ledgers[name].last_steps([*steps_in[name], *builder.steps])
 
     def guarded(step: Step) -> Step:
-        """No row arrives while a reader whom the source has shut out can still see it."""
+        """Make a step wait for revocations, so that no new row reaches a former reader."""
         name = step.subject.dataset
         if name not in ledgers:
             return step
@@ -151,7 +151,7 @@ def _by_dataset(parts: Iterable[_Part]) -> dict[DatasetName, list[_Part]]:
 
 
 def _without_blocked_removals(plans: Mapping[Subject, ObjectPlan]) -> dict[Subject, ObjectPlan]:
-    """A table that failed blocks its dataset's deletions. Refused or skipped objects do not."""
+    """Block the deletions of a dataset in which a table failed. A refusal blocks none."""
     failed: dict[DatasetName, Subject] = {}
     for plan in plans.values():
         if plan.subject.kind is Kind.TABLE and plan.outcome.state is State.FAILED:

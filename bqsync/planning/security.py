@@ -35,7 +35,7 @@ from bqsync.sql.transfer import unknown_properties
 
 
 def destination_key(settings: Settings, sides: Sides, key: str | None) -> str | None:
-    """An explicit mapping wins, then the destination's default, then the key of the same name."""
+    """Return the copy's key: a mapped one, the dataset's default, or that of the same name."""
     if key and key in settings.kms_keys:
         return settings.kms_keys[key]
     if sides.destination.default_key:
@@ -147,7 +147,7 @@ def require_no_row_policy(
 
 
 def check_external(match: Match) -> None:
-    """An external table has rows from the moment it exists, so no row policy can come first."""
+    """Skip an external table with row policies, since it would show rows before it had them."""
     check_columns(match)
     for table in match.objects:
         if table.row_policies != ():
@@ -231,7 +231,7 @@ def staging_policy(policies: Iterable[RowPolicy]) -> RowPolicy:
 
 
 def check_columns(match: Match) -> None:
-    """A property that bqsync does not know may be one that protects the column."""
+    """Refuse a column with a property that bqsync does not know, which may protect it."""
     for table in match.objects:
         if unknown := unknown_properties(table.fields):
             reason = f"{table.name} has what bqsync cannot carry safely: {'; '.join(unknown)}"

@@ -62,7 +62,7 @@ def swap(builder: PlanBuilder, match: Match, staging: Object, reason: str) -> No
 
 
 def unfinished_swaps(context: Context, sides: Sides) -> Iterator[ObjectPlan]:
-    """A ready table may be the only copy left, so it goes into place whatever the filters say."""
+    """Plan each ready table's swap, whatever the filters say, as it may be the only copy."""
     destination = sides.destination
     tables = {o.name: o for o in destination.objects if o.kind.namespace is Kind.TABLE}
     copies: dict[ObjectName, list[Object]] = {}

@@ -54,7 +54,7 @@ def with_permission_warnings(session: Session, plan: Plan, inventory: Inventory)
 
 
 def permission_problems(session: Session, all_sides: Sequence[Sides]) -> list[str]:
-    """The same test for datasets that have not been read. What cannot be tested is left out."""
+    """Test permissions on datasets that have not been read, as far as that can be done."""
     if Kind.TABLE not in session.settings.copy_types:
         return []
     tables: dict[DatasetName, list[ObjectName]] = {}
@@ -83,7 +83,7 @@ def sample_tables(
 def _lacking_on_tables(
     session: Session, all_sides: Iterable[Sides], tables: Mapping[DatasetName, Sequence[ObjectName]]
 ) -> list[str]:
-    """Only tables can be tested, so a permission missing on a few counts for their dataset."""
+    """Name the permissions that a sample of each dataset's tables all lack."""
     settings = session.settings
 
     def sample(sides: Sides, dataset: Dataset) -> list[ObjectName]:
@@ -113,7 +113,7 @@ def _lacking_on_tables(
 
 
 def _lacking_for_jobs(session: Session, all_sides: Iterable[Sides]) -> list[str]:
-    """A dry run is free, and needs the same permission as a job."""
+    """Name the projects in which a free dry run shows that no job can start."""
     settings = session.settings
     probes: dict[tuple[str, bool], tuple[DatasetName, Query]] = {}
     for sides in (sides for sides in all_sides if sides.source.resource):

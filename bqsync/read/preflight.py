@@ -182,7 +182,7 @@ def _read_datasets(session: Session, report: _Report) -> dict[DatasetName, Datas
 
 
 def _aliases(all_sides: Sequence[Sides]) -> Iterator[str]:
-    """A project number, or another letter case, can give one dataset two names."""
+    """Find a dataset that has two names, as by a project number or another letter case."""
     names: dict[str, set[DatasetName]] = {}
     for dataset in (d for sides in all_sides for d in (sides.source, sides.destination)):
         if dataset.resource:
@@ -257,7 +257,7 @@ def _check_buckets(
 
 
 def _shared_bucket_problems(session: Session) -> Iterator[str]:
-    """The source's identity writes files to the first bucket. The destination's does the rest."""
+    """Check that the source's identity has a bucket to write files to."""
     if not session.settings.buckets:
         yield Problem(
             "with two identities no job can read one side and write the other, so rows need a "

@@ -62,7 +62,7 @@ _SET_BY_JOB_OR_PATCH = {
 
 
 def normal_table(resource: Json) -> Json:
-    """Keys that are not known here are kept, so that they travel too."""
+    """Return a table in its normal form. Unknown keys are kept, so that they travel too."""
     table = {k: v for k, v in without(resource, *_OUTPUT_ONLY).items() if not k.startswith("num")}
     table["labels"] = users_labels(table.get("labels"))
     table["encryptionConfiguration"] = {"kmsKeyName": key_of(table)}
@@ -129,7 +129,7 @@ def partition_expiry_ms(resource: Json) -> int | None:
 
 
 def has_expired(resource: Json, partitioning: Partitioning | None, name: str, now: float) -> bool:
-    """Expiry counts from the end of a partition's period, not from its last write."""
+    """Whether a partition has expired. That counts from the end of its period."""
     expiry = partition_expiry_ms(resource)
     if not expiry or not partitioning or is_special(name):
         return False
@@ -159,7 +159,7 @@ def stored_partitions(
 
 
 def _without_hive_keys(table: Json) -> Json:
-    """BigQuery adds the keys by itself, and may ignore the partitioning if given their columns."""
+    """Remove the hive keys and their columns, which BigQuery must add by itself."""
     external = table["externalDataConfiguration"]
     hive = external["hivePartitioningOptions"]
     external = external | {"hivePartitioningOptions": without(hive, "fields")}

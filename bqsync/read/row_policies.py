@@ -105,7 +105,7 @@ def may_have_policies(session: Session, sides: Sides, tables: Sequence[Object]) 
 
 
 def _is_unseen(table: Object) -> bool:
-    """A table with no columns cannot be queried, and a backup's record has its policies."""
+    """Whether a table needs a probe and can have one. A backup's record has its policies."""
     is_unseen = table.row_policies is None and table.kind is Kind.TABLE
     return is_unseen and bool(table.fields) and not Source.of(table).backup_of
 

@@ -181,7 +181,7 @@ class _TimesCheck:
 
 
 def _folded(name: ObjectName) -> str:
-    """A dataset may ignore case, and reading a view too many does no harm."""
+    """Return a name in one case. A dataset may ignore case, and an extra read does no harm."""
     return str(name).casefold()
 
 

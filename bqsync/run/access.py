@@ -42,7 +42,7 @@ def _edit(catalog: Catalog, name: DatasetName, edit: Callable[[list[Json]], list
 
 
 def _send(catalog: Catalog, name: DatasetName, entries: list[Json], etag: str) -> None:
-    """A dropped view's entry stays listed too. It grants nothing, but can get a list refused."""
+    """Set an access list, without the entries of dropped views if those get it refused."""
     try:
         catalog.set_access(name, entries, etag)
     except ServiceError as error:

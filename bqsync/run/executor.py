@@ -65,7 +65,7 @@ class Executor:
         return self._tables.warnings
 
     def run(self, steps: Sequence[Step]) -> dict[str, Ending]:
-        """Steps that these need, and that are not among them, have already succeeded."""
+        """Run these steps. Dependencies outside the list count as done."""
         known = self._steps = {step.id: step for step in steps}
         ranks: dict[Subject, int] = {}
         tasks = [
@@ -91,7 +91,7 @@ class Executor:
         return self._session.scheduler.run(tasks, on_end)
 
     def _follows_a_drop(self, step: Step) -> bool:
-        """Once an object has been dropped to be replaced, no interrupt may leave it absent."""
+        """Whether a step puts back a dropped object, and so must run despite an interrupt."""
         if isinstance(step.action, actions.RestoreIam):
             return True
         if not isinstance(step.action, actions.Rename | actions.CreateTable | actions.OwnAction):

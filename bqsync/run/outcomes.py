@@ -241,7 +241,7 @@ class Replanner:
     def _refused_copies(
         self, plan: Plan, endings: Mapping[str, Ending]
     ) -> Iterator[tuple[ObjectName, ServiceError]]:
-        """Some tables cannot be copied for reasons that no metadata shows, but can be queried."""
+        """Yield the tables that BigQuery refused to copy, and that a query may still read."""
         merged = {s.subject for s in plan.steps if isinstance(s.action, actions.ChangeRows)}
         copied = {s.subject for s in plan.steps if isinstance(s.action, actions.Copy)}
         for step in filter(_copies, plan.steps):
@@ -257,7 +257,7 @@ class Replanner:
 def _failed_clones(
     plan: Plan, endings: Mapping[str, Ending], outcomes: Sequence[Outcome]
 ) -> Iterator[tuple[ObjectName, str]]:
-    """No metadata shows that a chain of clones is too deep, or crosses organizations."""
+    """Yield the tables whose clone failed, as in a chain that is too deep, and why."""
     changed = {outcome.subject for outcome in outcomes if outcome.code == SOURCE_CHANGED}
     for step in plan.steps:
         name, error = step.subject.name, endings[step.id]
@@ -284,7 +284,7 @@ def _copies(step: Step) -> bool:
 def _swaps_need_another_round(
     plan: Plan, endings: Mapping[str, Ending], inventory: Inventory
 ) -> bool:
-    """A table that was resumed is yet to be compared, and one whose swap failed is absent."""
+    """Whether a resumed table is yet to be compared, or a failed swap left one absent."""
     found = {table.name for sides in inventory.sides for table in sides.destination.staging}
     for step in plan.steps:
         if isinstance(step.action, actions.Rename):

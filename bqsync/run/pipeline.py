@@ -205,7 +205,7 @@ def with_caller(session: Session, all_sides: Sequence[Sides]) -> tuple[Sides, ..
 
 
 def _with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
-    """Of the buckets that may be public, leave those that are, if any table may use them."""
+    """Find out which buckets are public, if any table may use them."""
     sources = (found for sides in inventory.sides for found in sides.source.objects)
     may_move = any(found.kind is Kind.TABLE and found.partitions for found in sources)
     asks = may_move and not session.settings.allow_public_access

@@ -100,7 +100,7 @@ def _status(
 
 
 def _located(sides: Sides) -> Sides:
-    """A plan needs a location for a destination that does not exist yet. Any will do here."""
+    """Give a destination that does not exist a location, which a plan needs. Any will do."""
     location = sides.destination.location or sides.source.location
     return replace(sides, destination=replace(sides.destination, location=location))
 

@@ -155,7 +155,7 @@ def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetNa
 
 
 def _no_plan(session: Session) -> Plan:
-    """What a run reports if it is stopped while it still reads."""
+    """Return the empty plan of a run that is stopped while it still reads."""
     settings = session.settings
     return Plan(
         pairs=session.settings.pairs,

@@ -127,7 +127,7 @@ class TableWriter:
             self._catalog.patch_table(action.staging, NOT_READY_PATCH, etag=None)
 
     def check_rename(self, staging: ObjectName) -> None:
-        """A rename applies the dataset's default expiry, counted from the table's creation."""
+        """Raise if a rename would apply a default expiry that has passed, or soon will."""
         dataset = self._catalog.dataset(staging.parent) or {}
         if lifetime_ms := int(dataset.get("defaultTableExpirationMs") or 0):
             ends = (int(self._get(staging)["creationTime"]) + lifetime_ms) / 1000
@@ -192,7 +192,7 @@ def _patch_towards(kind: Kind, table: Json, desired: Json) -> Json:
 
 
 def _check_shape(created: Json, desired: Json) -> None:
-    """A key that BigQuery adds by a default does no harm; any other difference would."""
+    """Raise unless a table was created as asked. A key from a default does no harm."""
     table = created if key_of(desired) else without(created, "encryptionConfiguration")
     for reason in diff.replacement_reasons(Kind.TABLE, destination=table, desired=desired):
         raise BqsyncError(f"it was not created as asked, so no rows were put in it: {reason}")

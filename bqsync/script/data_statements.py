@@ -51,7 +51,7 @@ class DataStatements:
         self._unsettled: set[ObjectName] = set()
 
     def of(self, step: Step) -> Ddl:
-        """Raises SqlError if the step has no SQL form that is safe."""
+        """Return a step's SQL. Raises SqlError if it has no form that is safe."""
         # This raises for a precondition that SQL cannot check.
         source_checks(step.precondition)
         if (source := _table_read(step.action)) and source in self._unmovable:
@@ -125,7 +125,7 @@ class DataStatements:
         ]
 
     def _copy(self, action: actions.Copy) -> Ddl:
-        """The source's labels are left out, since they may hold bqsync's own."""
+        """Return a table copy without the source's labels, which may hold bqsync's own."""
         name, is_staging = action.destination.table, action.creates is None
         copy = render(
             "script/copy_table",
@@ -161,7 +161,7 @@ class DataStatements:
         return found
 
     def _mark_ready(self, action: actions.MarkReady) -> Ddl:
-        """Grants that cannot be given again are found here, before the old object is dropped."""
+        """Return a replacement's grants. One that SQL cannot give fails here, before any drop."""
         grants = self._grants(action.replaces, action.staging, action.kind)
         if action.kind is not Kind.TABLE:
             return []
@@ -209,7 +209,7 @@ def _load(action: actions.Load) -> Ddl:
 
 
 def _drop(action: actions.Drop, becomes: Kind) -> Ddl:
-    """On a second run the name belongs to the new object, which may be of another type."""
+    """Return a DROP that checks the type first, as a second run meets the new object."""
     name, kind = action.piece.table, action.kind
     if action.successor:
         _require_own(action.successor)

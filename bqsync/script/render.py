@@ -124,7 +124,7 @@ def _paragraphs(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _runnable(block: Block, location: str, two_identities: bool) -> Block:
-    """A script runs in one location and as one identity, so it can only show any other SQL."""
+    """Comment out SQL that needs another location or identity than the script's."""
     query = _query(block.step.action)
     if block.caveat or not query:
         return block

@@ -98,7 +98,7 @@ def _created(job: actions.Copy | actions.Load) -> Ddl:
 def rows_arrived(
     staging: ObjectName, expected: Expected, partitioning: Partitioning | None = None
 ) -> str:
-    """Fewer rows mean an emptied source, a lost file, or a row policy that hides some."""
+    """Return the ASSERT that staging has the expected rows."""
     message = (
         f"fewer than the {counted(expected.rows, 'row')} of {expected.source} arrived; {_ADVICE}"
     )

@@ -96,7 +96,7 @@ def _with_checks(blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def _reads_source(block: Block) -> bool:
-    """Rows are copied and checked in staging only where one statement can reach both sides."""
+    """Whether a block runs at the source, where no one statement can reach both sides."""
     return isinstance(block.step.action, actions.Export | actions.Checkpoint)
 
 

@@ -250,7 +250,7 @@ class JobRunner:
         return (yield from run(lambda query: replace(query, key=query.key or query.key_on_demand)))
 
     def _parameters(self, query: Query) -> list[Json]:
-        """The salt is added only here, so that no plan, script or log can hold it."""
+        """Return a query's parameters. The salt is added only here, so no plan or log holds it."""
         if self.salt is None or f"@{SALT_PARAMETER}" not in query.sql:
             return []
         value = {"parameterType": {"type": "STRING"}, "parameterValue": {"value": self.salt}}

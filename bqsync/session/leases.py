@@ -90,7 +90,7 @@ class Leases:
             raise BqsyncError(f"refused to write to {dataset} without its lease")
 
     def before_write(self) -> None:
-        """A process that was paused must not write on a lease that may have expired."""
+        """Renew leases that may have expired during a pause. Raises if one is lost."""
         while not self.lost and self._older_than(2 * _RENEW_AFTER_SECONDS):
             with self._lock:
                 self._renew_due()

@@ -288,7 +288,7 @@ class _TaskLoop:
 
 
 def as_work(call: Callable[[_Item], _Result], item: _Item) -> Work[_Result]:
-    """A short call, as work that never waits."""
+    """Make a short call into work that never waits."""
     yield from ()
     return call(item)
 

@@ -69,7 +69,7 @@ class SourceChecker:
         self._listings: dict[tuple[ObjectName, str], Partitions] = {}
 
     def check(self, sides: Sides, precondition: SourcePrecondition) -> Work[None]:
-        """Raises SourceChangedError if the precondition does not hold."""
+        """Raise SourceChangedError if the precondition does not hold."""
         if isinstance(precondition, SourceAbsent):
             if handler(precondition.kind).get(self._session, precondition.name):
                 raise SourceChangedError(precondition.name, "it exists again")
@@ -214,7 +214,7 @@ class DestinationChecker:
         self._looks: dict[ObjectName, _Look] = {}
 
     def check(self, step: Step) -> Work[None]:
-        """Raises DestinationChangedError."""
+        """Raise DestinationChangedError if what the step destroys was edited since the plan."""
         name, action = step.subject.name, step.action
         if not isinstance(name, ObjectName) or self._session.settings.allow_overwrite:
             return

@@ -66,7 +66,7 @@ def choose_routes(move: Move) -> list[Route]:
 
 
 def _check_buckets(move: Move) -> None:
-    """Files have no tags or row policies, and only their bucket's key and readers."""
+    """Refuse a public or keyless bucket, since files have only its key and its readers."""
     inventory, source = move.context.inventory, move.source
     is_open = is_public(move.sides.source) and not (
         source.row_policies or policy_tags(source.fields)
@@ -87,7 +87,7 @@ def _check_buckets(move: Move) -> None:
 
 
 def _route_without_jobs(move: Move) -> Route:
-    """SQL copies only a whole table that is new, and has no extract job or cross-region copy."""
+    """Choose the route in SQL: a copy of a whole new table, or else staging and MERGE."""
     if move.needs_files and not move.context.settings.buckets:
         reason = "in a script, rows can cross only as exported files; add --src-bucket"
         raise UnsyncableError("needs-bucket", reason)
@@ -105,7 +105,7 @@ def _route_without_jobs(move: Move) -> Route:
 
 
 def _transport(move: Move) -> Transport:
-    """What a rerun could not keep must fit one day's extract quota. EXPORT DATA has none."""
+    """Choose the file format, or EXPORT DATA if an extract that cannot resume passes the quota."""
     transport = choose_format(move.source.fields)
     parts = [partition.size_bytes for partition in move.covered(move.partitions).values()]
     at_once = sum(parts) if RunId.of_staging(move.table.name) else max(parts, default=0)
@@ -115,7 +115,7 @@ def _transport(move: Move) -> Transport:
 
 
 def _is_batched(move: Move, transport: Transport) -> bool:
-    """A large table goes in batches, unless one extract of all of it is possible and better.
+    """Whether a table goes in batches: it is large, and one extract is impossible or worse.
 
     That is free where batches would be billed. For a rebuild, which no rerun can keep, it uses
     the quota only if it can finish.
@@ -142,7 +142,7 @@ def _in_batches(move: Move, transport: Transport) -> list[Route]:
 def _batch_routes(
     move: Move, transport: Transport, names: Sequence[str]
 ) -> list[FileRoute | MergeRoute]:
-    """With too many partitions for a job each, only those that an append can fill are free."""
+    """Return one batch's routes. Of very many partitions, only those to append are free."""
     obstacle, many = _why_no_jobs(move, transport), len(move.partitions) > JOBS_PER_TABLE
     by_jobs = [name for name in names if not obstacle and not is_special(name)]
     if many:
@@ -271,7 +271,7 @@ def why_no_clone(move: Move, old: Object | None) -> str | None:
 
 
 def _most_batch_bytes(settings: Settings) -> int:
-    """A batch is lost if the quota ends during its extracts, and tables extract side by side."""
+    """Return the size of a batch. It is small, as one is lost if the extract quota ends."""
     return min(settings.max_load_bytes, settings.extract_bytes_per_day // _FEWEST_BATCHES_A_DAY)
 
 

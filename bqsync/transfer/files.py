@@ -147,7 +147,7 @@ class FileSteps:
         )
 
     def _undo_load(self, load: actions.Load) -> Step:
-        """Only what had no rows is loaded directly, so emptying it restores it."""
+        """Return the step that empties what a load filled, which had no rows before."""
         move, into = self.move, load.destination
         action: actions.Action = actions.Drop(into, Kind.TABLE)
         if not into.partition and not move.creates:

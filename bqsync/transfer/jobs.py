@@ -120,7 +120,7 @@ class RowMover:
         self._record_files(job, action.expected, action.folder, pattern, count)
 
     def load(self, step: Step, action: actions.Load) -> Work[Job | None]:
-        """A share may hold no file, and then takes no job."""
+        """Run a load job, and count its files and rows. A share with no file takes no job."""
         written = {folder: self._files.written[folder] for folder in action.folders}
         shares = {folder: files.share(action.share) for folder, files in written.items()}
         job, first = None, action.folders[0]
@@ -219,7 +219,7 @@ class RowMover:
         self._check_rows(expected, rows, False)
 
     def _check_rows(self, expected: Expected, rows: int | None, filtered: bool) -> None:
-        """Fewer rows than planned never pass. More do, from a source that has been written to."""
+        """Raise unless the planned rows arrived, or more from a source that was written to."""
         if rows == expected.rows:
             return
         if rows and rows > expected.rows:

@@ -30,7 +30,7 @@ def remove_partitions(
     *,
     calls_api: bool,
 ) -> None:
-    """A free call removes each partition that a decorator can name, and DML the others.
+    """Add deletions: a free call for each partition that a decorator can name, else DML.
 
     Those that are `pruned` go whatever the source holds.
     """

@@ -129,7 +129,7 @@ class RouteSteps:
         )
 
     def _publish_batches(self) -> list[str]:
-        """Each batch is staged, checked and published in turn, and two are under way at a time.
+        """Stage, check and publish each batch in turn, with two under way at a time.
 
         So the files of one move while the last one loads, and a failure wastes little.
         """
@@ -174,7 +174,7 @@ class RouteSteps:
         self._builder.then("clone", clone, move.reason, Risk.ADD)
 
     def _load_each(self, route: FileRoute) -> list[str]:
-        """Rows that would overwrite others, or take several loads, are first counted in staging."""
+        """Add the loads. Those that overwrite rows, or come in shares, go through staging."""
         move, names, files = self._move, route.partitions, self._partition_files
         load, fields, ready = self._file_steps.load, move.desired.fields, self._builder.ready
         staged = [name for name in names if move.overwrites(name) or move.shares([name]) > 1]
@@ -215,7 +215,7 @@ class RouteSteps:
         )
 
     def _copy_source(self) -> str:
-        """A script copies only into a new table, so it needs no pin, and counts the rows there."""
+        """Add a script's copy. It goes into a new table, so it needs no pin."""
         move = self._move
         copied = self._copy(move.source.name, WHOLE, self._builder.ready)
         return copied if move.creates else self._check("check copy", (copied,), None, move.table)
@@ -252,7 +252,7 @@ class RouteSteps:
         return last
 
     def _insert(self, staging: ObjectName, names: Sequence[str], made: str) -> str:
-        """With no pin to read, the source is checked both before the statement and after it."""
+        """Add the INSERT into staging. With no pin, the source is checked before and after."""
         move = self._move
         pin = self._pin if pins.can_pin_for_query(move) else None
         sql = transfer.stage_statement(
@@ -276,7 +276,7 @@ class RouteSteps:
         return inserted if pin else self._check("check staged rows", (inserted,), names)
 
     def _query(self, sql: str) -> Query:
-        """DML may name no other key than that of the table it changes."""
+        """Return DML under its table's key, which is the only one that it may name."""
         return Query(sql, self._move.location, self._move.desired.key)
 
     @contextmanager

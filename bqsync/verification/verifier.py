@@ -134,7 +134,7 @@ def _dataset_proofs(
 
 
 def _orphan_proofs(session: Session, orphans: Orphans) -> Iterator[ObjectProof]:
-    """A dataset with no ledger may never have been a copy, so only the warning names it."""
+    """Yield a verdict on each copy whose source has gone, if its ledger shows it is one."""
     for pair in orphans.pairs if session.settings.remove_deleted_tables else ():
         if is_copy(session, pair):
             yield ObjectProof(

@@ -122,7 +122,7 @@ def write_plan(path: Path, saved: SavedPlan) -> None:
 
 
 def read_plan(path: Path) -> SavedPlan:
-    """Raises UsageError if the file is no saved plan, is damaged, or is of a later version."""
+    """Read a saved plan. Raises UsageError if it is none, is damaged or is of a later version."""
     text = read_text(path, _LIMIT)
     try:
         document = json.loads(text)

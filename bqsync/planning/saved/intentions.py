@@ -158,7 +158,7 @@ def _with_protection(resource: Json, found: Object, policies: Sequence[RowPolicy
 
 
 def saved_plan_of(context: Context, plan: Plan) -> SavedPlan:
-    """Settings that depend on the day, or on which datasets exist, are saved as they are now."""
+    """Return a plan as it is saved, with its dates and its `*` pairs resolved."""
     settings = context.settings
     spec = replace(
         Spec(**settings.given),

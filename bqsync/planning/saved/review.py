@@ -1,7 +1,7 @@
 """Hold a fresh plan against the saved one, and find each object that goes beyond it.
 
 Work that the saved plan lacks is skipped. Work that it has is refused if what was reviewed is no
-longer true. `tables.py` leaves out the partitions that it lacks, and `access.py` the grants.
+longer true. Partitions and grants that it lacks are left out as they are planned.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
