@@ -1,12 +1,15 @@
-"""What the first release (commit 94d0198) offered and stored, which every later one must keep.
+"""What the releases offered and stored, which every later one must keep.
 
-The files in `fixtures/release` were recorded from that commit: never record them again. Additions
-pass. Only public names are used here, so that moving a private module needs no change to this file.
+In `fixtures/release`, `python.json` holds the names that the manual of commit dfd9f77 shows, with
+the defaults that the changelog has changed since. The other files were recorded from commit
+94d0198. Never record them again; additions pass. Only public names are used here, so that moving a
+private module needs no change to this file.
 """
 
 import inspect
 import json
 import os
+import re
 import shlex
 import tomllib
 from functools import reduce
@@ -111,10 +114,14 @@ def plain(value):
     return json.loads(json.dumps(value, default=str))
 
 
+def shown(default):
+    return re.sub(r" at 0x\w+", "", repr(default))
+
+
 def arguments(function):
     """The kind and default of each argument, by name and in order."""
     return {
-        name: f"{p.kind.name} = {p.default!r}" if p.default is not p.empty else p.kind.name
+        name: p.kind.name if p.default is p.empty else f"{p.kind.name} = {shown(p.default)}"
         for name, p in inspect.signature(function).parameters.items()
     }
 
@@ -140,6 +147,12 @@ def test_the_public_names_remain():
     assert all(public(name) for name in PYTHON["names"])
     assert issubclass(bqsync.UsageError, bqsync.BqsyncError)
     assert issubclass(bqsync.SqlError, bqsync.BqsyncError)
+
+
+def test_no_module_has_a_public_name():
+    """Importing it would replace that name."""
+    modules = {path.stem for path in Path(bqsync.__file__).parent.iterdir()}
+    assert modules.isdisjoint(bqsync.__all__)
 
 
 @pytest.mark.parametrize("name", PYTHON["arguments"])
@@ -176,19 +189,13 @@ def results(sandbox):
         bqsync.plan(bqsync.Spec(pairs=[], endpoint=sandbox.url))
     with pytest.raises(bqsync.SqlError) as sql_error:
         bqsync.rewrite_sql("SELECT 'a", {}, source_project="us", destination_project="dr")
-    orders = next(found for found in proof.objects if found.partitions)
     return {
         "Plan": plan,
-        "Plan.steps[]": plan.steps[0],
         "Plan.estimate": plan.estimate,
         "SyncResult": result,
         "SyncResult.outcomes[]": result.outcomes[0],
         "SyncResult.outcomes[].subject": result.outcomes[0].subject,
         "Proof": proof,
-        "Proof.objects[]": orders,
-        "Proof.objects[].partitions[]": orders.partitions[0],
-        "Proof.objects[].queries[]": orders.queries[0],
-        "Proof.out_of_scope[]": proof.out_of_scope[0],
         "Progress": progress[0],
         "Script": script,
         "Rewrite": rewrite,
@@ -208,6 +215,12 @@ def test_results_keep_their_attributes(warehouse, sandbox):
         assert [a for a in attributes if not hasattr(found[name], a)] == [], name
         if name in bqsync.__all__:
             assert isinstance(found[name], public(name))
+
+
+@pytest.mark.parametrize("name", PYTHON["fields"])
+def test_other_results_keep_their_attributes(name):
+    result = public(name)
+    assert set(PYTHON["fields"][name]) <= {*dir(result), *result.__dataclass_fields__}
 
 
 @pytest.mark.parametrize("effect", PYTHON["fault_effects"])
@@ -264,7 +277,7 @@ def fields_of(monkeypatch, capsys):
     def run(*words):
         main([str(word) for word in words])
         assert made, capsys.readouterr().err
-        return plain({name: getattr(made[-1], name) for name in PYTHON["arguments"]["Spec"]})
+        return plain({name: getattr(made[-1], name) for name in PYTHON["options"]})
 
     monkeypatch.setattr(bqsync.Spec, "__init__", record)
     return run
