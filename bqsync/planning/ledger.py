@@ -163,10 +163,12 @@ class LedgerPlanner:
         """Whether a record says anything of use that the ledger does not."""
         stored = self._ledger.records.get(record.key) if self._ledger else None
         if stored is None:
+            if record.kind is not Kind.DATASET:
+                return True
             # A dataset's first record ends the time in which shared entries count as given.
             copies_access = self._context.settings.access != "none" and self._records
             notes = record.given, record.refused_ms, record.stamped_ms, copies_access
-            return record.kind is not Kind.DATASET or any(notes)
+            return any(notes)
         if plan.match and plan.match.record and plan.match.record.is_reversed:
             return True
         if any(stored.partitions.get(name) != entry for name, entry in record.partitions.items()):

@@ -24,7 +24,7 @@ _FROM_NUMBER = {
     "DATETIME": "DATETIME({instant}, 'UTC')",
     "TIME": "TIME({instant}, 'UTC')",
 }
-_HASHABLE = ("STRING", "BYTES", *_FROM_NUMBER)
+HASHABLE = ("STRING", "BYTES", *_FROM_NUMBER)
 _TYPE_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 
 # Gives the masked value, from the value and its field.
@@ -90,7 +90,7 @@ class NamedMask:
 
 
 def _why_not_hashed(field: Json) -> str | None:
-    fits = field["type"] in _HASHABLE
+    fits = field["type"] in HASHABLE
     return None if fits else f'{field["type"]}, which "hash" cannot keep; use "null" or "sql:"'
 
 

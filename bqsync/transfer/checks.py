@@ -109,8 +109,9 @@ class SourceChecker:
         return now
 
     def _check_alike(self, planned: Source, now: Source, name: ObjectName) -> None:
+        resource = self._catalog.table(name) or {}
         policies = self._catalog.row_policies(name) if planned.row_policies else ()
-        clone = Object(name, Kind.TABLE, self._catalog.table(name) or {}, row_policies=policies)
+        clone = Object(name, Kind.TABLE, resource, row_policies=policies)
         has_rows = clone.rows >= planned.rows or self._rows_changed(planned, now)
         check_clone(clone, planned, is_exact=True, has_rows=has_rows)
 

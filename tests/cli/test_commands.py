@@ -149,7 +149,7 @@ def test_a_signal_stops_the_sync_and_it_is_reported(on_sandbox, shop, monkeypatc
 def test_a_second_signal_ends_the_process():
     script = """
 import signal
-from bqsync.cli.signals import stop_on_signal
+from bqsync.cli.process import stop_on_signal
 with stop_on_signal() as stop:
     for _ in range(2):
         signal.raise_signal(signal.SIGINT)
