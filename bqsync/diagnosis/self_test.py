@@ -17,7 +17,7 @@ from bqsync.model.commands import bq_name
 from bqsync.model.diagnosis import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.names import DatasetName
 from bqsync.model.plan import MINIMUM_BILLED_BYTES, Cost, Prices
-from bqsync.model.scratch import RunId
+from bqsync.model.scratch import LEDGER, RunId
 from bqsync.model.words import suggestion
 from bqsync.session.budget import Budget
 from bqsync.session.scheduler import StoppedError
@@ -199,7 +199,8 @@ def _abandoned(workspace: Workspace) -> list[DatasetName]:
             for name in (DatasetName.of(entry["datasetReference"]) for entry in listed)
             if (match := _SCRATCH_DATASET.fullmatch(name.dataset))
             and RunId(match[1]).started < expired
-            and not any(catalog.tables(name))
+            # A ledger never expires.
+            and all(t["tableReference"]["tableId"] == LEDGER for t in catalog.tables(name))
         ]
     except ServiceError:
         return []

@@ -101,7 +101,8 @@ def with_new_datasets(context: Context) -> Context:
 
 def _new_dataset(context: Context, sides: Sides) -> Json:
     resource = {key: value for key in _DATASET_SETTINGS if (value := sides.source.get(key))}
-    if sides.destination.caller:
+    # SQL cannot set an access list, so a script creates only what may have the default one.
+    if sides.destination.caller and context.runner.calls_api:
         resource["access"] = first_entries(sides)
     labels = kept_labels.copied(context.settings, sides.source.labels)
     return (

@@ -201,6 +201,7 @@ def test_without_room_for_a_lease_a_run_warns_and_goes_on(shops):
 @pytest.mark.parametrize("lapsed", [False, True])
 def test_only_the_destinations_that_are_written_to_are_leased(shops, sandbox, lapsed):
     source, unchanged = (shops.dataset("old-p", name, "US") for name in ("a", "b"))
+    shops.sync(pairs=[f"{source}={unchanged}"])
     if lapsed:
         give_lease(shops, 0)
 

@@ -324,12 +324,13 @@ def test_rows_streamed_after_a_sync_are_copied_once_stored(synced, sandbox):
 
 
 def test_a_warning_is_given_on_every_run(shop, sandbox):
-    sandbox.deny("bigquery.rowAccessPolicies.list", f"{shop.src}.plain")
+    sandbox.create_table(f"{shop.src}._raw", SCHEMA, ROWS)
+    sandbox.create_view(f"{shop.src}.every", f"SELECT 1 AS n FROM `{shop.src}._*`")
     shop.sync()
-    assert (
-        "could not be read"
-        in outcome(assert_nothing_read_or_written(shop, but={"plain"}), "plain").warnings[0]
-    )
+
+    again = assert_nothing_read_or_written(shop, but={"every"})
+
+    assert "--state-dataset" in outcome(again, "every").warnings[0]
 
 
 def test_a_new_view_waits_for_the_table_under_an_unchanged_one(shop, sandbox):
