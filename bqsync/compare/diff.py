@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from bqsync.compare import schema
-from bqsync.compare.resources import fields_of, normal_routine, normal_table
 from bqsync.model.objects import Kind, Object, key_of
 from bqsync.model.partitioning import Partitioning, partitioned_alike
 from bqsync.model.schema import Json, Path, map_fields, merge_patch, policy_tags, walk, without
+from bqsync.model.source import Source
+from bqsync.read.resources import fields_of, normal_routine, normal_table
 
 _ANY_KIND = ("description", "friendlyName", "expirationTime")
 _REPLACED_WHOLE = {
@@ -65,7 +66,7 @@ def table_patch(kind: Kind, *, destination: Json, desired: Json) -> Json:
     return patch
 
 
-def is_stale_view(*, source: Object, destination: Object) -> bool:
+def is_stale_view(*, source: Source, destination: Object) -> bool:
     """Whether the source was saved later than its copy, and got other columns by that.
 
     A view's stored columns are those of its last save. If the copy is the newer one, it is right.
@@ -160,7 +161,7 @@ def _fixed_definition(table: Json) -> tuple[object, ...]:
 
 
 def explicit_names(view: Json) -> list[str]:
-    """The names in `CREATE VIEW v (a, b)` are kept in the schema alone."""
+    """Return the names in `CREATE VIEW v (a, b)`, which only the schema keeps."""
     explicit = view.get("view", {}).get("useExplicitColumnNames")
     return [field["name"] for field in fields_of(view)] if explicit else []
 

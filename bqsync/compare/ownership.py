@@ -9,17 +9,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bqsync.compare import schema
-from bqsync.compare.depth import checked_columns
-from bqsync.compare.partitions import recorded_fingerprints
-from bqsync.compare.scans import Scan
+from bqsync.compare.scans import Comparing, Scan, checked_columns, scanned
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import ALL_COLUMNS, QueryResults
+from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.ledger import Entry
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import Step, UnsyncableError
-from bqsync.model.readings import Reading
+from bqsync.model.source import Reading, Source
+from bqsync.read.unchanged import recorded_fingerprints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +35,7 @@ class Ownership:
     scans: Sequence[Step] = ()
 
 
-def find_ownership(
-    settings: Settings, match: Match, names: Sequence[str], results: QueryResults
-) -> Ownership:
+def find_ownership(settings: Settings, match: Match, names: Sequence[str]) -> Comparing[Ownership]:
     """Judge these partitions of the destination. Raises UnsyncableError if a scan has failed."""
     table, record, source = match.destination, match.record, _comparable_source(match)
     assert table
@@ -65,12 +62,12 @@ def find_ownership(
         reason="bqsync replaces only rows that it wrote, or that are equal",
         purpose="ownership ",
     )
-    now = scan(table=table, partitions=names)
+    now = scan(table=Source.of(table), partitions=names)
     sources = [scan(table=source, partitions=sorted(like_source))] if source and like_source else []
-    if missing := [step for each in (now, *sources) for step in each.missing(results)]:
+    if missing := (yield from scanned(now, *sources)):
         return Ownership(unproven=names, scans=missing)
-    ours, theirs = now.digests(results), sources[0].digests(results) if sources else {}
-    may_record = source and all(each.may_be_recorded(results) for each in (now, *sources))
+    ours, theirs = now.digests(), sources[0].digests() if sources else {}
+    may_record = source and all(each.may_be_recorded() for each in (now, *sources))
     proven = {
         name: Entry(
             source.stored_partitions[name], table.partitions[name], digest if may_record else ""
@@ -85,11 +82,13 @@ def find_ownership(
     if unknown := [name for name in rest if name not in before]:
         assert record
         reading = Reading(table=table.name, as_of_ms=record.intact_ms)
-        past = scan(table=replace(table, reading=reading), partitions=unknown, purpose="recorded ")
-        if missing := past.missing(results):
+        past = scan(
+            table=replace(now.table, reading=reading), partitions=unknown, purpose="recorded "
+        )
+        if missing := (yield from scanned(past)):
             return Ownership(unproven=names, scans=missing)
         try:
-            before |= past.digests(results)
+            before |= past.digests()
         except UnsyncableError:
             # Time travel no longer reaches it, or is not allowed.
             return Ownership(foreign=unknown)
@@ -99,7 +98,7 @@ def find_ownership(
     return Ownership(proven=proven | moved)
 
 
-def _comparable_source(match: Match) -> Object | None:
+def _comparable_source(match: Match) -> Source | None:
     """Return the source, if it is a table with the destination's partitioning and columns."""
     source, table = match.source, match.destination
     if not (source and table and source.kind is Kind.TABLE):

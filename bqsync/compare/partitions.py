@@ -10,64 +10,22 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from bqsync.compare import schema
 from bqsync.compare.changes import Cause, Changes, by_presence
-from bqsync.compare.depth import checked_columns
-from bqsync.compare.scans import Scan
+from bqsync.compare.scans import Comparing, Scan, checked_columns, scanned, together
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, QueryResults
-from bqsync.model.ledger import Entry, ShallowCheck, columns_digest, is_same
+from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY
+from bqsync.model.ledger import Entry, ShallowCheck
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import PartitionState, Prices, billed
-from bqsync.model.schema import policy_tags
+from bqsync.model.schema import added_columns, policy_tags
+from bqsync.model.source import Source
 from bqsync.model.words import counted
-from bqsync.sql.columns import Selection, leaves, prune
-from bqsync.state.rules import rules_of, with_rules_label
+from bqsync.read.unchanged import is_recorded_source, recorded_fingerprints, unchanged_sources
+from bqsync.sql.columns import Selection
 
 _REWRITTEN = (Cause.MODIFIED, Cause.RECREATED, Cause.STALE)
-
-
-def rules_label(source: Object | None) -> str:
-    """Return the label of the rules under which a source is read, or nothing."""
-    return rules_of(with_rules_label({}, source.reading if source else None).get("labels")) or ""
-
-
-def is_recorded_source(match: Match, source: Object) -> bool:
-    """Whether the source is the recorded table, under the same rules, but for new columns."""
-    record, fields = match.record, source.fields
-    if record is None or record.original.created_ms != source.created_ms:
-        return False
-    if record.rules != rules_label(source):
-        return False
-    if record.original.definition == columns_digest(fields):
-        return True
-    existing = match.destination.fields if match.destination else ()
-    added = {*schema.added_columns(destination=existing, desired=fields)}
-    old = prune(fields, [path for path in leaves(fields) if path not in added])
-    return record.original.definition == columns_digest(old)
-
-
-def unchanged_sources(match: Match, source: Object) -> dict[str, Entry]:
-    """Return the entries of the source's partitions that are as they were when last copied."""
-    if (source.reading and source.reading.volatile) or not is_recorded_source(match, source):
-        return {}
-    assert match.record
-    entries = match.record.partitions
-    return {
-        name: entry
-        for name, now in source.stored_partitions.items()
-        if (entry := entries.get(name)) and is_same(entry.source, now, source)
-    }
-
-
-def recorded_fingerprints(match: Match, table: Object) -> dict[str, str]:
-    """Return the recorded fingerprints of the copy, if they cover just the columns of `table`."""
-    record = match.record
-    if record is None or record.original.definition != columns_digest(table.fields):
-        return {}
-    return {name: e.fingerprint for name, e in record.partitions.items() if e.fingerprint}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +37,14 @@ class PartitionComparison:
 
     settings: Settings
     match: Match
-    source: Object
+    source: Source
     destination: Object
     prices: Prices
     now: float
     unproven: Collection[str] = ()
 
-    def changes(self, results: QueryResults) -> Changes:
-        """Partitions whose fingerprints are not in `results` stay undecided, with their scans."""
+    def changes(self) -> Comparing[Changes]:
+        """Give each partition its state. One whose scans are not run stays undecided."""
         changes = by_presence(self.settings, self.source, self.destination, self.now)
         to_hash: dict[int, list[str]] = {}
         for name in changes.having(PartitionState.UNDECIDED):
@@ -94,8 +52,7 @@ class PartitionComparison:
                 # A scan's steps are named for its columns, so no two depths may have the same.
                 depth = ALL_COLUMNS if self._hashed(depth).complete else depth
                 to_hash.setdefault(depth, []).append(name)
-        for depth, names in to_hash.items():
-            self._by_scans(depth, names, changes, results)
+        yield from together([self._by_scans(d, names, changes) for d, names in to_hash.items()])
         return changes
 
     def _decide(self, name: str, changes: Changes) -> int | None:
@@ -103,7 +60,7 @@ class PartitionComparison:
         cause, counts_only = self._causes[name], self._depth == COUNTS_ONLY
         if cause in (Cause.ROW_COUNT, Cause.SIZE, Cause.EDITED):
             changes.copy(name, cause)
-        elif cause is None and (counts_only or not self.settings.spec.do_day_partition_deep_check):
+        elif cause is None and (counts_only or not self.settings.do_day_partition_deep_check):
             self._found_equal(name, changes, None)
         elif cause in _REWRITTEN and not (cause is Cause.MODIFIED and self._has_chosen_check):
             if not (counts_only or self._copy_is_cheaper):
@@ -115,9 +72,7 @@ class PartitionComparison:
             return self._depth
         return None
 
-    def _by_scans(
-        self, depth: int, names: Sequence[str], changes: Changes, results: QueryResults
-    ) -> None:
+    def _by_scans(self, depth: int, names: Sequence[str], changes: Changes) -> Comparing[None]:
         hashed = self._hashed(depth)
         what = counted(len(names), "partition") if self.source.partitioning else "its rows"
         scan = partial(
@@ -130,18 +85,18 @@ class PartitionComparison:
         known = self._recorded(names) if hashed.complete else {}
         source = scan(table=self.source, partitions=names)
         unknown = [name for name in names if name not in known]
-        copies = [scan(table=self.destination, partitions=unknown)] if unknown else []
-        if missing := [step for each in (source, *copies) for step in each.missing(results)]:
+        copies = [scan(table=Source.of(self.destination), partitions=unknown)] if unknown else []
+        if missing := (yield from scanned(source, *copies)):
             changes.scans += missing
             return
-        theirs = source.digests(results)
-        ours = known | {n: found for each in copies for n, found in each.digests(results).items()}
-        may_record = all(each.may_be_recorded(results) for each in (source, *copies))
+        theirs = source.digests()
+        ours = known | {n: found for each in copies for n, found in each.digests().items()}
+        may_record = all(each.may_be_recorded() for each in (source, *copies))
         buffered = {
             name
             for each in (source, *copies)
             if each.table.streaming
-            for name, found in each.fingerprints(results).items()
+            for name, found in each.fingerprints().items()
             if name in names and found.rows > each.table.partitions[name].rows
         }
         for name in names:
@@ -204,7 +159,7 @@ class PartitionComparison:
         if entry.source is None or not self._is_recorded_source:
             return Cause.RECREATED if self._is_recreated else Cause.STALE
         tables = self.source, self.destination
-        has_sizes = not any(t.streaming or t.has_one_time or t.reading for t in tables)
+        has_sizes = not (self.source.reading or any(t.streaming or t.has_one_time for t in tables))
         agreed = entry.source.size_bytes == copy.size_bytes
         resized = has_sizes and agreed and source.size_bytes != copy.size_bytes
         return Cause.SIZE if resized else Cause.MODIFIED
@@ -228,7 +183,7 @@ class PartitionComparison:
 
     def _recorded(self, names: Sequence[str]) -> dict[str, str]:
         """Return the fingerprints that spare a scan of the destination. A deep check takes none."""
-        if self.settings.spec.do_day_partition_deep_check:
+        if self.settings.do_day_partition_deep_check:
             return {}
         known = recorded_fingerprints(self.match, self.source)
         return {name: known[name] for name in names if name in known and name in self._own}
@@ -245,7 +200,7 @@ class PartitionComparison:
         """Return the columns to hash. One that the destination lacks is hashed there as NULL."""
         if depth not in self._selections:
             fields = self.source.fields
-            added = schema.added_columns(destination=self.destination.fields, desired=fields)
+            added = added_columns(destination=self.destination.fields, desired=fields)
             self._selections[depth] = checked_columns(self.settings, fields, depth, also=added)
         return self._selections[depth]
 
@@ -266,7 +221,7 @@ class PartitionComparison:
     def _has_chosen_check(self) -> bool:
         """Whether an option says how a modified partition is checked, and fits this table."""
         settings = self.settings
-        if settings.spec.check_depth is None and settings.spec.time_columns is None:
+        if settings.check_depth is None and settings.time_columns is None:
             return False
         chosen = checked_columns(settings, self.source.fields, settings.depth)
         return settings.depth == COUNTS_ONLY or bool(chosen.fields)
@@ -295,7 +250,7 @@ class PartitionComparison:
         return self.prices.dollars(moved=size) <= self.prices.dollars(billed=hashing)
 
 
-def _is_as_backed_up(name: str, backup: Object, table: Object) -> bool:
+def _is_as_backed_up(name: str, backup: Source, table: Object) -> bool:
     """Whether a partition that has as many rows as in its backup has not been written since."""
     original, then, now = backup.backup_of, backup.partitions[name], table.partitions[name]
     assert original

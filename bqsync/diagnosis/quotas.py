@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bqsync.config.settings import Settings
 from bqsync.config.spec import Spec
+from bqsync.kinds.model import CopyModel
 from bqsync.model import actions
 from bqsync.model.diagnosis import Finding, Quota
 from bqsync.model.names import same_location
@@ -63,7 +64,7 @@ def _uses(settings: Settings, step: Step, crosses: bool) -> Iterator[tuple[_Limi
     match action:
         case actions.Extract(size_bytes=size_bytes):
             yield _EXTRACTS, project, 1
-            limit = _EXTRACTED._replace(amount=settings.spec.extract_bytes_per_day)
+            limit = _EXTRACTED._replace(amount=settings.extract_bytes_per_day)
             yield limit, project, size_bytes
         case actions.Load(destination=piece):
             yield _LOADS, project, 1
@@ -74,6 +75,6 @@ def _uses(settings: Settings, step: Step, crosses: bool) -> Iterator[tuple[_Limi
             if crosses and source.table.parent != dataset:
                 yield _CROSSINGS, project, 1
                 yield _TABLE_CROSSINGS, str(step.subject.name), 1
-        case actions.CopyToStaging() | actions.CopyModel():
+        case actions.CopyToStaging() | CopyModel():
             yield _COPIES, project, 1
             yield _CROSSINGS, project, crosses

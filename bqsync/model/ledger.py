@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from bqsync.model.digests import digest
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Partition
 from bqsync.model.schema import Fields, folded, walk
+from bqsync.model.scratch import digest
+from bqsync.model.source import Source
 
 # A kind of name, and the name: routines and models have names apart from tables and views.
 RecordKey = tuple[Kind, str]
@@ -18,7 +19,7 @@ _TRAINING = ("modelType", "trainingRuns", "featureColumns", "labelColumns")
 def record_key(kind: Kind, name: ObjectName | DatasetName) -> RecordKey:
     if isinstance(name, DatasetName):
         return Kind.DATASET, ""
-    return (kind if kind in (Kind.ROUTINE, Kind.MODEL) else Kind.TABLE), name.name
+    return kind.namespace, name.name
 
 
 def columns_digest(fields: Fields) -> str:
@@ -59,7 +60,7 @@ class Version:
             return cls()
         if found.kind not in (Kind.TABLE, Kind.VIEW):
             return cls(definition_digest(found))
-        live = found.live or found
+        live = found.current if isinstance(found, Source) else found
         rows = int(live.resource.get("numRows") or 0)
         return cls(definition_digest(found), found.created_ms, live.modified_ms, rows)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from bqsync.model.names import DatasetName, Folder, ObjectName, Pair, same_location
 from bqsync.model.partitioning import Partitioning
-from bqsync.model.readings import Reading
 from bqsync.model.schema import Json, normal_fields
 from bqsync.model.scratch import LEDGER, RunId
 
@@ -20,10 +19,12 @@ _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
 
 
 class Kind(StrEnum):
+    """A kind of object. Each but `DATASET` has a file of the same name in `kinds/`."""
+
     TABLE = "table"
     VIEW = "view"
-    MATERIALIZED_VIEW = "materialized view"
     ROUTINE = "routine"
+    MATERIALIZED_VIEW = "materialized view"
     EXTERNAL = "external table"
     SNAPSHOT = "snapshot"
     MODEL = "model"
@@ -33,8 +34,17 @@ class Kind(StrEnum):
     @classmethod
     def of_table(cls, api_type: str) -> "Kind":
         """Read the `type` of a table resource."""
-        kinds = (cls.TABLE, cls.VIEW, cls.MATERIALIZED_VIEW, cls.EXTERNAL, cls.SNAPSHOT)
-        return next((kind for kind in kinds if kind.name == api_type), cls.UNKNOWN)
+        return next((kind for kind in _LISTED_AS_TABLES if kind.name == api_type), cls.UNKNOWN)
+
+    @property
+    def namespace(self) -> "Kind":
+        """The kind that stands for all that share names with this one, as views and tables do."""
+        return Kind.TABLE if self in _LISTED_AS_TABLES else self
+
+
+_LISTED_AS_TABLES = frozenset(
+    {Kind.TABLE, Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.EXTERNAL, Kind.SNAPSHOT, Kind.UNKNOWN}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,13 +88,8 @@ class Object:
     object could not be read. An `unchanged` object is in sync by the ledger and was not read, so
     `resource` holds only its listing. `grants` are read only under `--table-access`. With
     `has_one_time`, BigQuery lists no partitions for it, so each has the table's modified time and a
-    share of its size. If it is `fine_grained`, its
-    metadata may count deleted rows, and only DML may replace or delete its partitions.
-
-    A source with a `reading` is described as that shows it. `live` is then the table as it is now,
-    and `unfiltered` its partitions before any filter. If it `is_uncounted`, its partitions may have
-    fewer rows than they say. `refusal` is the code and the reason why it cannot be read as asked.
-    The source objects of a restore are each the `backup_of` an object of the destination.
+    share of its size. If it is `fine_grained`, its metadata may count deleted rows, and only DML
+    may replace or delete its partitions.
     """
 
     name: ObjectName
@@ -98,17 +103,6 @@ class Object:
     grants: frozenset[Grant] = frozenset()
     has_one_time: bool = False
     fine_grained: bool = False
-    reading: Reading | None = None
-    live: "Object | None" = None
-    unfiltered: Partitions | None = None
-    is_uncounted: bool = False
-    refusal: tuple[str, str] | None = None
-    backup_of: "Object | None" = None
-
-    @property
-    def known_as(self) -> ObjectName:
-        """Its name, or for a backup that of its original."""
-        return self.backup_of.name if self.backup_of else self.name
 
     @property
     def may_have_row_policies(self) -> bool:
@@ -123,11 +117,6 @@ class Object:
     @cached_property
     def partitioning(self) -> Partitioning | None:
         return Partitioning.of(self.resource)
-
-    @property
-    def stored_partitions(self) -> Partitions:
-        """The partitions that the ledger records, which metadata can show again with no query."""
-        return self.partitions if self.unfiltered is None else self.unfiltered
 
     @property
     def labels(self) -> dict[str, str]:
@@ -212,7 +201,7 @@ class Dataset:
 
     def identity(self, kind: Kind, name: str) -> tuple[str, str]:
         """Return what makes two names the same object in this dataset."""
-        if kind in (Kind.ROUTINE, Kind.MODEL):
+        if kind.namespace is not Kind.TABLE:
             return kind, name
         return Kind.TABLE, name.casefold() if self.case_insensitive else name
 

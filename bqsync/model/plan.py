@@ -1,19 +1,63 @@
-"""A plan: what will become of each object, and the steps that bring it about."""
+"""A plan: what will become of each object, the steps that do it, and what those assume."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
-from bqsync.model.actions import JOB_ACTIONS, Action
+from bqsync.model.actions import Action, Query, starts_job
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.objects import Kind
-from bqsync.model.preconditions import Precondition
+from bqsync.model.source import Source
 from bqsync.model.words import counted
 
 # BigQuery bills at least this much for a query, and for each table that it reads.
 MINIMUM_BILLED_BYTES = 10 * 2**20
 GONE, NOT_OURS, EDITED = "gone", "not-ours", "edited"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class SourceAsPlanned:
+    """The source is still the same table, with the same schema, key, tags and row policies.
+
+    Rows may have been added. No partition may have gone, those in `moved` may not have lost rows,
+    and those in `absent` must still be empty. If the rows have been read into the table `staged`,
+    `moved` is counted there. If that is a clone which is to stay, it must be `alike` too.
+    """
+
+    planned: Source
+    moved: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    staged: ObjectName | None = None
+    alike: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SourceAbsent:
+    """The source still has no object of this name."""
+
+    name: ObjectName
+    kind: Kind
+
+
+@dataclass(frozen=True, slots=True)
+class NoRowPolicy:
+    """A destination table, whose row policies cannot be listed, has none. `query` shows that."""
+
+    table: ObjectName
+    query: Query
+
+
+@dataclass(frozen=True, slots=True)
+class NoNewRowPolicy:
+    """A destination table has no row policies but the `known`, since replacing it removes any."""
+
+    table: ObjectName
+    known: frozenset[str] = frozenset()
+
+
+SourcePrecondition = SourceAsPlanned | SourceAbsent
+Precondition = SourcePrecondition | NoRowPolicy | NoNewRowPolicy
 
 
 def billed(size_bytes: int) -> int:
@@ -82,6 +126,10 @@ class PartitionState(StrEnum):
     FAILED = "failed"
 
 
+# The partitions whose rows are to be copied, or may be.
+MOVING = (PartitionState.COPIED, PartitionState.UNDECIDED)
+
+
 @dataclass(frozen=True, slots=True)
 class Subject:
     """The destination object or dataset that a step works for."""
@@ -92,6 +140,11 @@ class Subject:
     @property
     def dataset(self) -> DatasetName:
         return self.name.parent if isinstance(self.name, ObjectName) else self.name
+
+    @property
+    def key(self) -> "Subject":
+        """What SQL refers to it by. Tables and views share names; other kinds have their own."""
+        return Subject(self.kind.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -281,6 +334,11 @@ class Plan:
         """What running the steps would cost at most, the conditional ones included."""
         billed = sum(step.bytes_billed for step in self.steps)
         moved = sum(step.bytes_moved for step in self.steps)
-        jobs = sum(isinstance(step.action, JOB_ACTIONS) for step in self.steps)
+        jobs = sum(starts_job(step.action) for step in self.steps)
         scanned = sum(s.bytes_billed for s in self.steps if s.subject.kind is not Kind.DATASET)
         return Cost(jobs, scanned, billed, moved, self.prices.dollars(billed=billed, moved=moved))
+
+
+def skipped(code: str, reason: str) -> UnsyncableError:
+    """Return the reason why an object is left out by design."""
+    return UnsyncableError(code, reason, State.SKIPPED)

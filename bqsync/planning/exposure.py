@@ -1,23 +1,25 @@
 """Refuse a table whose copy would show values or rows that the rules are meant to hide."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
 from bqsync.config.settings import Settings
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
-from bqsync.model.schema import Fields, Path, folded
-from bqsync.planning.rules import WAY_OUT, dotted, label_reading, masked_paths, paths_of, rules_for
+from bqsync.model.schema import Fields, Json, Path, folded, walk
+from bqsync.model.source import Source
+from bqsync.model.words import listed
+from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
-from bqsync.state.rules import (
-    is_masked,
-    was_read_as,
-)
+from bqsync.state.rules import MaskedColumns, filter_count, is_masked, rules_of, was_read_as
 
 _NAMES_SHOWN = 20
+WAY_OUT = "give the config file or target with its rules, or --allow-unmasked"
 
 
-def check_columns_kept(settings: Settings, match: Match, source: Object) -> None:
+def check_columns_kept(settings: Settings, match: Match, source: Source) -> None:
     """In a run with masks, refuse a table or model with a column that no rule masks or keeps."""
     if not settings.has_masks:
         return
@@ -26,8 +28,7 @@ def check_columns_kept(settings: Settings, match: Match, source: Object) -> None
     if () in allowed:
         return
     names = [dotted(path) for path in _bare(source.fields, (), allowed)]
-    shown = ", ".join(names[:_NAMES_SHOWN])
-    shown += f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    shown = listed(names, _NAMES_SHOWN)
     if not rules:
         reason = f"this run has masks, and no rule matches it{f' ({shown})' if names else ''}"
         way_out = 'add one that masks or keeps its columns, such as keep = ["*"], or exclude it'
@@ -39,7 +40,7 @@ def check_columns_kept(settings: Settings, match: Match, source: Object) -> None
         raise UnsyncableError("unmasked", 'its columns are not known, so it needs keep = ["*"]')
 
 
-def check_nothing_new(match: Match, source: Object, masked_copy: Object) -> None:
+def check_nothing_new(match: Match, source: Source, masked_copy: Object) -> None:
     """Refuse a new table or column in a run that has lost all the masks of its dataset."""
     copy = match.destination
     if copy and (is_masked(copy.labels) or paths_of(source) <= paths_of(copy)):
@@ -94,7 +95,7 @@ def why_stale_shard(settings: Settings, match: Match) -> str | None:
     copy, name = match.destination, match.source_name
     if not (settings.rules and copy and settings.is_outside_shard(copy.kind, name)):
         return None
-    if settings.spec.prune_outside_window or not settings.in_scope(copy.kind, name):
+    if settings.prune_outside_window or not settings.in_scope(copy.kind, name):
         return None
     rules = rules_for(settings, match)
     if not rules or was_read_as(copy.labels, label_reading(settings, rules, name)):
@@ -107,7 +108,7 @@ def why_stale_shard(settings: Settings, match: Match) -> str | None:
 
 def stale_shards(settings: Settings, sides: Sides) -> Iterator[Outcome]:
     """Yield a refusal for each shard that the date window keeps from getting its rules."""
-    for match in match_objects(sides) if settings.spec.window_shards else ():
+    for match in match_objects(sides) if settings.window_shards else ():
         if reason := why_stale_shard(settings, match):
             source = match.source.name if match.source else None
             yield Outcome(
@@ -143,3 +144,81 @@ def _policy_refusal(name: str, what: str, way_out: str) -> UnsyncableError:
         f"the row policy {name} reads {what}, so it would show other rows than at the source; "
         f"{way_out}, or exclude this table",
     )
+
+
+def check_masks_kept(settings: Settings, match: Match) -> None:
+    """Refuse a run that lacks a mask or a filter of the copy, or for a new shard of its series."""
+    source, copy = match.source, match.destination
+    if source is None or settings.allow_unmasked:
+        return
+    if source.backup_of:
+        masked = MaskedColumns.read(source.backup_of.labels).among(paths_of(source))
+        fault = "is masked, and its backup is not; give --allow-unmasked if that is meant"
+        if copy and (lost := _lost_masks(source, copy, masked, is_own=True)):
+            raise UnsyncableError("unmasked", f"{lost} {fault}")
+        return
+    earlier = copy or _latest_shard(match)
+    if earlier is None or rules_of(earlier.labels) is None:
+        return
+    rules = rules_for(settings, match) if source.reading else []
+    where = "" if copy else f" in {earlier.name.name}"
+    if lost := _lost_masks(source, earlier, masked_paths(rules), is_own=copy is not None):
+        reason = f"{lost} was masked{where}, and this run has no mask for it; {WAY_OUT}"
+        raise UnsyncableError("unmasked", reason)
+    filters, before = source.reading.filters if source.reading else 0, filter_count(earlier.labels)
+    if before is not None and filters < before:
+        reason = f"it was filtered{where} by a where or sample that this run lacks; {WAY_OUT}"
+        raise UnsyncableError("unmasked", reason)
+    if before is None and not filters:
+        # The label does not say, but its digest may be that of these masks alone.
+        same = MaskedColumns.read(earlier.labels).among(masked_paths(rules))
+        if not was_read_as(earlier.labels, label_reading(settings, rules, source.name, same)):
+            reason = (
+                f"its rules or salt have changed{where}, and the older label there does not say "
+                f"whether it had a filter; {WAY_OUT} once"
+            )
+            raise UnsyncableError("unmasked", reason)
+
+
+def rule_warnings(settings: Settings, source: Source) -> Iterator[str]:
+    """Yield what a user would not expect of a table's rules."""
+    if source.is_volatile and settings.as_of:
+        yield "--as-of does not apply to the other tables, functions or time that its rules read"
+
+
+def rules_changed(*, destination: Json, desired: Json) -> bool:
+    return rules_of(destination.get("labels")) != rules_of(desired.get("labels"))
+
+
+def _lost_masks(source: Source, copy: Object, masked: set[Path], *, is_own: bool) -> str | None:
+    """Name what is masked in the copy, and would no longer be."""
+    if not is_masked(copy.labels):
+        return None
+    if not masked:
+        return "it"
+    before = MaskedColumns.read(copy.labels)
+    bare = {path for path in paths_of(source) if not is_inside(path, masked)}
+    # Counting what stays masked or has gone means that a wrong guess of the filter refuses nothing.
+    if len(before.among((paths_of(source) | paths_of(copy)) - bare)) >= before.count:
+        return None
+    # Another shard may have had a column that this one lacks.
+    return " or ".join(sorted(map(dotted, before.among(bare)))) or ("a column" if is_own else None)
+
+
+def _latest_shard(match: Match) -> Object | None:
+    """Return the last copy in the series of a shard. A dataset's objects are sorted by name."""
+    if match.kind is not Kind.TABLE or not (shard := Shard.of(match.destination_name.name)):
+        return None
+    copies = match.sides.destination.objects
+    first, end = (
+        bisect_left(copies, shard.prefix + year, key=lambda found: found.name.name)
+        for year in ("19", "21")
+    )
+    for copy in reversed(copies[first:end]):
+        if (other := Shard.of(copy.name.name)) and other.prefix == shard.prefix:
+            return copy
+    return None
+
+
+def paths_of(table: Object) -> set[Path]:
+    return {folded(path) for path, _ in walk(table.fields)}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from bqsync.config.settings import Settings
-from bqsync.model.digests import digest
 from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.schema import folded, policy_tags
+from bqsync.model.scratch import digest
 
 # The first letter of a digest says what it stands for.
 ENTRY, GRANT, KEY, POLICY, TAG = "egkpt"
@@ -57,9 +57,7 @@ class Given:
         record = sides.records.get(record_key(kind, name))
         # A record that was imported from stamps names no run.
         is_first = not (settings.is_restore or (record and (record.run or record.is_reversed)))
-        return cls(
-            record.given if record else frozenset(), is_first, settings.spec.access == "mirror"
-        )
+        return cls(record.given if record else frozenset(), is_first, settings.access == "mirror")
 
     @classmethod
     def of(cls, settings: Settings, match: Match) -> Self:
@@ -83,6 +81,6 @@ def given_after(
     if settings.is_restore and old is None:
         # Who gave these is forgotten with a dropped table, so no sync may remove them.
         return frozenset(each for each in items if each[0] not in (KEY, TAG))
-    unread = [] if settings.spec.table_access else [GRANT]
+    unread = [] if settings.table_access else [GRANT]
     unread += [POLICY] if old and old.row_policies is None else []
     return items | {each for each in given.items if old and each[0] in unread}

@@ -1,17 +1,17 @@
 """The guards: refusals that keep a mistake, such as a swapped pair, from costing data.
 
-A guard raises UnsyncableError with a stable code, or returns the reason for one. `loss_refusals`
-reads the plans of all objects, and the planner then plans again without those that it refuses.
-`objects.py` calls the guards that hold for any one object, and `tables.py` those about one table.
+A guard raises UnsyncableError with a stable code, or returns the reason for one. Call one that
+needs only the two objects from `check_object` or `check_removal`, which run before any scan. Call
+one that reads plans from `loss_refusals`; the objects that it refuses are then left out.
 """
 
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 
 from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
-from bqsync.compare.partitions import rules_label
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.ledger import record_key
@@ -19,14 +19,18 @@ from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName, same_location
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import partitioned_alike
-from bqsync.model.plan import HeldError, State, Subject, UnsyncableError
+from bqsync.model.plan import HeldError, State, Subject, UnsyncableError, skipped
+from bqsync.model.source import Source
 from bqsync.model.words import counted
-from bqsync.planning import pruning
 from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.losses import Losses
+from bqsync.planning.exposure import check_masks_kept
+from bqsync.planning.losses import Losses, pruned_series, routine_partitions, within_window
 from bqsync.planning.ownership import held, is_unknown, may_overwrite
+from bqsync.read.selection import is_pruned_shard, is_removed
+from bqsync.read.unchanged import rules_label
+from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
@@ -34,6 +38,35 @@ _WAY_OUT = "check that source and destination are not swapped, or give --allow-m
 _WAY_OUT_OF_PRUNE = "check the date window, or give --allow-mass-delete once"
 # With no --max-shrink, a table of this many rows must keep this share of them.
 _MANY_ROWS, _LEAST_PERCENT_KEPT = 100, 10
+
+
+def check_object(context: Context, match: Match, desired: Desired) -> None:
+    """Run the guards on an object that is to be created or updated."""
+    check_masks_kept(context.settings, match)
+    _check_references(context, match, desired)
+    _check_name(context.settings, match)
+
+
+def check_removal(context: Context, match: Match) -> None:
+    """Run the guards on an object that is to be dropped."""
+    if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
+        reason = "another sync is replacing it at the source, so its copy is kept"
+        raise skipped("being-replaced", reason)
+    is_pruned = is_pruned_shard(context.settings, match)
+    is_saved = context.saved is not None and match.key in context.saved
+    if isinstance(context.settings.as_of, datetime) and not (is_pruned or is_saved):
+        reason = "it is gone from the source, but may have existed at --as-of, so it is kept"
+        raise HeldError("as-of", reason, State.SKIPPED)
+
+
+def check_conflicts(desired: Desired) -> None:
+    """Hold an object whose own protection stands in the way of its source's."""
+    if desired.conflicts:
+        raise HeldError(
+            "own-protection",
+            f"{desired.conflicts[0]}, but bqsync did not put it there; make the two "
+            "sides agree, or give --access mirror",
+        )
 
 
 def deletions(
@@ -85,13 +118,6 @@ def refused_since_ms(sides: Sides) -> int:
     return (record and record.refused_ms) or newest_ms
 
 
-def is_removed(settings: Settings, match: Match) -> bool:
-    """Whether to drop an object. Kinds that bqsync does not copy are never dropped."""
-    copied = match.kind not in {Kind.MODEL, Kind.SNAPSHOT, Kind.UNKNOWN} - settings.kinds
-    deleted = match.source is None and copied and settings.spec.remove_deleted_tables
-    return deleted or pruning.is_pruned_shard(settings, match)
-
-
 def partition_refusal(context: Context, match: Match) -> str | None:
     """Say why this table must not lose the partitions that are to go, if it must not."""
     source, destination, settings = match.source, match.destination, context.settings
@@ -101,7 +127,7 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     routine, removed = 0, set[str]()
     if partitioned_alike(source.partitioning, destination.partitioning):
         removed = _gone(context, source, destination)
-        gone, routine = len(removed), len(pruning.routine_partitions(settings, source, destination))
+        gone, routine = len(removed), len(routine_partitions(settings, source, destination))
     else:
         gone = Losses.of(context, match).of_everything.partitions
     # What a refused run added must not get its retry through.
@@ -112,7 +138,7 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     )
     if gone and (earlier := context.earlier.get(Subject(Kind.TABLE, destination.name))):
         gone, existing = gone + earlier.loss.partitions, existing + earlier.loss.partitions
-    limit = settings.spec.max_delete
+    limit = settings.max_delete
     if limit is not None and gone > limit:
         return f"it would lose {counted(gone, 'partition')}; {_over(limit)}"
     if _is_most(settings, gone - routine, existing - routine) and not _may_shrink(settings, match):
@@ -122,19 +148,19 @@ def partition_refusal(context: Context, match: Match) -> str | None:
     return None
 
 
-def why_no_rebuild(settings: Settings, source: Object, destination: Object) -> str | None:
+def why_no_rebuild(settings: Settings, source: Source, destination: Object) -> str | None:
     """Name the option under which a rebuild would drop rows and not copy them again."""
-    if destination.partitions and not settings.spec.copy_data:
+    if destination.partitions and not settings.copy_data:
         return "--no-copy-data"
-    keeps_outside = settings.window and not settings.spec.prune_outside_window
+    keeps_outside = settings.window and not settings.prune_outside_window
     if destination.partitions and keeps_outside and _leaves_out(settings, source, destination):
         return "the date window"
     return None
 
 
-def check_replacement(settings: Settings, source: Object, destination: Object, reason: str) -> None:
+def check_replacement(settings: Settings, source: Source, destination: Object, reason: str) -> None:
     if option := why_no_rebuild(settings, source, destination):
-        prune = ", or give --prune-outside-window" if settings.spec.copy_data else ""
+        prune = ", or give --prune-outside-window" if settings.copy_data else ""
         raise UnsyncableError(
             "would-lose-rows",
             f"it must be replaced ({reason}), which under {option} would lose rows; "
@@ -142,7 +168,7 @@ def check_replacement(settings: Settings, source: Object, destination: Object, r
         )
 
 
-def check_name(settings: Settings, match: Match) -> None:
+def _check_name(settings: Settings, match: Match) -> None:
     """Refuse an object whose name at the destination belongs to something that must stay."""
     if match.ambiguous:
         raise UnsyncableError(
@@ -160,7 +186,7 @@ def check_name(settings: Settings, match: Match) -> None:
         )
 
 
-def check_references(context: Context, match: Match, desired: Desired) -> None:
+def _check_references(context: Context, match: Match, desired: Desired) -> None:
     """Refuse what could not run at the destination, or could write to the source side."""
     here = match.sides.destination.location
     for reference in desired.references:
@@ -172,7 +198,7 @@ def check_references(context: Context, match: Match, desired: Desired) -> None:
                 f"line {reference.line} names {dataset}, which lies in {location}; add "
                 f"--ref {reference.source.parent}=PROJECT.DATASET, naming its copy in {here}",
             )
-    if desired.hazards and not context.settings.spec.allow_unsafe_routines:
+    if desired.hazards and not context.settings.allow_unsafe_routines:
         raise UnsyncableError(
             "unsafe-routine",
             f"it could write outside the destinations: {desired.hazards[0]} "
@@ -186,9 +212,9 @@ def _shrink_refusal(context: Context, match: Match, plan: ObjectPlan) -> str | N
         outcome = outcome.after(earlier)
     if not outcome.loss.rows or _may_shrink(settings, match):
         return None
-    limit, lost, before = settings.spec.max_shrink, outcome.loss.rows, outcome.rows_before
+    limit, lost, before = settings.max_shrink, outcome.loss.rows, outcome.rows_before
     if limit is None:
-        return None if settings.spec.allow_mass_delete else _accident_refusal(context, match)
+        return None if settings.allow_mass_delete else _accident_refusal(context, match)
     if 100 * lost <= limit * before:
         return None
     return (
@@ -206,7 +232,7 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
         return None
     explained = expired_at_source(source, table, context.now)
     if partitioned_alike(source.partitioning, table.partitioning):
-        explained |= pruning.routine_partitions(settings, source, table)
+        explained |= routine_partitions(settings, source, table)
     untouched = left_alone(settings, source, table, context.now)
     before = sum(p.rows for name, p in table.partitions.items() if name not in explained)
     after = sum(table.partitions[name].rows for name in untouched)
@@ -222,7 +248,7 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
 
 def _may_shrink(settings: Settings, match: Match) -> bool:
     name = match.source_name.name
-    return any(pattern.search(name) for pattern in settings.parsed["allow_shrink"])
+    return any(pattern.search(name) for pattern in settings.allow_shrink)
 
 
 def _changes_unknown_table(context: Context, plan: ObjectPlan) -> bool:
@@ -238,7 +264,7 @@ def _mass_deletions(
     context: Context, matches: Sequence[Match], lost: Mapping[Subject, str]
 ) -> Iterator[tuple[Subject, str]]:
     """Yield those of `lost` that are too many, counting what this run has already deleted."""
-    spec = context.settings.spec
+    settings = context.settings
     earlier = {subject for subject, outcome in context.earlier.items() if outcome.deletion}
     deleted = earlier | {match.subject for match in matches if match.key in lost}
     since_ms = {s.destination.name: refused_since_ms(s) for s in context.inventory.sides}
@@ -249,10 +275,10 @@ def _mass_deletions(
         if match.destination.created_ms <= since_ms[match.subject.dataset]
     }
     may_go = {m.subject for m in matches if m.source and _may_shrink(context.settings, m)}
-    if spec.allow_overwrite and spec.only:
+    if settings.allow_overwrite and settings.only:
         # The command that a refusal prints selects nothing but what is to go.
         may_go |= {
-            m.subject for m in matches if str(m.source_name) in spec.only and not _is_intact(m)
+            m.subject for m in matches if m.source_name in settings.only and not _is_intact(m)
         }
     routine = _routine_shards(context.settings, matches, earlier) | (may_go & deleted)
     deleted_in, existing_in = (
@@ -260,11 +286,11 @@ def _mass_deletions(
     )
     for key, own_loss in lost.items():
         dataset, start = key.dataset, f"{own_loss}the run would drop or empty"
-        if spec.max_delete is not None and len(deleted) > spec.max_delete:
-            yield key, f"{start} {counted(len(deleted), 'object')}; {_over(spec.max_delete)}"
+        if settings.max_delete is not None and len(deleted) > settings.max_delete:
+            yield key, f"{start} {counted(len(deleted), 'object')}; {_over(settings.max_delete)}"
         elif key in routine:
             continue
-        elif 2 * deleted_in[dataset] > existing_in[dataset] and not spec.allow_mass_delete:
+        elif 2 * deleted_in[dataset] > existing_in[dataset] and not settings.allow_mass_delete:
             share = f"{deleted_in[dataset]:,} of {counted(existing_in[dataset], 'object')}"
             yield key, f"{start} {share} in {dataset}; {_WAY_OUT}"
 
@@ -281,9 +307,9 @@ def _routine_shards(
     settings: Settings, matches: Sequence[Match], dropped: Iterable[Subject]
 ) -> set[Subject]:
     """Return the shards whose pruning is routine, with those that an earlier round has pruned."""
-    if not (settings.window and settings.spec.prune_outside_window):
+    if not (settings.window and settings.prune_outside_window):
         return set()
-    series = pruning.pruned_series(settings, matches)
+    series = pruned_series(settings, matches)
     return {key for each in series for key in each.routine(settings.window)} | {
         subject
         for subject in dropped
@@ -297,7 +323,7 @@ def _mass_prunes(
 ) -> Iterator[tuple[Subject, str]]:
     """Yield the shards of each series that would lose most of them, however large its dataset."""
     all_sides = {match.sides.destination.name: match.sides for match in matches}
-    for series in pruning.pruned_series(settings, matches):
+    for series in pruned_series(settings, matches):
         assert settings.window
         since_ms = refused_since_ms(all_sides[series.prefix.parent])
         copies = sum(copy.created_ms <= since_ms for copy in series.copies)
@@ -312,7 +338,7 @@ def _mass_prunes(
 def _is_most(settings: Settings, lost: int, existing: int) -> bool:
     """Whether a table or a series of shards would lose more of its partitions than it may."""
     is_most = existing >= MANY_PARTITIONS and 2 * lost > existing
-    return is_most and not settings.spec.allow_mass_delete
+    return is_most and not settings.allow_mass_delete
 
 
 def _is_counted(context: Context, match: Match) -> bool:
@@ -322,7 +348,7 @@ def _is_counted(context: Context, match: Match) -> bool:
     return match.source is not None or match.is_own or may_overwrite(context, match)
 
 
-def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool:
+def _leaves_out(settings: Settings, source: Source, destination: Object) -> bool:
     def outside(table: Object) -> bool:
         window = settings.window
         return any(window and not window.covers(table.partitioning, p) for p in table.partitions)
@@ -335,17 +361,17 @@ def _leaves_out(settings: Settings, source: Object, destination: Object) -> bool
 def _is_emptied(context: Context, match: Match) -> bool:
     """Whether a table would lose all its rows, which it also does by becoming a view."""
     source, destination, settings = match.source, match.destination, context.settings
-    if not (source and destination and settings.spec.copy_data) or match.problem:
+    if not (source and destination and settings.copy_data) or match.problem:
         return False
     if source.kind is not Kind.TABLE:
         return destination.kind is Kind.TABLE
-    if pruning.within_window(settings, source).partitions:
+    if within_window(settings, source).partitions:
         return False
-    routine = pruning.routine_partitions(settings, source, destination)
+    routine = routine_partitions(settings, source, destination)
     return len(routine) < len(destination.partitions) == len(_gone(context, source, destination))
 
 
-def _gone(context: Context, source: Object, destination: Object) -> set[str]:
+def _gone(context: Context, source: Source, destination: Object) -> set[str]:
     settings, existing = context.settings, destination.partitions
     gone = existing.keys() - source.partitions.keys()
     gone -= left_alone(settings, source, destination, context.now)

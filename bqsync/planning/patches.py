@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from bqsync.compare import diff
-from bqsync.compare.resources import fields_of
 from bqsync.model import actions
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Risk
-from bqsync.model.preconditions import SourceAsPlanned
+from bqsync.model.plan import Risk, SourceAsPlanned
 from bqsync.model.schema import Json, policy_tags
 from bqsync.planning.builder import PlanBuilder
+from bqsync.read.resources import fields_of
 from bqsync.state.labels import leftover_labels
 
 
@@ -55,7 +54,7 @@ class Patches:
         self.builder.finish(update, *_reason_and_risk(patch), precondition=self._assumed(update))
 
     def _assumed(self, update: actions.UpdateTable) -> SourceAsPlanned | None:
-        """A patch may remove or replace a policy tag only if the source is still as planned."""
+        """Return the check of the source that a patch needs if it removes or replaces a tag."""
         old, new = (policy_tags(fields_of(table)) for table in (update.before, update.resource))
         source = self.match.source
         return SourceAsPlanned(planned=source) if source and old.items() - new.items() else None

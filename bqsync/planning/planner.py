@@ -1,4 +1,4 @@
-"""Make the whole plan: datasets, objects, then deletions, access and the ledger."""
+"""Make the whole plan from a comparison: objects, then deletions, access and the ledger."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,9 +6,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from bqsync.model import actions
-from bqsync.model.fingerprints import QueryResults
-from bqsync.model.ledger import Record, record_key
-from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import (
@@ -21,61 +18,36 @@ from bqsync.model.plan import (
     UnsyncableError,
     gone_outcome,
 )
-from bqsync.model.schema import Json
-from bqsync.planning import kept_labels, rebuild
-from bqsync.planning.access import first_entries, lacking, plan_access
+from bqsync.planning.access import plan_access
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
-from bqsync.planning.context import Context
+from bqsync.planning.comparison import Comparison
+from bqsync.planning.datasets import (
+    dataset_record,
+    extract_quota_warnings,
+    physical_billing_warnings,
+)
 from bqsync.planning.exposure import stale_shards
-from bqsync.planning.grants import grants_left_out
-from bqsync.planning.guards import deletions, is_removed, loss_refusals, refused_since_ms
+from bqsync.planning.guards import deletions, loss_refusals
 from bqsync.planning.ledger import LedgerPlanner
 from bqsync.planning.objects import ObjectPlanner
-from bqsync.planning.reversal import reversal_refusal
-from bqsync.planning.review import beyond_saved_plan, within_saved_plan
-from bqsync.planning.transfer.sizes import extract_quota_warnings, physical_billing_warnings
-from bqsync.state.detached import is_detached
+from bqsync.planning.protection import grants_left_out
+from bqsync.planning.saved.review import beyond_saved_plan
 
 _Part = TypeVar("_Part", ObjectPlan, Step)
 
-_DATASET_SETTINGS = (
-    "defaultCollation",
-    "defaultPartitionExpirationMs",
-    "defaultRoundingMode",
-    "defaultTableExpirationMs",
-    "description",
-    "friendlyName",
-    "isCaseInsensitive",
-    "maxTimeTravelHours",
-    "storageBillingModel",
-)
-_PROJECT_ACCESS = (
-    {"role": "READER", "specialGroup": "projectReaders"},
-    {"role": "WRITER", "specialGroup": "projectWriters"},
-)
 
-
-def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
-    """Plan a sync. Without `results`, the plan holds the fingerprint queries that it needs."""
-    datasets = {
-        sides.destination.name: within_saved_plan(context, _plan_dataset(context, sides))
-        for sides in context.inventory.sides
-    }
-    context = _with_new_datasets(context)
+def make_plan(comparison: Comparison) -> Plan:
+    """Plan a sync, and guard it. The scans that the comparison did not run become steps."""
+    context, datasets, resumed = comparison.context, dict(comparison.datasets), comparison.resumed
     all_sides = context.inventory.sides
-    usable = [sides for sides in all_sides if datasets[sides.destination.name].usable]
-    resumed = [
-        within_saved_plan(context, p) for s in usable for p in rebuild.unfinished_swaps(context, s)
+    # A pair that is refused as reversed still has its shards named.
+    usable = [
+        s
+        for s in all_sides
+        if (d := datasets[s.destination.name]).usable or d.outcome.code == "reversed"
     ]
-    matches = {s.destination.name: _matches(s, datasets, resumed) for s in all_sides}
-    for sides in all_sides:
-        name = sides.destination.name
-        selected = [match for match in matches[name] if context.settings.selects(match)]
-        if refusal := reversal_refusal(context, sides, selected):
-            datasets[name], matches[name] = datasets[name].given_up(refusal), []
-    planned = [m for found in matches.values() for m in found if _is_planned(context, m)]
     first = {name: plan.ready for name, plan in datasets.items()}
-    plans = _without_blocked_removals(_plan_objects(context, planned, results or {}, first))
+    plans = _without_blocked_removals(_plan_objects(comparison, first))
     members = _by_dataset((*resumed, *plans.values()))
 
     opening = [step for plan in datasets.values() for step in plan.steps]
@@ -92,7 +64,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
         builder = PlanBuilder(replace(datasets[name], steps=()))
         revoking[name] = plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
         if not context.settings.is_restore:
-            builder.note(record=_dataset_record(sides, builder.build(), members[name]))
+            builder.note(record=dataset_record(sides, builder.build(), members[name]))
         datasets[name] = builder.build()
         ledgers[name] = LedgerPlanner(
             context, sides, replace(datasets[name], ready=first[name]), members[name]
@@ -103,7 +75,7 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
         steps += ledgers[name].last_steps([*steps_in[name], *builder.steps])
 
     def guarded(step: Step) -> Step:
-        """No row arrives while a reader whom the source has shut out can still see it."""
+        """Make a step wait for revocations, so that no new row reaches a former reader."""
         name = step.subject.dataset
         if name not in ledgers:
             return step
@@ -133,18 +105,16 @@ def make_plan(context: Context, results: QueryResults | None = None) -> Plan:
 
 
 def _plan_objects(
-    context: Context,
-    matches: Sequence[Match],
-    results: QueryResults,
-    first: Mapping[DatasetName, tuple[str, ...]],
+    comparison: Comparison, first: Mapping[DatasetName, tuple[str, ...]]
 ) -> dict[Subject, ObjectPlan]:
     """Plan the objects, and then again without those that would lose too much."""
+    context, matches = comparison.context, comparison.matches
     held: dict[Subject, UnsyncableError] = {}
 
     def without(refused: Mapping[Subject, UnsyncableError]) -> dict[Subject, ObjectPlan]:
         # Leaving one object out can change the plans of others, so those are checked again.
         while True:
-            plans = ObjectPlanner(context, matches, results, first, {**refused, **held}).plan()
+            plans = ObjectPlanner(comparison, first, {**refused, **held}).plan()
             beyond = beyond_saved_plan(context, matches, plans)
             if beyond.keys() <= held.keys():
                 return plans
@@ -158,25 +128,11 @@ def _plan_objects(
         if key in deleted and plan.outcome.destructive:
             plans[key] = replace(plan, outcome=replace(plan.outcome, deletion=True))
         elif refusals and (plan.is_held or not plan.steps):
-            # The plan that is made from the fingerprints starts without the guards too.
+            # A sync scans before these guards, so its preview shows those scans.
             steps = unguarded[key].steps
             scans = (step for step in steps if isinstance(step.action, actions.TakeFingerprints))
             plans[key] = replace(plan, steps=(*plan.steps, *scans))
     return plans
-
-
-def _dataset_record(sides: Sides, dataset: ObjectPlan, members: Sequence[ObjectPlan]) -> Record:
-    old = sides.records.get(record_key(Kind.DATASET, sides.destination.name))
-    refused = any(plan.outcome.code == "mass-delete" and plan.is_held for plan in members)
-    adds = any(plan.outcome.state is State.CREATED for plan in members)
-    return Record(
-        kind=Kind.DATASET,
-        source=sides.source.name,
-        destination=sides.destination.name,
-        given=dataset.given,
-        refused_ms=refused_since_ms(sides) if refused and (adds or (old and old.refused_ms)) else 0,
-        stamped_ms=old.stamped_ms if old else 0,
-    )
 
 
 def _gone(sides: Sides) -> Iterator[Outcome]:
@@ -194,84 +150,8 @@ def _by_dataset(parts: Iterable[_Part]) -> dict[DatasetName, list[_Part]]:
     return grouped
 
 
-def _plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
-    """Create the destination dataset, or remove what earlier runs left in it."""
-    name = sides.destination.name
-    subject = Subject(Kind.DATASET, name)
-    outcome = Outcome(subject=subject, source=sides.source.name, state=State.UNCHANGED)
-    builder = PlanBuilder(ObjectPlan(outcome=outcome))
-    if sides.problem:
-        return builder.build().given_up(UnsyncableError("unreadable", sides.problem, State.FAILED))
-    if is_detached(sides.destination.labels):
-        reason = (
-            f"{name} was detached, and may hold newer data than its source; remove the job that "
-            f"runs this sync, or run `bqsync detach {sides.pair} --undo`"
-        )
-        return builder.build().given_up(UnsyncableError("detached", reason))
-    if sides.destination.resource is None:
-        is_closed = lacking(_PROJECT_ACCESS, (sides.source.resource or {}).get("access", ()))
-        if context.settings.by_script and is_closed:
-            reason = (
-                f"SQL would create it open to its project, which {sides.source.name} is not; "
-                "first create it by a sync with --no-copy-data"
-            )
-            return builder.build().given_up(UnsyncableError("public", reason))
-        reason = "missing at the destination"
-        builder.then(
-            "create", actions.CreateDataset(name, _new_dataset(context, sides)), reason, Risk.ADD
-        )
-        builder.conclude(State.CREATED, reason)
-        if sides.source.default_key:
-            builder.warn("its tables keep their keys, but the dataset is given no default key")
-    else:
-        rebuild.remove_leftovers(builder, context, sides)
-    return builder.build()
-
-
-def _with_new_datasets(context: Context) -> Context:
-    """Return the context as it will be once the missing destinations exist."""
-    all_sides = tuple(
-        replace(
-            sides, destination=replace(sides.destination, resource=_new_dataset(context, sides))
-        )
-        if sides.destination.resource is None
-        else sides
-        for sides in context.inventory.sides
-    )
-    return replace(context, inventory=replace(context.inventory, sides=all_sides))
-
-
-def _new_dataset(context: Context, sides: Sides) -> Json:
-    resource = {key: value for key in _DATASET_SETTINGS if (value := sides.source.get(key))}
-    # SQL cannot set an access list, so a script creates only what may have the default one.
-    if sides.destination.caller and not context.settings.by_script:
-        resource["access"] = first_entries(sides)
-    labels = kept_labels.copied(context.settings, sides.source.labels)
-    return (
-        resource | {"location": sides.destination.location} | ({"labels": labels} if labels else {})
-    )
-
-
-def _matches(
-    sides: Sides, datasets: Mapping[DatasetName, ObjectPlan], resumed: Sequence[ObjectPlan]
-) -> list[Match]:
-    """Return the objects of a pair, the largest tables first, without those being resumed."""
-    if not datasets[sides.destination.name].usable:
-        return []
-    busy = {plan.subject for plan in resumed}
-    matches = (match for match in match_objects(sides) if match.key not in busy)
-    return sorted(
-        matches, key=lambda m: (-(m.source.size_bytes if m.source else 0), m.destination_name)
-    )
-
-
-def _is_planned(context: Context, match: Match) -> bool:
-    wanted = match.source is not None or is_removed(context.settings, match)
-    return wanted and context.settings.selects(match)
-
-
 def _without_blocked_removals(plans: Mapping[Subject, ObjectPlan]) -> dict[Subject, ObjectPlan]:
-    """A table that failed blocks its dataset's deletions. Refused or skipped objects do not."""
+    """Block the deletions of a dataset in which a table failed. A refusal blocks none."""
     failed: dict[DatasetName, Subject] = {}
     for plan in plans.values():
         if plan.subject.kind is Kind.TABLE and plan.outcome.state is State.FAILED:

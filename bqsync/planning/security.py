@@ -4,14 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from bqsync.compare.resources import fields_of
 from bqsync.config.settings import Settings
 from bqsync.model.actions import Checkpoint, DropRowPolicy, PutRowPolicy
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Object, RowPolicy, Sides
-from bqsync.model.plan import MINIMUM_BILLED_BYTES, Risk, State, UnsyncableError
-from bqsync.model.preconditions import NoRowPolicy, Precondition
+from bqsync.model.plan import (
+    MINIMUM_BILLED_BYTES,
+    NoRowPolicy,
+    Precondition,
+    Risk,
+    State,
+    UnsyncableError,
+)
 from bqsync.model.schema import (
     Fields,
     Json,
@@ -24,14 +29,15 @@ from bqsync.model.schema import (
 )
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.given import POLICY, Given
+from bqsync.read.resources import fields_of
 from bqsync.sql.metadata import partition_counts_query
 from bqsync.sql.transfer import unknown_properties
 
 
 def destination_key(settings: Settings, sides: Sides, key: str | None) -> str | None:
-    """An explicit mapping wins, then the destination's default, then the key of the same name."""
-    if key and key in settings.keys:
-        return settings.keys[key]
+    """Return the copy's key: a mapped one, the dataset's default, or that of the same name."""
+    if key and key in settings.kms_keys:
+        return settings.kms_keys[key]
     if sides.destination.default_key:
         return sides.destination.default_key
     if key is None or not sides.crosses or "/locations/global/" in key:
@@ -46,15 +52,16 @@ def map_tags(
     settings: Settings, sides: Sides, fields: Fields
 ) -> tuple[list[Json], dict[Path, str]]:
     """Return the fields with their tags mapped, and the tags that are stripped."""
-    spec = settings.spec
-    policy = spec.on_unmapped_tag or ("fail" if spec.policy_tags or sides.crosses else "keep")
+    policy = settings.on_unmapped_tag or (
+        "fail" if settings.policy_tags or sides.crosses else "keep"
+    )
     unmapped: dict[Path, str] = {}
 
     def retag(path: Path, field: Json) -> Json:
         if (tag := policy_tag(field)) is None:
             return field
-        if tag in spec.policy_tags or policy == "keep":
-            return _tagged(field, spec.policy_tags.get(tag, tag))
+        if tag in settings.policy_tags or policy == "keep":
+            return _tagged(field, settings.policy_tags.get(tag, tag))
         unmapped[path] = tag
         return without(field, "policyTags")
 
@@ -140,7 +147,7 @@ def require_no_row_policy(
 
 
 def check_external(match: Match) -> None:
-    """An external table has rows from the moment it exists, so no row policy can come first."""
+    """Skip an external table with row policies, since it would show rows before it had them."""
     check_columns(match)
     for table in match.objects:
         if table.row_policies != ():
@@ -224,7 +231,7 @@ def staging_policy(policies: Iterable[RowPolicy]) -> RowPolicy:
 
 
 def check_columns(match: Match) -> None:
-    """A property that bqsync does not know may be one that protects the column."""
+    """Refuse a column with a property that bqsync does not know, which may protect it."""
     for table in match.objects:
         if unknown := unknown_properties(table.fields):
             reason = f"{table.name} has what bqsync cannot carry safely: {'; '.join(unknown)}"

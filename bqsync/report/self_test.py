@@ -5,13 +5,13 @@ from importlib.metadata import version
 
 from rich.console import Console
 
+from bqsync.model.diagnosis import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.schema import Json
-from bqsync.model.self_test import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.sync.documents import cost_fields
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.units import format_bytes, format_dollars
+from bqsync.report.text import format_bytes, format_dollars
 
 _STYLES = {Result.HELD: "green", Result.FAILED: "bold red", Result.NOT_TRIED: "yellow"}
 _INDENT = 11

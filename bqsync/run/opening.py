@@ -5,15 +5,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from threading import Event
 
-from bqsync.config.checks import check, clashes
+from bqsync.config.commands import RestoreSpec, restore_settings
 from bqsync.config.history import HistorySpec, ProfileSpec
-from bqsync.config.restore import RestoreSpec, restore_settings
+from bqsync.config.settings import check, clashes
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, Identity, identities
-from bqsync.run.preflight import expand_patterns, preflight
-from bqsync.run.session import BaseSession, OnProgress, Session
+from bqsync.read.preflight import expand_patterns, preflight
+from bqsync.session.session import BaseSession, OnProgress, Session
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def open_restore_session(
     settings = restore_settings(spec, today())
     assert settings.backup_dataset
     project = settings.job_project(settings.backup_dataset)
-    writer, _ = identities(settings.spec, credentials)
+    writer, _ = identities(settings, credentials)
     with connect(project, spec.endpoint, writer, stop=stop) as connection:
         yield Session(settings, connection, on_progress)
 

@@ -7,6 +7,7 @@ resumed or has failed, after BigQuery has refused to copy a table, and after a s
 from collections.abc import Mapping
 from dataclasses import replace
 
+from bqsync.backups.dataset import allow_writes, end_backups
 from bqsync.errors import BqsyncError, PreflightError
 from bqsync.model import actions
 from bqsync.model.names import DatasetName
@@ -14,26 +15,25 @@ from bqsync.model.objects import Inventory, Kind
 from bqsync.model.plan import Outcome, Plan, Prices, Risk
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import RunId
-from bqsync.run.backups import allow_writes, end_backups
-from bqsync.run.execute import outcomes
-from bqsync.run.execute.executor import Executor
+from bqsync.read.permissions import check_permissions
+from bqsync.read.preflight import preflight
+from bqsync.run import outcomes
+from bqsync.run.executor import Executor
 from bqsync.run.locks import Locks
-from bqsync.run.permissions import check_permissions
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import RoundPlanner
-from bqsync.run.replanning import Replanner
-from bqsync.run.scheduler import Ending, StoppedError
-from bqsync.run.session import Session
+from bqsync.run.outcomes import Replanner
+from bqsync.run.pipeline import Pipeline
+from bqsync.session.scheduler import Ending, StoppedError
+from bqsync.session.session import Session
 from bqsync.state.labels import Lease
 
 _ROUNDS = 12
 
 
 class Sync:
-    """The rounds of one sync, and what they have done so far. A restore brings its `planner`."""
+    """The rounds of one sync, and what they have done so far. A restore brings its `pipeline`."""
 
-    def __init__(self, session: Session, planner: RoundPlanner | None = None) -> None:
-        self._planner = planner or RoundPlanner(session)
+    def __init__(self, session: Session, pipeline: Pipeline | None = None) -> None:
+        self._pipeline = pipeline or Pipeline(session)
         self._session, self._locks = session, Locks(session)
         self._plan = _no_plan(session)
         self._outcomes: list[Outcome] = []
@@ -97,10 +97,14 @@ class Sync:
         # A round has staging names of its own, so it never builds on what the last one left.
         run = RunId.new(session.now().timestamp()) if self._own_runs else session.run
         self._own_runs.append(run)
-        context = self._planner.read(datasets, run, self._replanner.uncopyable)
-        earlier = {each.subject: each for each in self._outcomes}
-        context = replace(context, earlier=earlier, unclonable=dict(self._replanner.unclonable))
-        plan = self._plan = self._planner.plan(context)
+        context = self._pipeline.read(datasets, run)
+        context = replace(
+            context,
+            earlier={each.subject: each for each in self._outcomes},
+            uncopyable=context.uncopyable | self._replanner.uncopyable,
+            unclonable=dict(self._replanner.unclonable),
+        )
+        plan = self._plan = self._pipeline.plan(context)
         check_permissions(session, plan, context.inventory)
         executor = Executor(session, self._own_runs, context.inventory)
         endings = self._create_datasets(plan, executor)
@@ -114,7 +118,7 @@ class Sync:
         endings |= executor.run([step for step in plan.steps if step.id not in endings])
         final, warnings = outcomes.final_outcomes(plan, endings)
         final = self._replanner.blame_sources(plan, endings, context.inventory, final)
-        self._outcomes = outcomes.merged(self._outcomes, final)
+        self._outcomes = outcomes.merged_outcomes(self._outcomes, final)
         self._warnings += [*warnings, *executor.warnings]
         self._unfinished = _left_unfinished(plan, endings)
         return not self._replanner.needs_another_round(plan, endings, context.inventory, final)
@@ -135,7 +139,7 @@ class Sync:
         return endings
 
     def _preflight(self) -> Inventory:
-        return preflight(self._session, moves_rows=self._session.settings.spec.copy_data)
+        return preflight(self._session, moves_rows=self._session.settings.copy_data)
 
 
 def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetName]:
@@ -151,13 +155,13 @@ def _left_unfinished(plan: Plan, endings: Mapping[str, Ending]) -> set[DatasetNa
 
 
 def _no_plan(session: Session) -> Plan:
-    """What a run reports if it is stopped while it still reads."""
-    spec = session.settings.spec
+    """Return the empty plan of a run that is stopped while it still reads."""
+    settings = session.settings
     return Plan(
         pairs=session.settings.pairs,
-        source_location=spec.src_location or "",
-        destination_location=spec.dst_location or "",
+        source_location=settings.src_location or "",
+        destination_location=settings.dst_location or "",
         outcomes=(),
         steps=(),
-        prices=Prices(spec.price_per_tib, 0),
+        prices=Prices(settings.price_per_tib, 0),
     )

@@ -3,21 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from bqsync.compare.models import why_outdated
 from bqsync.config.settings import Settings
-from bqsync.model.fingerprints import QueryResults
+from bqsync.kinds import handler
 from bqsync.model.matches import Match
 from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import WHOLE
 from bqsync.model.plan import State, UnsyncableError
 from bqsync.model.proof import ObjectProof, PartitionProof, QueryRecord, Verdict
-from bqsync.model.words import counted
+from bqsync.model.source import Source
+from bqsync.model.words import counted, listed
 from bqsync.planning.desired import Translator
+from bqsync.planning.exposure import rules_changed
 from bqsync.planning.given import Given
-from bqsync.planning.grants import GrantDifference
-from bqsync.planning.rules import rules_changed
+from bqsync.planning.protection import GrantDifference
 from bqsync.planning.security import row_policies_to_keep
-from bqsync.verification import definitions
 from bqsync.verification.rows import RowCheck
 
 _NAMES_SHOWN = 8
@@ -35,15 +34,15 @@ class Findings:
     partitions: list[PartitionProof] = field(default_factory=list)
     queries: list[QueryRecord] = field(default_factory=list)
 
-    def add_rows(self, results: QueryResults, later: Match | None, problem: str | None) -> None:
+    def add_rows(self, later: Match | None, problem: str | None) -> None:
         """Add what the scans show. `later` is the pair as read after them, unless `problem`."""
         if self.rows is None:
             return
-        self.queries = list(self.rows.records(results))
-        if problems := self.rows.problems(results):
+        self.queries = list(self.rows.records())
+        if problems := self.rows.problems():
             self.obstacles += problems
             return
-        self.partitions = self.rows.partitions(results)
+        self.partitions = self.rows.partitions()
         if problem:
             # Equal fingerprints are proof. A difference may be a write in progress.
             if unsure := {p.id for p in self.partitions if p.verdict is Verdict.DIFFERENT}:
@@ -73,7 +72,7 @@ class Findings:
         )
 
     def _check_unchanged(self, rows: RowCheck, before: Object, after: Object | None) -> None:
-        moved = rows.changed(before, after)
+        moved = rows.changed(Source.of(before), after)
         if moved is None or moved:
             names = moved or {partition.id for partition in self.partitions}
             self._mark_not_checked(
@@ -108,11 +107,9 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         return Findings(match, differences=["it is missing at the destination"])
     if destination.kind is not source.kind:
         return Findings(match, differences=[f"its kind at the destination is {destination.kind}"])
-    if source.kind is Kind.MODEL:
-        outdated = why_outdated(source=source, destination=destination)
-        note = "models are compared by their training and their times, not by their weights"
-        return Findings(match, differences=[outdated] if outdated else [], warnings=[note])
-    findings = Findings(match, differences=definitions.differences(source, destination, desired))
+    kind = handler(source.kind)
+    findings = Findings(match, differences=kind.differences(source, destination, desired))
+    findings.warnings += [kind.caveat] if kind.caveat else []
     findings.differences += (text for text in desired.conflicts if text not in findings.differences)
     kept = row_policies_to_keep(Given.of(settings, match), desired.row_policies, destination)
     due = {p.name for p in destination.row_policies or ()} - {p.name for p in kept}
@@ -127,9 +124,7 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         unseen = window and not all(window.covers(destination.partitioning, p) for p in copies)
         if unseen and source.reading and source.reading.digest:
             findings.differences.append("its rows outside the date window lack this run's rules")
-    elif not findings.differences and (
-        minor := definitions.minor_differences(destination, desired)
-    ):
+    elif not findings.differences and (minor := kind.minor_differences(destination, desired)):
         findings.warnings.append(f"differs in {minor}, which does not count as a difference")
     if source.kind is Kind.TABLE:
         findings.warnings += desired.warnings
@@ -138,15 +133,10 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
     if pruned := settings.pruned(destination.partitioning, destination.partitions):
         findings.differences.append(
             f"it has {counted(len(pruned), 'partition')} outside the date window "
-            f"({_some(sorted(pruned))})"
+            f"({listed(sorted(pruned), _NAMES_SHOWN)})"
         )
     # BigQuery cannot query a table that has no schema.
-    if (
-        source.kind is Kind.TABLE
-        and settings.spec.copy_data
-        and source.fields
-        and destination.fields
-    ):
+    if source.kind is Kind.TABLE and settings.copy_data and source.fields and destination.fields:
         rows = RowCheck(settings=settings, match=match, source=source, destination=destination)
         findings.obstacles += rows.obstacles
         findings.rows = None if rows.obstacles else rows
@@ -161,10 +151,12 @@ def _row_differences(partitions: Sequence[PartitionProof]) -> Iterator[str]:
     for symptom, group in groups.items():
         names = [partition.id for partition in group]
         where = (
-            "" if names == [WHOLE] else f" in {counted(len(names), 'partition')} ({_some(names)})"
+            ""
+            if names == [WHOLE]
+            else f" in {counted(len(names), 'partition')} ({listed(names, _NAMES_SHOWN)})"
         )
         columns = sorted({column for partition in group for column in partition.columns})
-        yield f"{symptom}{where}{f': {_some(columns)}' if columns else ''}"
+        yield f"{symptom}{where}{f': {listed(columns, _NAMES_SHOWN)}' if columns else ''}"
 
 
 def _symptom(partition: PartitionProof) -> str:
@@ -175,8 +167,3 @@ def _symptom(partition: PartitionProof) -> str:
     if partition.source.rows != partition.destination.rows:
         return "row counts differ"
     return "columns differ" if partition.columns else "rows differ"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

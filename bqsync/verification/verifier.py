@@ -2,28 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from bqsync.compare.filters import filter_warnings
+from bqsync.compare.scans import conclude, run_scans, together
 from bqsync.config.settings import Settings
 from bqsync.model.fingerprints import depth_name
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import Pair
 from bqsync.model.objects import Inventory, Kind, Sides
 from bqsync.model.partitioning import Window
-from bqsync.model.plan import Prices
 from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning import access
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import why_stale_shard
-from bqsync.planning.pruning import is_pruned_shard
-from bqsync.run.audience import with_caller
-from bqsync.run.inventory import read_inventory
-from bqsync.run.ledger import with_ledgers
-from bqsync.run.orphans import Orphans, find_orphans, is_copy
-from bqsync.run.preflight import preflight
-from bqsync.run.prepare import take_fingerprints
-from bqsync.run.readings import Purpose, fix_instant, with_readings
-from bqsync.run.session import Session
+from bqsync.read.destinations import Orphans, find_orphans, is_copy
+from bqsync.read.inventory import read_inventory
+from bqsync.read.ledger import with_ledgers
+from bqsync.read.preflight import preflight
+from bqsync.read.selection import filter_warnings, is_pruned_shard
+from bqsync.read.source import Purpose, fix_instant, with_readings
+from bqsync.run.pipeline import with_caller
+from bqsync.session.session import Session
 from bqsync.verification.findings import Findings, examine
 
 
@@ -51,7 +50,7 @@ def verify(session: Session) -> Proof:
     ]
     orphans = find_orphans(session)
     warnings += [*filter_warnings(settings, inventory.sides), *orphans.warnings]
-    if not settings.spec.copy_data:
+    if not settings.copy_data:
         warnings.append("no rows were compared, because of --no-copy-data")
     if not findings:
         warnings.append("no object was compared")
@@ -66,7 +65,7 @@ def verify(session: Session) -> Proof:
             *(found.proof() for found in findings),
         ),
         out_of_scope=tuple(excluded),
-        cost=session.budget.cost(Prices(settings.spec.price_per_tib, 0)),
+        cost=session.spent,
         window=_days(settings.window),
         as_of=session.as_of,
         warnings=(*inventory.warnings, *warnings),
@@ -87,17 +86,14 @@ def _compare_rows(session: Session, datasets: Inventory, findings: list[Findings
     checks = [found.rows for found in findings if found.rows]
     if not checks:
         return
-    scans = (scan for check in checks for scan in check.row_scans)
-    results = take_fingerprints(session, (step for scan in scans for step in scan.steps))
-    scans = (scan for check in checks for scan in check.column_scans(results))
-    results |= take_fingerprints(session, [step for scan in scans for step in scan.steps])
+    conclude(together([check.compare() for check in checks]), partial(run_scans, session))
     again = read_inventory(session, datasets, with_ledger=False).sides
     problems = {sides.pair: sides.problem for sides in again}
     later = {(match.kind, match.destination_name): match for match in _matches(again)}
     for found in findings:
         now = later.get((Kind.TABLE, found.match.destination_name))
         problem = problems[found.match.sides.pair] or (now.problem if now else None)
-        found.add_rows(results, now, problem)
+        found.add_rows(now, problem)
 
 
 def _matches(all_sides: Iterable[Sides]) -> Iterator[Match]:
@@ -106,7 +102,7 @@ def _matches(all_sides: Iterable[Sides]) -> Iterator[Match]:
 
 def _why_excluded(settings: Settings, match: Match) -> str | None:
     extra = match.source is None and not is_pruned_shard(settings, match)
-    if extra and not settings.spec.remove_deleted_tables:
+    if extra and not settings.remove_deleted_tables:
         return "only at the destination, and kept by --no-remove-deleted-tables"
     return settings.why_not_selected(match)
 
@@ -138,8 +134,8 @@ def _dataset_proofs(
 
 
 def _orphan_proofs(session: Session, orphans: Orphans) -> Iterator[ObjectProof]:
-    """A dataset with no ledger may never have been a copy, so only the warning names it."""
-    for pair in orphans.pairs if session.settings.spec.remove_deleted_tables else ():
+    """Yield a verdict on each copy whose source has gone, if its ledger shows it is one."""
+    for pair in orphans.pairs if session.settings.remove_deleted_tables else ():
         if is_copy(session, pair):
             yield ObjectProof(
                 kind=Kind.DATASET,

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from bqsync.cli.options import command
 from bqsync.config import values
-from bqsync.config.checks import check
 from bqsync.config.options import Topic, option
+from bqsync.config.settings import check
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
 
@@ -18,7 +18,7 @@ from bqsync.errors import UsageError
 @dataclass(frozen=True)
 class Limits:
     lag: timedelta | None = option(None, Topic.JOBS, "Lag.", "TIME", values.duration)
-    loss: float = option(10.0, Topic.JOBS, "Loss.", "PERCENT", values.percentage, maximum=100)
+    loss: float = option(10.0, Topic.JOBS, "Loss.", "PERCENT", values.percent, maximum=100)
     elsewhere: bool = option(False, Topic.JOBS, "Another command's.", commands=("other",))
     rules: tuple = option((), Topic.JOBS, "Rules.", read=values.tables, file_only=True)
 
@@ -68,4 +68,4 @@ def test_a_spec_is_checked_by_its_declarations():
     settings, problems = check(spec, date(2025, 1, 1))
     flags = [problem.partition(":")[0] for problem in problems]
     assert flags == ["--time-columns", "--access", "--concurrency"]
-    assert settings.parsed["check_depth"] == 2
+    assert settings.check_depth == 2
