@@ -156,7 +156,18 @@ def is_changed_since_copy(context: Context, match: Match) -> bool:
     if found is None or match.is_own:
         return False
     # What a filter left out is older than the last copy, and is kept as someone else's.
-    return 0 < match.sides.last_reversed_ms < found.created_ms or bool(record and record.rules)
+    return 0 < _last_copied_ms(match.sides) < found.created_ms or bool(record and record.rules)
+
+
+def _last_copied_ms(sides: Sides) -> int:
+    """When the opposite pair last wrote. A failback's own records must not move that back."""
+    if not (sides.last_reversed_ms and sides.source.ledger):
+        return sides.last_reversed_ms
+    records = sides.source.ledger.records.values()
+    times = (
+        r.recorded_ms for r in records if f"{r.source}.".startswith(f"{sides.destination.name}.")
+    )
+    return max(sides.last_reversed_ms, *times, 0)
 
 
 def _has_changed(context: Context, match: Match, record: Record) -> bool:

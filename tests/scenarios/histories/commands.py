@@ -130,9 +130,16 @@ class Commands:
         return bqsync.SideCredentials(source=reader.credentials, destination=writer.credentials)
 
 
+def _code(outcome):
+    """A refusal in a saved plan is quoted by `apply`."""
+    if outcome.code == "not-in-plan":
+        return next((code for flag, code in _CODES.items() if flag in outcome.reason), outcome.code)
+    return outcome.code or outcome.state
+
+
 def _ending(result):
     faults = [
-        Fault("".join(str(each.subject.name).split(".")[2:]), each.code or each.state, each.reason)
+        Fault("".join(str(each.subject.name).split(".")[2:]), _code(each), each.reason)
         for each in result.outcomes
         if each.state.is_fault
     ]

@@ -134,8 +134,11 @@ class Judge:
             is_opposed = (run.destination, run.source) in self.pairs_that_wrote
             return fault.code == "reversed" and is_opposed and not options.force
         if fault.code in ("mass-delete", "shrink"):
-            is_large = name in old and old[name].rows.total() >= 100
-            loses = parts(old.get(name)) - parts(wanted.get(name))
+            # The run may first have finished a killed run's swap.
+            begun = (plan.get(name) for plan in self.unfinished[run.destination])
+            found = old.get(name) or next(filter(None, begun), None)
+            is_large = bool(found) and found.rows.total() >= 100
+            loses = parts(found) - parts(wanted.get(name))
             return bool(loses) and not options.force and (is_large or fault.code != "shrink")
         if fault.code == "would-lose-rows":
             return options.window is not None and not options.prune
