@@ -1,7 +1,4 @@
-"""Users' regular expressions. They mean what Python's `re` says, and cannot hang a run.
-
-`re` has no timeout, so it only checks the syntax, and the `regex` package does the matching.
-"""
+"""Users' regular expressions. `re` checks the syntax, and `regex`, which has a timeout, matches."""
 
 import re
 import time
@@ -21,18 +18,6 @@ _TOKEN = re.compile(
     r"\(\?#[^)]*\)|\\N\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\{(?!\})(?P<count>\d*)(?:,\d*)?\}|.",
     re.DOTALL,
 )
-_CLASS_ITEM = re.compile(r"(\\.|.)(?:-(\\.|.))?", re.DOTALL)
-# The \w of `regex` also takes combining accents, which a table's name may hold.
-_WORD = r"[\p{L}\p{N}_]"
-_IN_CLASS = {r"\w": _WORD, r"\W": rf"[^{_WORD}]"} | {sign: f"\\{sign}" for sign in "[]&|~-"}
-_OUTSIDE_CLASS = {
-    r"\w": _IN_CLASS[r"\w"],
-    r"\W": _IN_CLASS[r"\W"],
-    r"\b": f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))",
-    r"\B": f"(?:(?<={_WORD})(?={_WORD})|(?<!{_WORD})(?!{_WORD}))",
-    # To `regex`, a{e} would ask for fuzzy matching.
-    "{": r"\{",
-}
 
 
 class Pattern:
@@ -49,9 +34,7 @@ class Pattern:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 re.compile(text)
             _check_size(text)
-            # Version 1 has nested classes. (?-f) keeps its case folding like that of `re`.
-            flags = regex.VERSION1 | (regex.IGNORECASE if ignore_case else 0)
-            self._compiled = regex.compile(f"(?-f){_translated(text)}", flags)
+            self._compiled = regex.compile(text, regex.IGNORECASE if ignore_case else 0)
         except RecursionError:
             raise _too_deep(text) from None
         except (re.error, regex.error, OverflowError, ValueError) as error:
@@ -99,18 +82,3 @@ def _check_size(text: str) -> None:
 
 def _too_deep(text: str) -> UsageError:
     return UsageError(f"{excerpt(text)} nests groups more than {_MAX_NESTING} deep; simplify it")
-
-
-def _translated(text: str) -> str:
-    """Write a pattern of `re` so that `regex` reads it in the same way."""
-
-    def class_item(item: re.Match[str]) -> str:
-        return "-".join(_IN_CLASS.get(end, end) for end in item.groups() if end)
-
-    def token(found: re.Match[str]) -> str:
-        if not found[0].startswith("[") or found[0] == "[":
-            return _OUTSIDE_CLASS.get(found[0], found[0])
-        opening = "[^" if found[0].startswith("[^") else "["
-        return f"{opening}{_CLASS_ITEM.sub(class_item, found[0][len(opening) : -1])}]"
-
-    return _TOKEN.sub(token, text)

@@ -161,6 +161,13 @@ class Judge:
             # A table has one record, so another pair that finds it equal takes it over.
             if content != old.get(name) or (ending.written and name in source and "" not in faulty):
                 self._disown(run.destination, name)
+                # That record also vouched for a failback to the other pair's source.
+                self.untouched = {
+                    (a, b, n)
+                    for a, b, n in self.untouched
+                    if (a, n) != (run.destination, name)
+                    or (b, a) not in self.pairs_that_wrote - {pair}
+                }
             is_synced = is_complete and name in source and name not in {options.exclude, *faulty}
             is_whole = is_synced and (options.window is None or not content.is_by_day)
             if is_ours or (is_whole and options.how != "script"):

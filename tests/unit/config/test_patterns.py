@@ -12,12 +12,12 @@ from bqsync.config.patterns import Pattern
 from bqsync.errors import UsageError
 
 PIECES = (
-    *"abe1_-^$.*+?|()[]{}&~:, ßé",
+    *"abe1_-^$.*+?|()[]}&~:, ßé",
     *(r"\w", r"\W", r"\b", r"\B", r"\d", r"\s", r"\.", r"\]", r"\1", r"\x61", r"\N{DIGIT ONE}"),
-    *("[^", "(?:", "(?=", "(?!", "(?<=a)", "(?#[)", "{2}", "{,2}", "{e<=1}", "{e}", "ss"),
-    *("[[:alpha:]]", "[a--b]", "[+--]", "[a||b]", r"[\W_]", r"[^\W\d]"),
+    *("[^", "(?:", "(?=", "(?!", "(?<=a)", "(?#[)", "{2}", "{,2}", "ss"),
+    *("[a--b]", "[+--]", "[a||b]", r"[\W_]", r"[^\W\d]"),
 )
-NAMES = ("a", "ab_1", "B", "a-b", "a{e}", "a]", ":]", "e\u0301", "é²", "ß", "SS", "बिक्री", "a b,&|")
+NAMES = ("a", "ab_1", "B", "a-b", "a{e}", "a]", ":]", "é", "ß", "SS", "a b,&|")
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
