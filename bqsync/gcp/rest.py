@@ -17,6 +17,8 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
 
 _READ = re.compile(r"\s*(SELECT|WITH|EXPORT DATA)\b")
+# These touch only the job's own BigQuery session, and no dataset.
+_IN_SESSION = re.compile(r"\s*(CREATE TEMP TABLE \w+\s|CALL BQ\.ABORT_SESSION\(\)$)")
 _WRITE = re.compile(
     r"\s*(?:INSERT INTO|MERGE(?: INTO)?|DELETE FROM|ALTER TABLE|CREATE VIEW|CREATE TABLE"
     r"|LOAD DATA INTO)\s+"
@@ -67,7 +69,7 @@ def written_by(configuration: Json) -> DatasetName | None:
     sql = configuration["query"]["query"]
     if match := _WRITE.match(sql):
         return DatasetName(match[1], match[2])
-    if not _READ.match(sql):
+    if not (_READ.match(sql) or _IN_SESSION.match(sql)):
         raise BqsyncError(f"refused to run a statement of an unknown kind: {sql[:60]!r}")
     return None
 
