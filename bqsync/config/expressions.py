@@ -50,7 +50,16 @@ def _is_volatile(text: str) -> bool:
             raise ValueError(fault)
     if any(not window.find_ancestor(exp.Select) for window in tree.find_all(exp.Window)):
         raise ValueError("has a window function, but partitions are read one by one")
+    if any(len(call.expressions) != 1 for call in hash_calls(tree)):
+        raise ValueError("must give hash() one argument")
     return tree.find(exp.Table, *_CLOCKS) is not None or _calls_stored_function(tree)
+
+
+def parsed(text: str) -> exp.Expr:
+    """Return the tree of an expression that passed the check. Its names have their positions."""
+    (tree,) = _parse(text)
+    assert tree is not None
+    return tree
 
 
 def _parse(sql: str) -> list[exp.Expr | None]:
@@ -66,3 +75,9 @@ def _calls_stored_function(tree: exp.Expr) -> bool:
         if "." in call.name or (qualified and parent and parent.this.name.upper() not in _BUILT_IN):
             return True
     return False
+
+
+def hash_calls(tree: exp.Expr) -> list[exp.Anonymous]:
+    """Return the calls of `hash()`, the salted hash. BigQuery reserves the word."""
+    calls = (call for call in tree.find_all(exp.Anonymous) if call.name.lower() == "hash")
+    return [call for call in calls if not isinstance(call.parent, exp.Dot)]

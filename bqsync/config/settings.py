@@ -75,7 +75,12 @@ class Settings(ParsedSpec):
     def has_masks(self) -> bool:
         return any(rule.masks for rule in self.rules)
 
-    def rules_matching(self, name: str, ignore_case: bool) -> list[Rule]:
+    @cached_property
+    def changes_rows(self) -> bool:
+        """Whether any rule filters or masks."""
+        return any(rule.changes_rows for rule in self.rules)
+
+    def rules_matching(self, name: ObjectName, ignore_case: bool) -> list[Rule]:
         return self._rule_index.matching(name, ignore_case)
 
     @cached_property

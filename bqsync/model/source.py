@@ -1,9 +1,12 @@
 """A source object as a run reads it: a table at an instant, through a filter and masks."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 
+from bqsync.model.links import Link
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Dataset, Object, Partitions
+from bqsync.model.schema import Path
 from bqsync.model.times import instant_text
 
 
@@ -13,8 +16,9 @@ class Reading:
 
     Only a query can apply them. `replaced` pairs top-level columns with SQL expressions. `rules`
     says in words what the filter and the expressions do, and `digest` changes when they or the salt
-    do. `filters` counts the wheres and samples in the condition. A `volatile` reading can change
-    while its table does not.
+    do. `filters` counts the wheres, samples and followed references in the condition, and `masked`
+    holds the masked paths. A `volatile` reading can change while its table does not. When its
+    `traits` change, the rows are compared again, but the table is not rebuilt.
     """
 
     table: ObjectName
@@ -24,7 +28,9 @@ class Reading:
     rules: str = ""
     digest: str = ""
     filters: int = 0
+    masked: frozenset[Path] = frozenset()
     volatile: bool = False
+    traits: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         instant = "" if self.as_of_ms is None else f"as of {instant_text(self.as_of_ms)}"
@@ -39,6 +45,10 @@ class Source(Object):
     it is now, and `unfiltered` its partitions before any filter. If it `is_uncounted`, partitions
     may have fewer rows than they say. `refusal` is the code and the reason why it cannot be read as
     asked. In a restore, each source is the `backup_of` an object of the destination.
+
+    In a run with masks or filters, `links` are its references to other source tables. If it has row
+    policies, `others` holds the readings of the tables that those may read. A shard outside
+    the date window has its series' reading there, under its own name.
     """
 
     reading: Reading | None = None
@@ -47,6 +57,8 @@ class Source(Object):
     is_uncounted: bool = False
     refusal: tuple[str, str] | None = None
     backup_of: Object | None = None
+    links: tuple[Link, ...] = ()
+    others: Mapping[ObjectName, Reading] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, found: Object) -> "Source":

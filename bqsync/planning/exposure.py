@@ -9,7 +9,7 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, walk
-from bqsync.model.source import Source
+from bqsync.model.source import Reading, Source
 from bqsync.model.words import listed
 from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
@@ -23,8 +23,13 @@ def check_columns_kept(settings: Settings, match: Match, source: Source) -> None
     """In a run with masks, refuse a table or model with a column that no rule masks or keeps."""
     if not settings.has_masks:
         return
-    rules = settings.rules_matching(source.name.name, match.sides.source.case_insensitive)
-    allowed = masked_paths(rules) | {folded(path) for rule in rules for path in rule.keeps}
+    rules = settings.rules_matching(source.name, match.sides.source.case_insensitive)
+    rules = [rule for rule in rules if rule.changes_rows or rule.keeps]
+    allowed = (
+        _masked(source)
+        | masked_paths(rules)
+        | {folded(path) for rule in rules for path in rule.keeps}
+    )
     if () in allowed:
         return
     names = [dotted(path) for path in _bare(source.fields, (), allowed)]
@@ -32,12 +37,25 @@ def check_columns_kept(settings: Settings, match: Match, source: Source) -> None
     if not rules:
         reason = f"this run has masks, and no rule matches it{f' ({shown})' if names else ''}"
         way_out = 'add one that masks or keeps its columns, such as keep = ["*"], or exclude it'
+        way_out += f"; {_scan_advice(match)}"
         raise UnsyncableError("unmasked", f"{reason}; {way_out}")
     if names:
-        reason = f"no rule masks or keeps {shown}; add each to mask or to keep"
+        reason = (
+            f"no rule masks or keeps {shown}; add each to mask or to keep; {_scan_advice(match)}"
+        )
         raise UnsyncableError("unmasked", reason)
     if not source.fields and source.kind is not Kind.TABLE:
         raise UnsyncableError("unmasked", 'its columns are not known, so it needs keep = ["*"]')
+
+
+def _scan_advice(match: Match) -> str:
+    pair = f"{match.sides.source.name}={match.sides.destination.name}"
+    return f"`bqsync scan --write {pair}` adds them, given this run's --config or --target"
+
+
+def _masked(source: Source | None) -> set[Path]:
+    """Return the paths that are masked, by a table's own rules or by those of its keys."""
+    return set(source.reading.masked) if source and source.reading else set()
 
 
 def check_nothing_new(match: Match, source: Source, masked_copy: Object) -> None:
@@ -74,7 +92,7 @@ def check_row_policy(
     ]
     table = match.source_name.name.lower()
     own = [*paths, *(path[path.index(table) + 1 :] for path in paths if table in path)]
-    if found := _overlap(own, masked_paths(rules_for(settings, match))):
+    if found := _overlap(own, _masked(match.source)):
         raise _policy_refusal(name, f"the masked column {found}", "keep that column")
     # Any part of a path may be an alias, and a star reads every column.
     others = [path[at:] for path in paths for at in range(len(path))]
@@ -82,10 +100,11 @@ def check_row_policy(
     for reference, ignore_case in references:
         if reference.source.parent not in {pair.source for pair in settings.pairs}:
             continue
-        rules = settings.rules_matching(reference.source.name, ignore_case)
-        if any(rule.where or rule.sample for rule in rules):
+        rules = settings.rules_matching(reference.source, ignore_case)
+        reading = match.source.others.get(reference.source) if match.source else None
+        if any(rule.where or rule.sample for rule in rules) or (reading and reading.filters):
             raise _policy_refusal(name, f"the filtered {reference.source}", "copy all its rows")
-        if found := _overlap(others, masked_paths(rules)):
+        if found := _overlap(others, reading.masked if reading else masked_paths(rules)):
             what = f"the masked column {found} of {reference.source}"
             raise _policy_refusal(name, what, "keep that column")
 
@@ -98,12 +117,20 @@ def why_stale_shard(settings: Settings, match: Match) -> str | None:
     if settings.prune_outside_window or not settings.in_scope(copy.kind, name):
         return None
     rules = rules_for(settings, match)
-    if not rules or was_read_as(copy.labels, label_reading(settings, rules, name)):
+    own = label_reading(settings, rules, name) if rules else None
+    series = match.source.others.get(name) if match.source else None
+    # What its series takes from other tables is known only if the two have the same rules.
+    wanted = series if series and _extends(series, own) else own
+    if wanted is None or was_read_as(copy.labels, wanted):
         return None
     return (
         "it is outside the date window, and was not copied under this run's masks and filters; "
         "run once without the window, or give --prune-outside-window"
     )
+
+
+def _extends(reading: Reading, own: Reading | None) -> bool:
+    return own is None or {*own.rules.split(", ")} <= {*reading.rules.split(", ")}
 
 
 def stale_shards(settings: Settings, sides: Sides) -> Iterator[Outcome]:
@@ -162,12 +189,14 @@ def check_masks_kept(settings: Settings, match: Match) -> None:
         return
     rules = rules_for(settings, match) if source.reading else []
     where = "" if copy else f" in {earlier.name.name}"
-    if lost := _lost_masks(source, earlier, masked_paths(rules), is_own=copy is not None):
+    if lost := _lost_masks(source, earlier, _masked(source), is_own=copy is not None):
         reason = f"{lost} was masked{where}, and this run has no mask for it; {WAY_OUT}"
         raise UnsyncableError("unmasked", reason)
     filters, before = source.reading.filters if source.reading else 0, filter_count(earlier.labels)
     if before is not None and filters < before:
-        reason = f"it was filtered{where} by a where or sample that this run lacks; {WAY_OUT}"
+        reason = (
+            f"it was filtered{where} by a where, sample or reference that this run lacks; {WAY_OUT}"
+        )
         raise UnsyncableError("unmasked", reason)
     if before is None and not filters:
         # The label does not say, but its digest may be that of these masks alone.

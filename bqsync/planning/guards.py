@@ -29,7 +29,7 @@ from bqsync.planning.exposure import check_masks_kept
 from bqsync.planning.losses import Losses, pruned_series, routine_partitions, within_window
 from bqsync.planning.ownership import held, is_unknown, may_overwrite
 from bqsync.read.selection import is_pruned_shard, is_removed
-from bqsync.read.unchanged import rules_label
+from bqsync.read.unchanged import bare_rules_label
 from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 
@@ -228,7 +228,7 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
     source, table, settings = match.source, match.destination, context.settings
     if not (source and table and source.kind is Kind.TABLE):
         return None
-    if rules_of(table.labels) != (rules_label(source) or None):
+    if rules_of(table.labels) != (bare_rules_label(source) or None):
         return None
     explained = expired_at_source(source, table, context.now)
     if partitioned_alike(source.partitioning, table.partitioning):

@@ -1,9 +1,9 @@
 """Turn a table's rules into a filter and masks. A rule that does not fit refuses the table."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from bqsync.config.rules import SQL, Rule, RuleIndex, Sample
+from bqsync.config.rules import SQL, Rule, RuleIndex, Sample, uses_salt
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
 from bqsync.model.matches import Match
@@ -12,13 +12,34 @@ from bqsync.model.objects import Dataset, Kind
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, policy_tags, walk
 from bqsync.model.source import Reading, Source
-from bqsync.sql import masks
-from bqsync.sql.expressions import ROW, member
+from bqsync.sql import masks, rule_sql
+from bqsync.sql.expressions import ROW, member, member_at, struct
+from bqsync.sql.templates import identifier
 from bqsync.state.rules import rules_digest
 
 # The kinds that hold rows of their own. A view shows what its tables hold.
 RULED_KINDS = (Kind.TABLE, Kind.EXTERNAL)
 _NO_TEXT = ("RECORD", "JSON", "GEOGRAPHY")
+# The trait of a hash that ignores case. Earlier versions gave other values for capitals.
+CASELESS = ("caseless",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherited:
+    """What other tables add to a table's rules.
+
+    `masks` are those of the keys that its columns refer to, each with the key's path. `limits`
+    override parts of a field, so that it is masked as those that it joins. `joins` are conditions,
+    by their description. `instants` say when to read the tables that its SQL may name.
+    """
+
+    masks: Mapping[Path, tuple[str, Path]]
+    limits: Mapping[Path, Json]
+    joins: Mapping[str, str]
+    instants: Mapping[ObjectName, int]
+
+
+_NOTHING = Inherited(masks={}, limits={}, joins={}, instants={})
 
 
 def unmatched(rules: Sequence[Rule], sources: Sequence[Dataset]) -> Iterator[str]:
@@ -27,9 +48,11 @@ def unmatched(rules: Sequence[Rule], sources: Sequence[Dataset]) -> Iterator[str
     kinds: dict[Rule, set[Kind]] = {rule: set() for rule in rules}
     for dataset in sources:
         for found in dataset.objects:
-            for rule in index.matching(found.name.name, dataset.case_insensitive):
+            for rule in index.matching(found.name, dataset.case_insensitive):
                 kinds[rule].add(found.kind)
     for rule, matched in kinds.items():
+        if rule.optional:
+            continue
         if matched.isdisjoint(RULED_KINDS) and (rule.changes_rows or Kind.MODEL not in matched):
             hint = "; a view cannot be masked, so name the tables that it reads" if matched else ""
             yield f"{rule} matches no source table{hint}"
@@ -37,31 +60,43 @@ def unmatched(rules: Sequence[Rule], sources: Sequence[Dataset]) -> Iterator[str
 
 def rules_for(settings: Settings, match: Match) -> list[Rule]:
     """Return the rules that filter or mask an object. One that only keeps changes nothing."""
-    name, ignore_case = match.source_name.name, match.sides.source.case_insensitive
+    name, ignore_case = match.source_name, match.sides.source.case_insensitive
     return [rule for rule in settings.rules_matching(name, ignore_case) if rule.changes_rows]
 
 
-def reading_of(settings: Settings, rules: Sequence[Rule], source: Source) -> Reading | None:
+def reading_of(
+    settings: Settings, rules: Sequence[Rule], source: Source, inherited: Inherited = _NOTHING
+) -> Reading | None:
     """Return the table as its rules show it, if they change it. Raises UnsyncableError."""
-    chosen = _chosen_masks(rules, source)
+    chosen = _chosen_masks(rules, source) | {p: mask for p, (mask, _) in inherited.masks.items()}
     _require_masks(settings, source, chosen)
-    if not any(rule.changes_rows for rule in rules):
+    if not (chosen or inherited.joins or any(rule.changes_rows for rule in rules)):
         return None
     if source.kind is not Kind.TABLE:
-        raise _misfit(f"{rules[0]} cannot apply to an external table, whose files are not copied")
-    by_path = {path: _mask(source, path, mask) for path, mask in chosen.items()}
+        cause = rules[0] if rules else "the rule of a table that it refers to"
+        raise _misfit(f"{cause} cannot apply to an external table, whose files are not copied")
+    by_path = {path: _mask(source, path, mask, inherited) for path, mask in chosen.items()}
     replaced = tuple(
         (field["name"], masks.masked(member(ROW, field["name"]), field, inside))
         for field in source.fields
         if (inside := masks.below(by_path, field))
     )
     wheres, samples = _filters(rules)
-    conditions = [*(_sql(source, w) for w in wheres), *(_sampled(source, s) for s in samples)]
+    conditions = [
+        *(_sql(source, where, inherited) for where in wheres),
+        *(_sampled(source, sample) for sample in samples),
+        *inherited.joins.values(),
+    ]
+    is_caseless = any(
+        m == "hash" and _field(source, p, "").get("collation") for p, m in chosen.items()
+    )
+    is_foreign_sql = any(mask.startswith(SQL) for mask, _ in inherited.masks.values())
     return replace(
-        label_reading(settings, rules, source.name),
+        label_reading(settings, rules, source.name, inherited=inherited),
         condition=" AND ".join(conditions) or None,
         replaced=replaced,
-        volatile=any(rule.volatile for rule in rules),
+        volatile=any(rule.volatile for rule in rules) or is_foreign_sql,
+        traits=CASELESS if is_caseless else (),
     )
 
 
@@ -70,27 +105,50 @@ def label_reading(
     rules: Sequence[Rule],
     table: ObjectName,
     only: Collection[Path] | None = None,
+    inherited: Inherited = _NOTHING,
 ) -> Reading:
     """Return the part of a reading that its label records, perhaps with `only` some masks."""
-    given = ((folded(path), mask) for rule in rules for path, mask in rule.masks)
-    chosen = {path: mask for path, mask in given if only is None or path in only}
+    given = given_masks(rules) | {path: mask for path, (mask, _) in inherited.masks.items()}
+    chosen = {path: mask for path, mask in given.items() if only is None or path in only}
     wheres, samples = _filters(rules)
     words = [
         *(f"where {where}" for where in wheres),
         *(f"{sample.percent:g}% by {dotted(sample.by)}" for sample in samples),
         *(f"{dotted(path)} as {mask}" for path, mask in sorted(chosen.items())),
+        *(_limit_words(path, limit) for path, limit in sorted(inherited.limits.items())),
     ]
-    salt = settings.salt if masks.needs_salt(chosen.values()) else None
+    expressions = [*wheres, *(m.removeprefix(SQL) for m in chosen.values() if m.startswith(SQL))]
+    salt = settings.salt if uses_salt(chosen.values(), expressions) else None
     return Reading(
         table=table,
-        rules=", ".join(words),
+        # Joins stay out of the digest: their rows are compared by every run, and need no rebuild.
+        rules=", ".join([*words, *inherited.joins]),
         digest=rules_digest([*words, salt or ""], chosen),
-        filters=len(wheres) + len(samples),
+        filters=len(wheres) + len(samples) + len(inherited.joins),
+        masked=frozenset(chosen),
     )
 
 
+def given_masks(rules: Iterable[Rule]) -> dict[Path, str]:
+    return {folded(path): mask for rule in rules for path, mask in rule.masks}
+
+
 def masked_paths(rules: Iterable[Rule]) -> set[Path]:
-    return {folded(path) for rule in rules for path, _ in rule.masks}
+    return set(given_masks(rules))
+
+
+def masked_key(
+    source: Source, reading: Reading, key: Sequence[Path]
+) -> list[tuple[Path, Json, str]]:
+    """Return each column of a key with its field, and the SQL of its value in the reading."""
+    replaced: dict[Path, str] = {(name.lower(),): value for name, value in reading.replaced}
+    return [(p, _field(source, p, "a key has"), replaced.get(p, member_at(p))) for p in key]
+
+
+def _limit_words(path: Path, limit: Json) -> str:
+    width = limit.get("maxLength") or limit.get("precision")
+    words = [f"cut to {width}" if width else "", "in lower case" if masks.FOLDED in limit else ""]
+    return " ".join([dotted(path), *filter(None, words)])
 
 
 def check_types(source: Source, read: Fields) -> None:
@@ -111,11 +169,15 @@ def _filters(rules: Sequence[Rule]) -> tuple[list[str], list[Sample]]:
     return wheres, sorted({rule.sample for rule in rules if rule.sample}, key=repr)
 
 
-def _sql(source: Source, expression: str) -> str:
+def _sql(source: Source, expression: str, inherited: Inherited) -> str:
     """Prepare a rule's SQL for a job, which may run in any project."""
     records = {folded(path) for path, _ in walk(source.fields) if len(path) == 2}
+    project, table = source.name.project, source.name.name
+    if all(record[0] != table.lower() for record in records):
+        expression = rule_sql.with_own_table(expression, table)
+    expression = rule_sql.with_instants(expression, project, inherited.instants)
     try:
-        return masks.enclosed(masks.qualified(expression, source.name.project, records))
+        return masks.enclosed(masks.qualified(rule_sql.with_hashes(expression), project, records))
     except SqlError as error:
         raise _misfit(f"the SQL of its rule could not be read: {error}") from error
 
@@ -140,16 +202,24 @@ def _require_masks(settings: Settings, source: Source, chosen: dict[Path, str]) 
         raise UnsyncableError("unmasked", reason)
 
 
-def _mask(source: Source, path: Path, mask: str) -> masks.Mask:
+def _mask(source: Source, path: Path, mask: str, inherited: Inherited) -> masks.Mask:
     field, name = _field(source, path, "a rule masks"), dotted(path)
+    name += ", which refers to a masked key," if path in inherited.masks else ""
     partitioned_by = source.partitioning and source.partitioning.column
     if partitioned_by and path == (partitioned_by.lower(),):
         raise _misfit(f"{name} cannot be masked, as the table is partitioned by it")
-    if mask.startswith(SQL):
-        return lambda *_: _sql(source, mask.removeprefix(SQL))
-    if why := masks.MASKS[mask].why_unfit(field):
+    if (named := masks.named(mask)) is None:
+        sql = _sql(source, mask.removeprefix(SQL), inherited)
+        if path not in inherited.masks:
+            return lambda *_: sql
+        # The SQL is the parent's, so it gets this column under the key's name.
+        value = member_at(path)
+        row = struct([(value, identifier(inherited.masks[path][1][0]))])
+        return lambda *_: f"IF({value} IS NULL, NULL, (SELECT {sql} FROM UNNEST([{row}])))"
+    if why := named.why_unfit(field):
         raise _misfit(f"{name} is {why}")
-    return masks.MASKS[mask].sql
+    limit = inherited.limits.get(path, {})
+    return lambda value, field, level: named.sql(value, field | limit, level)
 
 
 def _sampled(source: Source, sample: Sample) -> str:

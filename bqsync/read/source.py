@@ -4,7 +4,8 @@ Metadata describes a table as it is now. The rows of each partition that a filte
 had at an instant, are counted by a query, unless the ledger has them.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -14,16 +15,22 @@ from bqsync.model.actions import Query
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
+from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError, billed
 from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
 from bqsync.model.source import Reading, Source
 from bqsync.model.times import instant_text, to_ms
+from bqsync.model.words import counted
 from bqsync.read import rules
+from bqsync.read.inventory import read_inventory
+from bqsync.read.links import Tables
+from bqsync.read.relations import Relations
 from bqsync.read.resources import has_expired
-from bqsync.read.unchanged import unchanged_sources
+from bqsync.read.unchanged import rules_label, unchanged_sources
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
 from bqsync.sql.fingerprints import count_queries, read_fingerprints
+from bqsync.sql.joins import merged_keys_query
 from bqsync.sql.readings import current_time_query, reading_query
 
 
@@ -43,16 +50,22 @@ def fix_instant(session: Session, sides: Sides) -> None:
     wanted = session.settings.as_of
     if wanted is None or session.as_of_ms is not None:
         return
+    now_ms = _now_ms(session, sides)
+    session.as_of_ms = now_ms if isinstance(wanted, str) else to_ms(wanted)
+    if session.as_of_ms > now_ms:
+        raise UsageError(f"--as-of: BigQuery's time is only {instant_text(now_ms)}")
+
+
+def _now_ms(session: Session, sides: Sides) -> int:
     query = session.settings.query(sides, sides.source.name, current_time_query())
+    rows: list[Json] = []
 
     def ask() -> Work[None]:
-        (row,) = yield from session.jobs.select(sides.destination.name, query, 0)
-        session.as_of_ms = row["now_ms"] if isinstance(wanted, str) else to_ms(wanted)
-        if session.as_of_ms > row["now_ms"]:
-            raise UsageError(f"--as-of: BigQuery's time is only {instant_text(row['now_ms'])}")
+        rows.extend((yield from session.jobs.select(sides.destination.name, query, 0)))
 
     for error in filter(None, session.run_all("reading", [Task(id="time", work=ask)]).values()):
         raise error
+    return int(rows[0]["now_ms"])
 
 
 def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> Inventory:
@@ -64,29 +77,33 @@ def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> I
         sources = [sides.source for sides in inventory.sides]
         if problems := [*rules.unmatched(settings.rules, sources)]:
             raise UsageError(*problems)
-    matches = [
-        match
-        for sides in inventory.sides
-        for match in match_objects(sides)
-        if match.source and not (sides.problem or match.problem or match.source.unchanged)
-        if settings.selects(match)
-    ]
-    readers = {
-        f"{match.source_name}": _Reader(session, match, match.source, purpose)
-        for match in matches
-        if match.source and match.kind in rules.RULED_KINDS
-    }
+    every = [m for s in inventory.sides if not s.problem for m in match_objects(s) if not m.problem]
+    selected = [match for match in every if match.source and settings.selects(match)]
+    matches = [match for match in selected if match.source and not match.source.unchanged]
+    ruled = [(m, m.source) for m in matches if m.source and m.kind in rules.RULED_KINDS]
+    tables = Tables(session, [s.source for s in inventory.sides], (source for _, source in ruled))
+    relations = _relations(session, inventory, tables, purpose) if settings.changes_rows else None
+    if relations and any(_is_outdated(match, tables, relations) for match in selected):
+        again = read_inventory(session, inventory)
+        warnings = tuple(dict.fromkeys(again.warnings))
+        return with_readings(session, replace(again, warnings=warnings), purpose)
+    readers = {str(s.name): _Reader(session, m, s, purpose, relations) for m, s in ruled}
     tasks = [Task(id=name, work=reader.read) for name, reader in readers.items()]
     read: dict[tuple[Kind, ObjectName], Object] = {}
     for name, error in session.run_all("reading", tasks).items():
         source = readers[name].source
         read[source.kind, source.name] = replace(source, problem=str(error)) if error else source
 
+    others = {s.name: s.reading for s in (r.source for r in readers.values()) if s.reading}
+    read |= {key: replace(Source.of(t), others=others) for key, t in read.items() if t.row_policies}
+    if relations and settings.window_shards:
+        read |= _outside_shards(session, every, ruled, relations)
+
     def updated(sides: Sides) -> Sides:
         objects = tuple(read.get((o.kind, o.name), o) for o in sides.source.objects)
         return replace(sides, source=replace(sides.source, objects=objects))
 
-    warnings = [
+    notes = [
         f"{rule} does not apply to the {match.kind} {match.source_name}, only to tables"
         for match in matches
         if match.source and match.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW)
@@ -95,8 +112,57 @@ def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> I
     return replace(
         inventory,
         sides=tuple(map(updated, inventory.sides)),
-        warnings=(*inventory.warnings, *warnings),
+        warnings=(*inventory.warnings, *notes),
     )
+
+
+def _relations(
+    session: Session, inventory: Inventory, tables: Tables, purpose: Purpose
+) -> Relations:
+    def instant() -> int | None:
+        if not session.settings.copy_data:
+            return None
+        if (
+            session.as_of_ms is None
+            and session.subset_ms is None
+            and purpose is not Purpose.PREVIEW
+        ):
+            session.subset_ms = _now_ms(session, inventory.sides[0])
+        return session.as_of_ms or session.subset_ms
+
+    return Relations(session.settings, tables, instant)
+
+
+def _is_outdated(match: Match, tables: Tables, relations: Relations) -> bool:
+    """Whether a table was skipped as unchanged, although another table has changed its reading."""
+    table = tables.read.get(match.source_name)
+    if not (table and match.source and match.source.unchanged and match.record):
+        return False
+    try:
+        return rules_label(replace(table, reading=relations.reading(table))) != match.record.rules
+    except UnsyncableError:
+        return True
+
+
+def _outside_shards(
+    session: Session,
+    every: Sequence[Match],
+    ruled: Sequence[tuple[Match, Source]],
+    relations: Relations,
+) -> dict[tuple[Kind, ObjectName], Object]:
+    """Give each shard outside the date window, which is not read, the reading of its series."""
+    series: dict[object, Reading | None] = {}
+    for _, table in ruled:
+        with suppress(UnsyncableError):
+            if shard := Shard.of(table.name.name):
+                series.setdefault((table.name.parent, shard.prefix), relations.reading(table))
+    return {
+        (match.kind, table.name): replace(table, others={table.name: reading})
+        for match in every
+        if (table := match.source) and session.settings.is_outside_shard(match.kind, table.name)
+        if (shard := Shard.of(table.name.name))
+        if (reading := series.get((table.name.parent, shard.prefix)))
+    }
 
 
 @dataclass
@@ -107,25 +173,29 @@ class _Reader:
     match: Match
     source: Source
     purpose: Purpose
+    relations: Relations | None
 
     def read(self) -> Work[None]:
         try:
-            self.source = yield from self._through_reading(self.source)
+            links = self.relations.links(self.source.name) if self.relations else ()
+            self.source = yield from self._through_reading(replace(self.source, links=links))
         except UnsyncableError as error:
             self.source = replace(self.source, refusal=(error.code, str(error)))
 
     def _through_reading(self, live: Source) -> Work[Source]:
         settings, past = self.session.settings, self._in_the_past(live)
         source = past or live
-        reading = rules.reading_of(settings, rules.rules_for(settings, self.match), source)
+        relations = self.relations
+        reading = relations.reading(source) if relations else rules.reading_of(settings, (), source)
         if past:
-            reading = replace(reading or Reading(table=live.name), as_of_ms=self.session.as_of_ms)
+            reading = replace(reading or Reading(table=live.name), as_of_ms=self._instant_ms)
         if reading is None:
             return live
         if reading.digest:
             refusal = "BigQuery refuses its rules"
             rules.check_types(source, self._columns(reading, "rule", refusal))
         source = replace(source, reading=reading, live=live)
+        yield from self._check_keys(source, reading)
         if past:
             stored = {name: partition.rows for name, partition in live.partitions.items()}
             counts = (yield from self._count(reading, None)) if self._may_count else stored
@@ -137,17 +207,45 @@ class _Reader:
             return replace(as_filtered(source, counts), is_uncounted=is_uncounted)
         return source
 
+    def _check_keys(self, source: Source, reading: Reading) -> Work[None]:
+        """Refuse a table if two values of a key would be masked alike."""
+        keys = self.relations.keys_at_risk(source) if self.relations else ()
+        if not (keys and self._may_count) or self.purpose is Purpose.VERIFY:
+            return
+        if (
+            not source.streaming
+            and source.partitions.keys() <= unchanged_sources(self.match, source).keys()
+        ):
+            return
+        for number, key in enumerate(keys):
+            columns = rules.masked_key(source, reading, key)
+            query = self._query(merged_keys_query(reading, source.partitioning, columns))
+            step, dataset = f"{self.match.subject}: key {number}", self.match.sides.destination.name
+            result = yield from self.session.jobs.read(
+                step, dataset, query, billed(source.size_bytes)
+            )
+            if result.problem:
+                raise BqsyncError(f"its masked key could not be checked: {result.problem}")
+            if lost := int(result.rows[0]["n"]):
+                raise UnsyncableError(
+                    "rule",
+                    f"its key {', '.join(map(rules.dotted, key))} would not stay unique: its mask "
+                    f'loses {counted(lost, "value")}; use "digits", or "hash" on a wider column',
+                )
+
     def _in_the_past(self, live: Source) -> Source | None:
         """Return the table with the columns that it had, if it is to be read by time travel."""
-        instant_ms = self.session.as_of_ms
+        instant_ms = self._instant_ms
         if instant_ms is None or not (live.fields and self.session.settings.copy_data):
             return None
         if live.kind is not Kind.TABLE:
             raise UnsyncableError("as-of", "an external table cannot be read as of an instant")
-        changed = changed_since(live, instant_ms)
+        # A subset's children read their parents by time travel, so no other reading would agree.
+        changed = self._subset_ms is not None or changed_since(live, instant_ms)
         if not changed and self.purpose is not Purpose.VERIFY:
             return None
-        event = "was created after" if live.created_ms > instant_ms else "has changed since"
+        event = "has changed since" if self._subset_ms is None else "is in a subset taken at"
+        event = "was created after" if live.created_ms > instant_ms else event
         refusal = f"it {event} {instant_text(instant_ms)}, and cannot be read as of then"
         try:
             columns = self._columns(Reading(table=live.name, as_of_ms=instant_ms), "as-of", refusal)
@@ -213,6 +311,14 @@ class _Reader:
         found = read_fingerprints([result.rows for result in results])
         counts = {name: fingerprint.rows for name, fingerprint in found.items()}
         return counts, any(result.row_filtered for result in results)
+
+    @property
+    def _subset_ms(self) -> int | None:
+        return self.relations.instants.get(self.source.name) if self.relations else None
+
+    @property
+    def _instant_ms(self) -> int | None:
+        return self.session.as_of_ms or self._subset_ms
 
     @property
     def _may_count(self) -> bool:

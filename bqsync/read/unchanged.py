@@ -25,6 +25,8 @@ MANY_OBJECTS = 20
 SKIPPED_KINDS = (Kind.TABLE, Kind.VIEW)
 # Raised when "in sync" becomes stricter, so that every object is read once more.
 _STRICTNESS = 1
+# The same, for runs with masks or filters only.
+_RULES_STRICTNESS = 1
 _DEFINING = [
     n for n, each in SPEC_OPTIONS.items() if each.defines_copy and n not in ("pairs", "refs")
 ]
@@ -51,6 +53,7 @@ def options_digest(settings: Settings, sides: Sides, record: Record) -> str:
     values = [list(value) if isinstance(value, tuple) else value for value in values]
     if record.kind is Kind.VIEW:
         values.append(sorted(settings.mapping.items()))
+    values += [_RULES_STRICTNESS] if settings.changes_rows else []
     datasets = sides.source.case_insensitive, sides.destination.default_key
     return digest(_STRICTNESS, settings.salt, *datasets, *values, length=12)
 
@@ -185,9 +188,15 @@ def _folded(name: ObjectName) -> str:
     return str(name).casefold()
 
 
-def rules_label(source: Source | None) -> str:
+def bare_rules_label(source: Source | None) -> str:
     """Return the label of the rules under which a source is read, or nothing."""
     return rules_of(with_rules_label({}, source.reading if source else None).get("labels")) or ""
+
+
+def rules_label(source: Source | None) -> str:
+    """Return the label with the reading's traits, as the ledger holds it."""
+    traits = source.reading.traits if source and source.reading else ()
+    return "+".join((bare_rules_label(source), *traits))
 
 
 def is_recorded_source(match: Match, source: Source) -> bool:

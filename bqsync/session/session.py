@@ -75,6 +75,8 @@ class Session(BaseSession):
         self.jobs.salt = settings.salt
         # The instant of --as-of, once BigQuery has been asked for its time.
         self.as_of_ms: int | None = None
+        # Without --as-of, the instant at which the tables of a subset are read.
+        self.subset_ms: int | None = None
         self.report: OnProgress = on_progress or (lambda _: None)
         self.leases = Leases(connection, self.run)
 

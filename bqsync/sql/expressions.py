@@ -1,9 +1,9 @@
 """SQL expressions that read or convert fields inside records and arrays."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 
-from bqsync.model.schema import Json
+from bqsync.model.schema import Json, Path
 from bqsync.sql.templates import identifier
 
 # The alias of the table in every template. Columns are always named through it, and a table's
@@ -15,6 +15,11 @@ ROW = "_row"
 @lru_cache(maxsize=16_384)
 def member(record: str, name: str) -> str:
     return f"{record}.{identifier(name)}"
+
+
+def member_at(path: Path) -> str:
+    """Return a column of the row, or a field of its records."""
+    return reduce(member, path, ROW)
 
 
 def struct(members: Iterable[tuple[str, str]]) -> str:

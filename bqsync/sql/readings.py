@@ -31,10 +31,10 @@ class Rows:
         return cls(reading, None, partition_key(partitioning) if partitioning else None)
 
 
-def reading_query(reading: Reading, partitioning: Partitioning | None) -> str:
+def reading_query(reading: Reading, partitioning: Partitioning | None, value: str = "*") -> str:
     """Return a query for all that is read. Its dry run gives the columns, or BigQuery's refusal."""
-    rows = Rows(reading, None, None)
-    return render("read_source", rows=rows, condition=partition_filter(partitioning, None))
+    rows, condition = Rows(reading, None, None), partition_filter(partitioning, None)
+    return render("read_source", value=value, rows=rows, condition=condition)
 
 
 def current_time_query() -> str:

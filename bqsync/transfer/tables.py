@@ -54,7 +54,8 @@ class TablePlanner(ObjectSync):
         destination = self.match.destination
         check_table(self)
         self._warn_of_streaming()
-        if self.source.is_volatile:
+        # Only reading a table shows its foreign keys, and its parents' rules can reach it.
+        if self.source.is_volatile or self.source.links:
             self.builder.leave_unfinished()
         if destination is None:
             self._create()

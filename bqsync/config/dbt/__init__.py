@@ -2,6 +2,7 @@
 
 from bqsync.config.dbt.graph import Exposure, Manifest
 from bqsync.config.dbt.manifest import read_manifest
+from bqsync.config.dbt.relationships import reference_rules
 from bqsync.config.dbt.selection import dbt_relations, exclusion_warnings, select_relations
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "dbt_relations",
     "exclusion_warnings",
     "read_manifest",
+    "reference_rules",
     "select_relations",
 ]

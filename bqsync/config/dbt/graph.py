@@ -51,6 +51,16 @@ class Exposure:
     relations: tuple[ObjectName, ...]
 
 
+@dataclass(frozen=True, order=True, slots=True)
+class Relationship:
+    """A `relationships` test: the `column` of `child` refers to the `key` of `parent`."""
+
+    child: ObjectName
+    column: str
+    parent: ObjectName
+    key: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     """A dbt project's graph, with the nodes by their unique id.
@@ -66,6 +76,7 @@ class Manifest:
     files: frozenset[str]
     missing: Mapping[str, str]
     renames_pointers: bool
+    relationships: tuple[Relationship, ...] = ()
 
     def require(self, field: str) -> None:
         """Raise UsageError if the manifest lacks this field anywhere."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bqsync.config.dbt.graph import Exposure, Manifest, Node, reachable
+from bqsync.config.dbt.relationships import relationships
 from bqsync.config.files import DBT_MANIFEST, read_text
 from bqsync.errors import UsageError
 from bqsync.model.names import ObjectName
@@ -79,6 +80,7 @@ def _manifest(document: Json, path: Path) -> Manifest:
         nodes=nodes,
         exposures=tuple(sorted(exposures, key=lambda exposure: exposure.name)),
         project=project,
+        relationships=tuple(sorted(set(relationships(nodes, entries)))),
         files=frozenset(_own_files(document, entries, project)),
         missing={field: f"{path}: {message}" for field, message in missing.items()},
         renames_pointers=any(

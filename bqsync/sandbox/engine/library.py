@@ -228,6 +228,7 @@ _define(
 _define("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING", lambda b: b.decode(errors="replace"))
 _define("TO_HEX", "BYTES -> STRING", bytes.hex)
 _define("FROM_HEX", "STRING -> BYTES", lambda text: bytes.fromhex("0" * (len(text) % 2) + text))
+_define("TO_BASE32", "BYTES -> STRING", lambda data: base64.b32encode(data).decode())
 _define("TO_BASE64", "BYTES -> STRING", values.FORMATTERS["BYTES"])
 _define("FROM_BASE64", "STRING -> BYTES", lambda text: base64.urlsafe_b64decode(text + "=="))
 _define("REGEXP_CONTAINS", "T T -> BOOL", texts.contains_match, "STRING")

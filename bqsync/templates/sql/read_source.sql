@@ -1,3 +1,3 @@
 {% from "_rows.sql" import from_rows %}
-SELECT *
+SELECT {{ value }}
 {{ from_rows(rows, condition) }}

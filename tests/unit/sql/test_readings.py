@@ -7,10 +7,12 @@ import pytest
 
 from bqsync import Spec
 from bqsync.config.settings import check
+from bqsync.model.links import KeyPair, Link
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object
-from bqsync.read.rules import reading_of
-from bqsync.sql import masks, transfer
+from bqsync.model.source import Reading
+from bqsync.read.rules import Inherited, masked_key, reading_of
+from bqsync.sql import joins, masks, transfer
 from tests.support.analyser import Table, start_analyser
 from tests.support.edge_values import field, record
 
@@ -51,3 +53,40 @@ def test_every_mask_gives_the_type_of_its_column(mask, monkeypatch):
     }
     start_analyser().check(statement(reading), tables)
     start_analyser().parse(statement(replace(reading, as_of_ms=1)))
+
+
+@pytest.mark.xdist_group("zetasql")
+def test_realistic_masks_and_joins(monkeypatch):
+    monkeypatch.setenv("BQSYNC_MASK_SALT", "a long secret text")
+    texts = [name for name in masks.MASKS if name != "null"]
+    times = ("DATE", "DATETIME", "TIMESTAMP", "TIME")
+    plain = [field(f"a_{name}") | {"collation": "und:ci"} for name in texts]
+    plain += [field(f"a_{kind}", kind) for kind in times]
+    many = [each | {"name": f"many{each['name'][1:]}", "mode": "REPEATED"} for each in plain]
+    mask = {f["name"]: f["name"].partition("_")[2] for f in (*plain, *many)}
+    mask = {name: "shift:30d" if kind in times else kind for name, kind in mask.items()}
+    rule = {"tables": "t", "mask": mask | {"own": "sql:hash(t.own)"}}
+    settings, _ = check(Spec(pairs=["p.d=q.d"], rules=[rule]), date.min)
+    fields = [*plain, *many, field("own"), field("ref")]
+    source = Object(SOURCE, Kind.TABLE, {"schema": {"fields": fields}})
+    pairs = [
+        KeyPair((f["name"].lower(),), ("own",), f, field("own")) for f in (plain[0], plain[-1])
+    ]
+    links = [Link(SOURCE, tuple(pairs[:n])) for n in (1, 2)]
+    joined = {str(link): joins.has_parent(link, Reading(table=SOURCE), None) for link in links}
+    foreign = {("ref",): ("sql:UPPER(id)", ("id",))}
+    inherited = Inherited(masks=foreign, limits={}, joins=joined, instants={})
+    reading = reading_of(settings, settings.rules, source, inherited)
+    shape = {"fields": source.fields, "partitioning": None}
+    tables = {
+        str(SOURCE): Table(source.fields),
+        str(STAGING): Table(transfer.transit_fields(**shape, encoded=False)),
+    }
+    key = masked_key(source, reading, [("a_digits",), ("a_date",)])
+
+    for sql in (
+        transfer.stage_statement(source=reading, staging=STAGING, ids=None, **shape),
+        joins.orphans_query(reading, None, joined[str(links[1])]),
+        *(joins.merged_keys_query(reading, None, key[:n]) for n in (1, 2)),
+    ):
+        start_analyser().check(sql.replace(f"@{masks.SALT_PARAMETER}", "'salt'"), tables)
