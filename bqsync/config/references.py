@@ -39,7 +39,7 @@ def parse_references(given: object, record: str = "") -> Iterator[Reference]:
 def _reference(columns: tuple[Path, ...], target: object) -> Reference:
     parts = target if isinstance(target, list | tuple) else [target]
     is_text = all(isinstance(part, str) for part in parts)
-    text = ",".join(parts) if is_text else ""
+    text = ",".join(map(str, parts)) if is_text else ""
     paths = _paths(text.replace(".(", ".").replace("(", ".").removesuffix(")"))
     table = paths[0][:-1]
     is_one_table = all(path[:-1] in (table, ()) for path in paths)

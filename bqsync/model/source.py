@@ -9,6 +9,9 @@ from bqsync.model.objects import Dataset, Object, Partitions
 from bqsync.model.schema import Path
 from bqsync.model.times import instant_text
 
+# The traits of a reading. Earlier versions hashed capitals as they were, and checked no key.
+CASELESS, SUBSET, UNIQUE = "caseless", "subset", "unique"
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reading:
@@ -86,6 +89,11 @@ class Source(Object):
     def is_volatile(self) -> bool:
         """Whether its rows can change while its table does not."""
         return self.reading is not None and self.reading.volatile
+
+    @property
+    def is_in_subset(self) -> bool:
+        """Whether a filter follows a reference from it or to it."""
+        return self.reading is not None and SUBSET in self.reading.traits
 
     @property
     def known_as(self) -> ObjectName:

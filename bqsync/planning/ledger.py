@@ -289,7 +289,8 @@ def _with_comparison(settings: Settings, record: Record, match: Match, plan: Obj
     }
     entries = {**record.partitions, **empty, **(plan.changes.equal if plan.changes else {})}
     entries = {name: entry for name, entry in entries.items() if name in stored or name in existing}
-    if is_protected(match):
+    # Every run hashes a subset, and a refresh with no change must write nothing.
+    if is_protected(match) or source.is_in_subset:
         entries = {name: replace(entry, fingerprint="") for name, entry in entries.items()}
     record = replace(record, partitions=entries)
     own = record.own_partitions(table) if table else {}

@@ -14,12 +14,12 @@ from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Json, Path, folded, walk
-from bqsync.model.source import Reading, Source
+from bqsync.model.source import SUBSET, UNIQUE, Reading, Source
 from bqsync.read import rules
 from bqsync.read.links import Tables, primary_key
+from bqsync.read.rule_sql import columns_read
 from bqsync.read.rules import Inherited, dotted, is_inside
 from bqsync.sql import joins, masks
-from bqsync.sql.rule_sql import columns_read
 
 _Column = tuple[ObjectName, Path]
 # A hash is cut to the width of a column that merely has a like name only if it stays this long.
@@ -93,7 +93,7 @@ class Relations:
         reading = rules.reading_of(self._settings, own, table, inherited)
         if reading is None:
             return None
-        traits = {"subset": name in self._subset, "unique": self.keys_at_risk(table)}
+        traits = {SUBSET: name in self._subset, UNIQUE: self.keys_at_risk(table)}
         return replace(
             reading,
             volatile=reading.volatile or name in self._subset,

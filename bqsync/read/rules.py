@@ -11,8 +11,9 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Dataset, Kind
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, policy_tags, walk
-from bqsync.model.source import Reading, Source
-from bqsync.sql import masks, rule_sql
+from bqsync.model.source import CASELESS, Reading, Source
+from bqsync.read import rule_sql
+from bqsync.sql import masks
 from bqsync.sql.expressions import ROW, member, member_at, struct
 from bqsync.sql.templates import identifier
 from bqsync.state.rules import rules_digest
@@ -20,8 +21,6 @@ from bqsync.state.rules import rules_digest
 # The kinds that hold rows of their own. A view shows what its tables hold.
 RULED_KINDS = (Kind.TABLE, Kind.EXTERNAL)
 _NO_TEXT = ("RECORD", "JSON", "GEOGRAPHY")
-# The trait of a hash that ignores case. Earlier versions gave other values for capitals.
-CASELESS = ("caseless",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +95,7 @@ def reading_of(
         condition=" AND ".join(conditions) or None,
         replaced=replaced,
         volatile=any(rule.volatile for rule in rules) or is_foreign_sql,
-        traits=CASELESS if is_caseless else (),
+        traits=(CASELESS,) if is_caseless else (),
     )
 
 

@@ -156,10 +156,11 @@ def _outside_shards(
         with suppress(UnsyncableError):
             if shard := Shard.of(table.name.name):
                 series.setdefault((table.name.parent, shard.prefix), relations.reading(table))
+    is_outside = session.settings.is_outside_shard
+    outside = (m.source for m in every if m.source and is_outside(m.kind, m.source_name))
     return {
-        (match.kind, table.name): replace(table, others={table.name: reading})
-        for match in every
-        if (table := match.source) and session.settings.is_outside_shard(match.kind, table.name)
+        (table.kind, table.name): replace(table, others={table.name: reading})
+        for table in outside
         if (shard := Shard.of(table.name.name))
         if (reading := series.get((table.name.parent, shard.prefix)))
     }
@@ -199,6 +200,8 @@ class _Reader:
         if past:
             stored = {name: partition.rows for name, partition in live.partitions.items()}
             counts = (yield from self._count(reading, None)) if self._may_count else stored
+            if self._is_as_listed(live, counts):
+                return as_filtered(source, dict.fromkeys(stored, 0) | counts)
             source = as_it_was(source, reading, counts, self.session.bigquery_time())
             return replace(source, is_uncounted=not self._may_count)
         if reading.condition:
@@ -206,6 +209,15 @@ class _Reader:
             is_uncounted = not self._may_count and bool(source.partitions.keys() - counts.keys())
             return replace(as_filtered(source, counts), is_uncounted=is_uncounted)
         return source
+
+    def _is_as_listed(self, live: Source, counts: Mapping[str, int]) -> bool:
+        """Whether a subset's table keeps the times of its partitions, and so its record.
+
+        Every run compares it in full, so nothing rests on those times.
+        """
+        if self._subset_ms is None or changed_since(live, self._subset_ms):
+            return False
+        return self._may_count and counts.keys() <= live.partitions.keys()
 
     def _check_keys(self, source: Source, reading: Reading) -> Work[None]:
         """Refuse a table if two values of a key would be masked alike."""

@@ -5,7 +5,7 @@ No result depends on the column's width unless it is cut to fit, so equal values
 
 from collections.abc import Callable
 
-# Gives the SQL of the salted SHA-256 of some text.
+# Gives the SQL of the salted SHA-256 of some text, in lower case.
 Digest = Callable[[str], str]
 
 _FIRST_NAMES = (
@@ -69,8 +69,8 @@ def digits(text: str, digest: Digest) -> str:
 
     Each character is rotated by a hash of those before it, and then by a hash of those after it.
     """
-    before = _rotated(text, digest(f"CONCAT('<', LOWER(SUBSTR({text}, 1, _at)))"))
-    after = _rotated("_half", digest("CONCAT('>', LOWER(SUBSTR(_half, _at + 2)))"))
+    before = _rotated(text, digest(f"SUBSTR({text}, 1, _at)"), 0)
+    after = _rotated("_half", digest("SUBSTR(_half, _at + 2)"), 1)
     return f"IF({text} IS NULL, NULL, (SELECT {after} FROM UNNEST([{before}]) AS _half))"
 
 
@@ -85,9 +85,9 @@ def shifted(value: str, kind: str, digest: str, days: int) -> str:
     return f"{kind}_ADD({value}, INTERVAL {size} * {sign} {unit})"
 
 
-def _rotated(text: str, digest: str) -> str:
+def _rotated(text: str, digest: str, part: int) -> str:
     def within(first: int, count: int) -> str:
-        return f"{first} + MOD(_code - {first} + {_below(digest, count)}, {count})"
+        return f"{first} + MOD(_code - {first} + {_below(digest, count, part)}, {count})"
 
     code = (
         f"CASE WHEN _code BETWEEN 48 AND 57 THEN {within(48, 10)} "

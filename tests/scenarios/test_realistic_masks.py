@@ -137,16 +137,14 @@ def test_a_masked_key_stays_unique_or_is_refused(site):
     assert len(set(column(site, "t", "id"))) == 300
 
 
-def test_values_equal_under_a_collation_stay_equal_and_old_copies_are_not_rebuilt(
-    site, monkeypatch
-):
+def test_a_collation_is_respected_and_old_copies_are_not_rebuilt(site, monkeypatch):
     table(site, "a", [text("e", **CASELESS)], [{"e": "Ann@X.test"}])
     table(site, "b", [text("e", **CASELESS)], [{"e": "ann@x.test"}])
     table(site, "c", [text("e")], [{"e": "Ann@X.test"}])
     site.options["rules"] = [masking(".", e="hash")]
     with monkeypatch.context() as earlier:
         earlier.setattr(masks, "ignores_case", lambda _: False)
-        earlier.setattr("bqsync.read.rules.CASELESS", ())
+        earlier.setattr("bqsync.read.rules.CASELESS", "")
         site.sync()
     before = {
         name: (column(site, name, "e"), site.get(f"{{dst}}.{name}").modified) for name in "bc"

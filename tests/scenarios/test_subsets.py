@@ -127,7 +127,9 @@ def test_a_composite_key_in_another_dataset(site, references):
     references = {k: v.format(site.src) for k, v in references.items()}
     rules = [{"tables": "p", "where": "a = b"}, {"tables": "c", "references": references}]
 
-    site.sync(rules=rules, pairs=[f"{site.src}={site.dst}", f"{other}={site.dst}_other"])
+    pairs = [f"{site.src}={site.dst}", f"{other}={site.dst}_other"]
+
+    site.sync(rules=rules, pairs=pairs, dst_location=site.bq.get_dataset(site.dst).location)
 
     assert values(site, "c", "y", f"{site.dst}_other") == {"1", None}
 

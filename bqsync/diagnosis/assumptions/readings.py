@@ -45,6 +45,19 @@ def rules_sync(scratch: Scratch) -> None:
     scratch.verify(scratch.destination, rules=rules)
 
 
+@assumption("subset-sync", if_wrong="A table that refers to a filtered one fails")
+def subset_sync(scratch: Scratch) -> None:
+    """A subquery can read a parent at the instant of its child, and the masks' subqueries run."""
+    scratch.days()
+    scratch.table("parent", "id INT64", "(1), (2)")
+    rules = [
+        {"tables": "^parent$", "where": "id = 1", "mask": {"id": "sql:-id"}},
+        {"tables": "^t$", "references": {"id": "parent.id"}, "keep": ["*"]},
+    ]
+    scratch.sync(scratch.destination, rules=rules)
+    expect(_copied_ids(scratch) == [-1], "other rows arrived")
+
+
 @assumption("as-of-sync", if_wrong="A table that has changed since the instant fails")
 def as_of_sync(scratch: Scratch) -> None:
     """A sync with `--as-of` copies the rows of that instant, from a table that has changed."""

@@ -5,6 +5,7 @@ import pytest
 from bqsync.config.load import make_invocation, merge
 from bqsync.config.rules import RuleIndex, parse_rule
 from bqsync.errors import UsageError
+from bqsync.model.names import ObjectName
 from bqsync.state.rules import MaskedColumns, rules_digest
 
 
@@ -74,7 +75,7 @@ def test_an_expression_is_accepted(sql, volatile):
         ({"tables": "t"}, "does nothing"),
         ({"tables": "(", "where": "TRUE"}, "the rule for '\\('"),
         ({"tables": "t", "masks": {"a": "hash"}}, "did you mean"),
-        ({"tables": "t", "mask": {"a": "md5"}}, '"hash", "null" or'),
+        ({"tables": "t", "mask": {"a": "md5"}}, '"shift:30d" or'),
         ({"tables": "t", "mask": {"a": "hash", "A": "null"}}, "twice"),
         ({"tables": "t", "sample": {"by": "a", "percent": 0}}, "above 0"),
         ({"tables": "t", "sample": 10}, "write sample as"),
@@ -96,7 +97,8 @@ def test_a_bad_rule_says_what_is_wrong(rule, words):
 def test_rules_are_found_in_their_order(name, ignore_case, expected):
     rules = [parse_rule({"tables": t, "keep": ["*"]}) for t in ("^a$", ".", "^b$", "^a$")]
 
-    assert [rule.tables.text for rule in RuleIndex(rules).matching(name, ignore_case)] == expected
+    found = RuleIndex(rules).matching(ObjectName("p", "d", name), ignore_case)
+    assert [rule.tables.text for rule in found] == expected
 
 
 def test_a_targets_rules_add_to_those_at_the_top(tmp_path):

@@ -65,6 +65,8 @@ def test_realistic_masks_and_joins(monkeypatch):
     many = [each | {"name": f"many{each['name'][1:]}", "mode": "REPEATED"} for each in plain]
     mask = {f["name"]: f["name"].partition("_")[2] for f in (*plain, *many)}
     mask = {name: "shift:30d" if kind in times else kind for name, kind in mask.items()}
+    # Inside a statement, its tree is deeper than the analyser's client can decode.
+    deep = masks.MASKS[mask.pop("many_digits")].sql("many_digits", many[0], 0)
     rule = {"tables": "t", "mask": mask | {"own": "sql:hash(t.own)"}}
     settings, _ = check(Spec(pairs=["p.d=q.d"], rules=[rule]), date.min)
     fields = [*plain, *many, field("own"), field("ref")]
@@ -82,9 +84,10 @@ def test_realistic_masks_and_joins(monkeypatch):
         str(SOURCE): Table(source.fields),
         str(STAGING): Table(transfer.transit_fields(**shape, encoded=False)),
     }
-    key = masked_key(source, reading, [("a_digits",), ("a_date",)])
+    key = masked_key(source, reading, [("a_email",), ("a_date",)])
 
     for sql in (
+        f"SELECT {deep} FROM `{SOURCE}`",
         transfer.stage_statement(source=reading, staging=STAGING, ids=None, **shape),
         joins.orphans_query(reading, None, joined[str(links[1])]),
         *(joins.merged_keys_query(reading, None, key[:n]) for n in (1, 2)),
