@@ -211,7 +211,11 @@ def check_masks_kept(settings: Settings, match: Match) -> None:
 
 def rule_warnings(settings: Settings, source: Source) -> Iterator[str]:
     """Yield what a user would not expect of a table's rules."""
-    if source.is_volatile and settings.as_of:
+    if not (source.is_volatile and settings.as_of):
+        return
+    if not source.is_in_subset or any(
+        r.volatile for r in settings.rules_matching(source.name, True)
+    ):
         yield "--as-of does not apply to the other tables, functions or time that its rules read"
 
 

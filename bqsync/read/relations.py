@@ -94,11 +94,16 @@ class Relations:
         if reading is None:
             return None
         traits = {SUBSET: name in self._subset, UNIQUE: self.keys_at_risk(table)}
-        return replace(
-            reading,
-            volatile=reading.volatile or name in self._subset,
-            traits=(*reading.traits, *(trait for trait, has in traits.items() if has)),
-        )
+        return replace(reading, traits=(*reading.traits, *(t for t, has in traits.items() if has)))
+
+    def ancestors(self, name: ObjectName) -> set[ObjectName]:
+        """Return the tables whose filters reach this one."""
+        found, waiting = set[ObjectName](), [name]
+        while waiting:
+            parents = {link.parent for link in self._followed(waiting.pop())} - found
+            found |= parents
+            waiting += parents
+        return found
 
     def _join(self, link: Link, below: tuple[ObjectName, ...]) -> tuple[str, str]:
         parent = self._tables.get(link.parent)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from bqsync.config.expressions import check_expression
 from bqsync.config.rules import SQL, Rule, RuleIndex, Sample, uses_salt
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
@@ -89,12 +90,13 @@ def reading_of(
     is_caseless = any(
         m == "hash" and _field(source, p, "").get("collation") for p, m in chosen.items()
     )
-    is_foreign_sql = any(mask.startswith(SQL) for mask, _ in inherited.masks.values())
+    foreign = (m.removeprefix(SQL) for m, _ in inherited.masks.values() if m.startswith(SQL))
     return replace(
         label_reading(settings, rules, source.name, inherited=inherited),
         condition=" AND ".join(conditions) or None,
         replaced=replaced,
-        volatile=any(rule.volatile for rule in rules) or is_foreign_sql,
+        volatile=any(rule.volatile for rule in rules)
+        or any(check_expression("", m) for m in foreign),
         traits=(CASELESS,) if is_caseless else (),
     )
 

@@ -18,7 +18,7 @@ from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError, billed
 from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
-from bqsync.model.source import Reading, Source
+from bqsync.model.source import SUBSET, Reading, Source
 from bqsync.model.times import instant_text, to_ms
 from bqsync.model.words import counted
 from bqsync.read import rules
@@ -87,7 +87,11 @@ def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> I
         again = read_inventory(session, inventory)
         warnings = tuple(dict.fromkeys(again.warnings))
         return with_readings(session, replace(again, warnings=warnings), purpose)
-    readers = {str(s.name): _Reader(session, m, s, purpose, relations) for m, s in ruled}
+    is_preview = purpose is Purpose.PREVIEW
+    settled = {
+        s.name for m, s in ruled if is_preview and relations and _is_settled(m, s, relations)
+    }
+    readers = {str(s.name): _Reader(session, m, s, purpose, relations, settled) for m, s in ruled}
     tasks = [Task(id=name, work=reader.read) for name, reader in readers.items()]
     read: dict[tuple[Kind, ObjectName], Object] = {}
     for name, error in session.run_all("reading", tasks).items():
@@ -144,6 +148,17 @@ def _is_outdated(match: Match, tables: Tables, relations: Relations) -> bool:
         return True
 
 
+def _is_settled(match: Match, table: Source, relations: Relations) -> bool:
+    """Whether metadata shows a table to be as it was recorded."""
+    try:
+        source = replace(table, reading=relations.reading(table))
+    except UnsyncableError:
+        return False
+    entries = match.record.partitions if match.record else {}
+    recorded = {name for name, entry in entries.items() if entry.source}
+    return recorded == table.partitions.keys() == unchanged_sources(match, source).keys()
+
+
 def _outside_shards(
     session: Session,
     every: Sequence[Match],
@@ -175,6 +190,8 @@ class _Reader:
     source: Source
     purpose: Purpose
     relations: Relations | None
+    # The tables that a preview takes to be unchanged.
+    settled: set[ObjectName]
 
     def read(self) -> Work[None]:
         try:
@@ -192,6 +209,12 @@ class _Reader:
             reading = replace(reading or Reading(table=live.name), as_of_ms=self._instant_ms)
         if reading is None:
             return live
+        if relations and SUBSET in reading.traits:
+            # A run compares a subset in full, as its instant is later than its metadata.
+            is_still = (
+                self.purpose is Purpose.PREVIEW and relations.ancestors(live.name) <= self.settled
+            )
+            reading = replace(reading, volatile=reading.volatile or not is_still)
         if reading.digest:
             refusal = "BigQuery refuses its rules"
             rules.check_types(source, self._columns(reading, "rule", refusal))

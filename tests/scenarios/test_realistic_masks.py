@@ -15,6 +15,11 @@ CASELESS = {"collation": "und:ci"}
 KEY = {"tableConstraints": {"primaryKey": {"columns": ["id"]}}}
 
 
+@pytest.fixture
+def site(near):
+    return near
+
+
 @pytest.fixture(autouse=True)
 def salt(monkeypatch):
     monkeypatch.setenv("BQSYNC_MASK_SALT", "a long secret text")

@@ -1,10 +1,11 @@
 """A filter and the masks of keys follow references, so that a subset keeps its joins."""
 
 import json
+from datetime import date
 
 import pytest
 
-from bqsync import UsageError
+from bqsync import State, UsageError
 from bqsync.config.dbt import read_manifest, reference_rules
 from bqsync.read import unchanged
 from tests.support.edge_values import field
@@ -14,6 +15,11 @@ from tests.support.tables import BY_DAY
 GERMANS = {"tables": "^customers$", "where": "country = 'DE'"}
 ITEMS = {"tables": "^items$", "references": {"order_id": "orders.id"}}
 KEEP = {"tables": ".", "keep": ["*"]}
+
+
+@pytest.fixture
+def site(near):
+    return near
 
 
 @pytest.fixture(autouse=True)
@@ -62,8 +68,10 @@ def test_children_follow_their_parent_to_any_depth_and_when_only_it_changes(site
     assert values(site, "orders", "id") == {"o1", "o3"}
     assert values(site, "items", "n") == {"1", "3", "4"}
     site.assert_converged()
+    assert not site.plan(scan=False).steps
 
     swap_countries(site)
+    assert outcome(site.plan(scan=False), "items").state is not State.UNCHANGED
     site.sync()
     assert values(site, "items", "n") == {"2", "3", "4"}
     assert site.verify().verdict == "equal"
@@ -75,7 +83,8 @@ def test_children_follow_their_parent_to_any_depth_and_when_only_it_changes(site
     assert outcome(site.try_sync(), "items").code == "unmasked"
 
 
-def test_parents_and_children_are_read_at_one_instant(site, sandbox):
+def test_parents_and_children_are_read_at_one_instant(far, sandbox):
+    site = far
     own = {"tables": "^customers$", "where": f"id IN (SELECT id FROM `{site.src}.customers` c)"}
     shop(site, GERMANS, ITEMS, own)
     swapped = []
@@ -180,3 +189,18 @@ def test_dbt_relationships_are_references(site, tmp_path):
     site.sync(rules=[GERMANS, *reference_rules(read_manifest(tmp_path / "manifest.json"))])
 
     assert values(site, "items", "n") == {"1", "3", "4"}
+
+
+def test_a_shard_outside_the_window_must_have_the_mask_of_its_key(site):
+    table(site, "customers", "id", [("c1",)])
+    for day in ("01", "09"):
+        table(site, f"log_202401{day}", "who", [("c1",)], ("who", "customers"))
+    site.sync()
+    site.options["rules"] = [KEEP, {"tables": "customers", "mask": {"id": "hash"}}]
+    window = {"window_shards": True, "latest_date": date(2024, 1, 9), "days_before_latest_day": 1}
+
+    assert outcome(site.try_sync(**window), "log_20240101").code == "unmasked"
+
+    site.sync()
+    site.sync(**window)
+    assert values(site, "log_20240101", "who") == values(site, "customers", "id")
