@@ -11,6 +11,7 @@ from bqsync.version import __version__
 
 __all__ = [
     "BqsyncError",
+    "Cutover",
     "Diagnosis",
     "HistorySpec",
     "Plan",
@@ -32,6 +33,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "apply",
+    "cutover",
     "dbt_relations",
     "detach",
     "doctor",
@@ -56,6 +58,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from bqsync.api import (
         apply,
+        cutover,
         detach,
         doctor,
         impact,
@@ -78,6 +81,7 @@ if TYPE_CHECKING:
     from bqsync.config.spec import Spec
     from bqsync.errors import BqsyncError, SqlError, UsageError
     from bqsync.gcp.credentials import SideCredentials
+    from bqsync.model.cutover import Cutover
     from bqsync.model.diagnosis import Diagnosis, SelfTest
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
@@ -95,6 +99,7 @@ else:
         "config.spec": ("Spec",),
         "errors": ("BqsyncError", "SqlError", "UsageError"),
         "gcp.credentials": ("SideCredentials",),
+        "model.cutover": ("Cutover",),
         "model.diagnosis": ("Diagnosis", "SelfTest"),
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),

@@ -35,6 +35,8 @@ from bqsync.insights.lineage import Lineage, find_lineage
 from bqsync.insights.profile.profiler import Profile, Profiler, ProfileSettings
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import Usage, find_usage
+from bqsync.migration.stages import cutover_spec, run_cutover
+from bqsync.model.cutover import Cutover
 from bqsync.model.diagnosis import Diagnosis, SelfTest, SelfTestPreview, Trial
 from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.names import Pair
@@ -163,7 +165,7 @@ def restore(
 ) -> SyncResult:
     """Put back what a run changed or dropped, from its backups. Otherwise this is like `sync`."""
     with open_restore_session(spec, credentials, on_progress, stop) as session:
-        pipeline = RestorePipeline(session, spec.run)
+        pipeline = RestorePipeline(session, spec.run, spec.to)
         return Sync(pipeline.session, pipeline).run()
 
 
@@ -175,7 +177,7 @@ def plan_restore(
 ) -> Plan:
     """Return what `restore` would do, and write nothing."""
     with open_restore_session(spec, credentials, on_progress) as session:
-        pipeline = RestorePipeline(session, spec.run)
+        pipeline = RestorePipeline(session, spec.run, spec.to)
         return pipeline.plan(pipeline.read(preflight(pipeline.session, moves_rows=True)))
 
 
@@ -244,6 +246,23 @@ def detach(
     """
     with open_session(spec, credentials, stop=stop, needs_sources=False) as session:
         return run_detach(session, undo=undo, dry_run=dry_run)
+
+
+def cutover(
+    spec: Spec,
+    credentials: AnyCredentials | None = None,
+    *,
+    rehearse: bool = False,
+    on_progress: OnProgress | None = None,
+    stop: Event | None = None,
+) -> Cutover:
+    """Sync once more, verify, check that the source is at rest, and detach, until one fails.
+
+    With `rehearse` nothing is detached. What either form proves is recorded, and is not hashed
+    again while it stays unchanged.
+    """
+    with open_session(cutover_spec(spec), credentials, on_progress, stop) as session:
+        return run_cutover(session, rehearse=rehearse)
 
 
 def read_sources(spec: Spec, credentials: AnyCredentials | None = None) -> tuple[Sides, ...]:

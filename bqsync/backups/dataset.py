@@ -4,14 +4,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bqsync.backups.keep import BackupPlanner
+from bqsync.backups.creation import with_creation
+from bqsync.backups.keep import BackupPlanner, loss_in
 from bqsync.backups.store import BackupListing, RunCommand
 from bqsync.errors import BqsyncError, Failure, PreflightError, Problem, ServiceError
 from bqsync.gcp.connection import Connection
 from bqsync.model import commands
 from bqsync.model.names import DatasetName, same_location
 from bqsync.model.objects import Sides
-from bqsync.model.plan import Plan
+from bqsync.model.plan import Outcome, Plan
 from bqsync.model.scratch import NO_RUN
 from bqsync.planning.access import is_public, member_of, public_entries
 from bqsync.planning.context import Context
@@ -27,7 +28,13 @@ _HARMFUL_DEFAULTS = {
 
 
 def read_listing(connection: Connection, dataset: DatasetName) -> BackupListing:
-    return BackupListing.read(dataset, connection.catalog.tables(dataset))
+    """Return what a backup dataset holds, which is nothing if it is yet to be created."""
+    try:
+        return BackupListing.read(dataset, connection.catalog.tables(dataset))
+    except ServiceError as error:
+        if error.failure is not Failure.NOT_FOUND:
+            raise
+        return BackupListing.read(dataset, ())
 
 
 def allow_writes(session: Session) -> None:
@@ -65,12 +72,7 @@ def _problems(session: Session, name: DatasetName, all_sides: Sequence[Sides]) -
     except ServiceError as error:
         yield problem(f"could not be read: {error}", is_denial=error.failure is Failure.DENIED)
         return
-    if resource is None:
-        # It is not created here, since its owner must decide who may read the backups.
-        yield problem(
-            f"does not exist; create it in {location}", commands.create_dataset(name, location)
-        )
-        return
+    resource = resource or {"id": name, "location": location}
     if not same_location(resource["location"], location):
         yield problem(
             f"is in {resource['location']}, away from the destination; use one in {location}"
@@ -84,7 +86,7 @@ def _problems(session: Session, name: DatasetName, all_sides: Sequence[Sides]) -
         yield problem("is hidden from INFORMATION_SCHEMA, which a restore reads; use another name")
     synced = [sides.destination for sides in all_sides]
     synced += [] if session.settings.is_restore else [sides.source for sides in all_sides]
-    if any(dataset.get("id") == resource["id"] for dataset in synced):
+    if any(dataset.name == name or dataset.get("id") == resource["id"] for dataset in synced):
         yield problem("is one that this run syncs; use another")
     for what in (what for key, what in _HARMFUL_DEFAULTS.items() if resource.get(key)):
         yield problem(f"has a default {what}, which would alter backups; remove it")
@@ -103,10 +105,14 @@ def with_backups(session: Session, context: Context, plan: Plan) -> Plan:
         command=command,
         expires_ms=_expires_ms(session),
     )
-    return planner.with_backups(plan)
+    plan = planner.with_backups(plan)
+    exists = planner.listing.run_records or session.connection.catalog.dataset(dataset)
+    return plan if exists else with_creation(session, dataset, context.inventory.sides, plan)
 
 
-def end_backups(session: Session, warnings: list[str], *, ended: bool) -> str | None:
+def end_backups(
+    session: Session, outcomes: Sequence[Outcome], warnings: list[str], *, ended: bool
+) -> str | None:
     """Return the command that undoes the run. If it has `ended`, record that first.
 
     A run that is not recorded as ended was cut short. The run that takes over its lease joins it,
@@ -123,6 +129,8 @@ def end_backups(session: Session, warnings: list[str], *, ended: bool) -> str | 
         first_run = next((r.first_run for r in records if r.run == session.run.text), None)
         if ended:
             for record in (replace(r, ended=True) for r in records if not r.ended):
+                if record.run == session.run.text:
+                    record = replace(record, loss=loss_in(record.destination, outcomes))
                 catalog.patch_table(record.name(dataset), {"labels": record.labels()}, etag=None)
     except BqsyncError as error:
         warnings.append(f"the end of this run was not recorded in {dataset}: {error}")

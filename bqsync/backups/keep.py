@@ -1,6 +1,6 @@
 """Plan and make a backup before the first step that changes each object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -22,7 +22,7 @@ from bqsync.model.actions import Piece
 from bqsync.model.matches import match_objects
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Plan, Risk, Step, Subject
+from bqsync.model.plan import Loss, Outcome, Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.planning.access import granted
 from bqsync.planning.context import Context
@@ -36,6 +36,10 @@ from bqsync.transfer.checks import UnlikeSourceError, check_clone
 
 # A backup must not expire before the change that it is made for has ended.
 _SHORTEST_LIFE_SECONDS = 600
+
+
+def loss_in(dataset: DatasetName, outcomes: Iterable[Outcome]) -> Loss:
+    return sum((each.loss for each in outcomes if each.subject.dataset == dataset), Loss())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +85,7 @@ class BackupPlanner:
             command=self.command,
             destination=destination,
             expires_ms=self.expires_ms,
+            loss=loss_in(destination, plan.outcomes),
         )
         created = (s for s in plan.steps if isinstance(s.action, actions.CreateDataset))
         yield Step(

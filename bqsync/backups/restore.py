@@ -14,7 +14,7 @@ from bqsync.model import actions
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.objects import Grant, Inventory, Kind, Object, Sides
-from bqsync.model.plan import Outcome, Plan, Risk, State, Step, Subject
+from bqsync.model.plan import EDITED, NOT_OURS, Outcome, Plan, Risk, State, Step, Subject
 from bqsync.model.schema import Json, without
 from bqsync.model.scratch import NO_RUN, RunId
 from bqsync.model.source import Source, sources_of
@@ -35,25 +35,40 @@ class RestorePipeline(Pipeline):
     """Plans the rounds of a restore. It is made from a session whose settings have no pairs yet.
 
     Its own `session` pairs the backup dataset with each dataset that the restore may change.
+    With `to`, that is only this dataset, in which nothing that differs is overwritten.
     """
 
-    def __init__(self, unpaired: Session, run: str | None) -> None:
+    def __init__(self, unpaired: Session, run: str | None, to: str | None = None) -> None:
         if not run:
             raise UsageError("give the run to undo, or last")
         settings, dataset = unpaired.settings, unpaired.settings.backup_dataset
         assert dataset
         self._reader = RestorePointReader(run, settings.only)
-        self._point = self._reader.read(unpaired)
-        destinations = _destinations(unpaired, self._point)
+        self._to = None if to is None else DatasetName.parse(to)
+        self._point = self._read_point(unpaired)
+        destinations = [self._to] if self._to else _destinations(unpaired, self._point)
+        if self._to:
+            location = (unpaired.connection.catalog.dataset(dataset) or {}).get("location")
+            settings = replace(
+                settings,
+                dst_location=location,
+                access="none",
+                allow_overwrite=False,
+                allow_reverse=False,
+            )
         pairs = tuple(Pair(source=dataset, destination=name) for name in destinations)
         paired = replace(settings, pairs=pairs, only=None)
         super().__init__(Session(paired, unpaired.connection, unpaired.report))
+
+    def _read_point(self, session: Session) -> RestorePoint:
+        point = self._reader.read(session)
+        return point.moved_to(self._to) if self._to else point
 
     def read(self, datasets: Inventory, run: RunId = NO_RUN) -> Context:
         session = self.session
         check_backup_dataset(session, datasets.sides)
         # The run may have been writing until this one got its leases.
-        point = self._point = self._reader.read(session)
+        point = self._point = self._read_point(session)
         if point.started_ms.keys() - {pair.destination for pair in session.settings.pairs}:
             raise PreflightError(f"run {point.run} has gone on to more datasets; restore it again")
         all_sides = tuple(_read_sides(session, point, sides) for sides in datasets.sides)
@@ -129,7 +144,8 @@ def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     name = sides.destination.name
     backups = {n: b for n, b in point.backups.items() if b.original.name.parent == name}
     sources = [_as_source(b.clone or record, b.original) for record, b in backups.items()]
-    sources += _other_materialized_views(session, sides, sources)
+    if sides.destination.resource:
+        sources += _other_materialized_views(session, sides, sources)
     # The destination keeps its own access list, and regains what it authorized.
     regained = (b.original for b in point.backups.values() if name in b.authorized_in)
     access = [*(sides.destination.resource or {}).get("access", ()), *map(authorization, regained)]
@@ -308,11 +324,14 @@ def _grants(bindings: Sequence[Json]) -> set[Grant]:
 
 
 def _for_restore(outcome: Outcome) -> Outcome:
-    """Reword the refusal of a detached dataset, which would name the backups as its source."""
+    """Reword the refusals whose advice is for a sync."""
+    if outcome.code in (NOT_OURS, EDITED) and outcome.state.is_fault:
+        return replace(outcome, reason="it exists, and differs; give --to a new dataset")
     if outcome.code != "detached":
         return outcome
     reason = (
-        "it was detached, and may hold newer data than its backups; to restore anyway, first run "
+        "it was detached, and may hold newer data than its backups; to put those beside it, give "
+        "--to DATASET; to overwrite it, first run "
         f"`bqsync detach SOURCE={outcome.subject.name} --undo`, with the source that it had"
     )
     return replace(outcome, reason=reason)

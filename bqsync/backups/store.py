@@ -6,19 +6,22 @@ import json
 import re
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 from typing import Literal, Self, cast
 
 from bqsync.errors import BqsyncError
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, RowPolicy
+from bqsync.model.plan import Loss
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId, dataset_token, digest
 from bqsync.model.times import from_ms
 
 RunCommand = Literal["sync", "restore"]
 _LABEL = "bqsync-backup"
+_LOSS_LABEL = "bqsync-loss"
+_LOSS = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)-([0-9]+)")
 _RUN = r"[0-9]{10}r[0-9a-f]{8}"
 _NAME = re.compile(rf"bqsync_backup_({_RUN})_([0-9a-f]{{12}})(?:_([0-9a-f]{{16}}))?")
 _RUN_STATE = re.compile(rf"v1-({_RUN})-(sync|restore)-(open|ended)")
@@ -51,6 +54,7 @@ class BackupRun:
 
     `first_run` is its own id, unless it finished the work of a run that was killed or interrupted.
     It has not `ended` if it is still running, or was cut short and no other run has followed it.
+    `loss` is what it removed, or until then what it planned to. An earlier release recorded none.
     """
 
     run: str
@@ -61,6 +65,7 @@ class BackupRun:
     started: datetime
     expires: datetime | None
     ended: bool
+    loss: Loss | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,12 +79,16 @@ class RunRecord:
     ended: bool = False
     created_ms: int = 0
     expires_ms: int | None = None
+    loss: Loss | None = None
 
     def name(self, dataset: DatasetName) -> ObjectName:
         return dataset.child(f"bqsync_backup_{self.run}_{dataset_token(self.destination)}")
 
     def labels(self) -> dict[str, str]:
-        return {_LABEL: f"v1-{self.first_run}-{self.command}-{'ended' if self.ended else 'open'}"}
+        labels = {_LABEL: f"v1-{self.first_run}-{self.command}-{'ended' if self.ended else 'open'}"}
+        if self.loss is not None:
+            labels[_LOSS_LABEL] = "-".join(map(str, astuple(self.loss)))
+        return labels
 
     def resource(self) -> Json:
         return {
@@ -151,6 +160,7 @@ class BackupListing:
                 started=from_ms(parts[0].created_ms),
                 expires=from_ms(parts[0].expires_ms) if parts[0].expires_ms else None,
                 ended=all(part.ended for part in parts),
+                loss=_total([part.loss for part in parts]),
             )
             for run, parts in by_run.items()
         ]
@@ -164,6 +174,10 @@ class BackupListing:
         runs, token = {part.run for part in self.parts_of(run)}, dataset_token(destination)
         found = (r for r in reversed(self.records) if r.run in runs and r.token == token)
         return list({record.key: record for record in found}.values())
+
+
+def _total(losses: list[Loss | None]) -> Loss | None:
+    return None if None in losses else sum(filter(None, losses), Loss())
 
 
 def object_key(kind: Kind, name: ObjectName) -> str:
@@ -249,6 +263,10 @@ def _read_run_record(run: str, token: str, entry: Json) -> RunRecord | None:
     destination = DatasetName(project, dataset)
     if not state or dataset_token(destination) != token:
         return None
+    loss = None
+    if figures := _LOSS.fullmatch(entry["labels"].get(_LOSS_LABEL, "")):
+        rows, partitions, objects, edits = map(int, figures.groups())
+        loss = Loss(rows=rows, partitions=partitions, objects=objects, edits=edits)
     return RunRecord(
         run=run,
         first_run=state[1],
@@ -257,4 +275,5 @@ def _read_run_record(run: str, token: str, entry: Json) -> RunRecord | None:
         ended=state[3] == "ended",
         created_ms=int(entry["creationTime"]),
         expires_ms=int(entry.get("expirationTime") or 0) or None,
+        loss=loss,
     )

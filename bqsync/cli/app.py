@@ -12,6 +12,7 @@ from typer.core import TyperOption
 
 from bqsync.cli import exit_codes, older_syntax
 from bqsync.cli.commands.apply import apply
+from bqsync.cli.commands.cutover import cutover
 from bqsync.cli.commands.dbt_sources import dbt_sources
 from bqsync.cli.commands.demo import demo
 from bqsync.cli.commands.detach import detach
@@ -39,7 +40,7 @@ from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.version import __version__
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Sync": [doctor, sync, plan, apply, status, verify, restore, detach],
+    "Sync": [doctor, sync, plan, apply, status, verify, restore, cutover, detach],
     "SQL and dbt": [render_sql, rewrite, dbt_sources],
     "Insights": [lineage, usage, profile, impact],
     "Try it": [demo, sandbox],

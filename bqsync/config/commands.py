@@ -97,6 +97,10 @@ class RestoreSpec:
     only: Sequence[str] | None = option(
         None, Topic.SELECTION, "Only these objects of the destination, each project.dataset.name.",
         "OBJECT", values.texts, allow_empty=False)
+    to: str | None = option(
+        None, Topic.DATASETS,
+        "Put the old state in this dataset, which is created if need be, and change no other.",
+        "PROJECT.DATASET", allow_empty=False)
     allow_unmasked: bool = run_option(
         "allow_unmasked", help="Allow replacing a masked table by a backup that is not masked.")
     allow_public_access: bool = run_option(

@@ -41,6 +41,10 @@ class Spec:
         (), Topic.DATASETS,
         "A dataset that is not copied, but is renamed wherever it is mentioned.",
         "SRC=DST", values.pairs, parse=parsers.pair, alias="ref")
+    reverse: bool = option(
+        False, Topic.DATASETS,
+        "Fail back: swap the pairs, buckets, locations, identities and mappings.",
+        defines_copy=False)
     exclude_datasets: Sequence[str] = option(
         (), Topic.DATASETS, "Let a * skip the source datasets whose name contains a match.",
         "REGEX", values.texts, parse=parsers.regex, defines_copy=False)

@@ -131,6 +131,8 @@ class Record:
     - `stamped_ms`: of a dataset, when an earlier release last synced it.
     - `intact_ms`: an instant at which every partition was as recorded.
     - `written_ms`: when bqsync last wrote to it.
+    - `recovery_ms`: an instant before which every change at the source is in the copy.
+    - `reaches_ms`: the latest that the planned run can make that. It is not stored.
     - `is_reversed`: it is the record of the opposite pair, with the sides swapped.
     """
 
@@ -151,6 +153,8 @@ class Record:
     is_reversed: bool = False
     intact_ms: int = field(default=0, compare=False)
     written_ms: int = field(default=0, compare=False)
+    recovery_ms: int = field(default=0, compare=False)
+    reaches_ms: int = field(default=0, compare=False)
     run: str = field(default="", compare=False)
     recorded_ms: int = field(default=0, compare=False)
 
@@ -196,8 +200,35 @@ class Record:
             recorded_ms=self.recorded_ms,
         )
 
+    def read_at(self, read_ms: int) -> "Record":
+        """Return the result of a run that read the source at this instant, or after it."""
+        point_ms = min(self.reaches_ms, read_ms)
+        return replace(self, recovery_ms=point_ms) if point_ms else self
+
     def with_entries(self, entries: Mapping[str, Entry]) -> "Record":
         return replace(self, partitions={**self.partitions, **entries})
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A partition that had the same `rows` on both sides, and how each side was stored then."""
+
+    source: Partition
+    destination: Partition
+    rows: int
+    checked_ms: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checks:
+    """What a cutover proved of one table, in every column. It holds no fingerprint."""
+
+    source: ObjectName
+    destination: ObjectName
+    original: Version
+    copy: Version
+    rules: str
+    partitions: Mapping[str, Checked]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +243,7 @@ class Ledger:
     exists: bool = False
     records: Mapping[RecordKey, Record] = field(default_factory=dict)
     script_ends: Mapping[RecordKey, int] = field(default_factory=dict)
+    checks: Mapping[RecordKey, Checks] = field(default_factory=dict)
     superseded: Mapping[str, int] = field(default_factory=dict)
     size_bytes: int = 0
 

@@ -29,7 +29,8 @@ class QueryRecord:
 class PartitionProof:
     """The verdict on one partition.
 
-    A fingerprint is None where that side has no rows. `columns` are those that differ.
+    A fingerprint is None where that side has no rows. `columns` are those that differ. It
+    `is_reused` if an earlier cutover `checked` it; its fingerprints then have rows but no sums.
     """
 
     id: str
@@ -37,6 +38,8 @@ class PartitionProof:
     source: Fingerprint | None
     destination: Fingerprint | None
     columns: tuple[str, ...] = ()
+    checked: datetime | None = None
+    is_reused: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -36,7 +36,7 @@ class ObjectStatus:
     `since` is when its state began, and `waiting_since` the time of the oldest change at the source
     that is yet to be copied. `last_written` is when bqsync last wrote the copy. Each is None where
     metadata has no such time. The rows and bytes waiting are those of the changed partitions and
-    of the source's streaming buffer.
+    of the source's streaming buffer. Every change made before the `recovery_point` is in the copy.
     """
 
     subject: Subject
@@ -45,6 +45,7 @@ class ObjectStatus:
     since: datetime | None = None
     waiting_since: datetime | None = None
     last_written: datetime | None = None
+    recovery_point: datetime | None = None
     rows_waiting: int = 0
     bytes_waiting: int = 0
     shallow: bool = False
@@ -72,6 +73,12 @@ class DatasetStatus:
     @property
     def waiting_since(self) -> datetime | None:
         return earliest(each.waiting_since for each in self.objects)
+
+    @property
+    def recovery_point(self) -> datetime | None:
+        """The oldest recovery point of its copies, or None if one of them has none."""
+        points = [each.recovery_point for each in self.objects if each.last_written]
+        return earliest(points) if all(points) else None
 
     @property
     def rows_waiting(self) -> int:

@@ -34,7 +34,10 @@ from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
-_WAY_OUT = "check that source and destination are not swapped, or give --allow-mass-delete"
+_WAY_OUT = (
+    "the destination may be the good copy, so check the source, and that the two are not swapped; "
+    "if the loss is meant, give --allow-mass-delete"
+)
 _WAY_OUT_OF_PRUNE = "check the date window, or give --allow-mass-delete once"
 # With no --max-shrink, a table of this many rows must keep this share of them.
 _MANY_ROWS, _LEAST_PERCENT_KEPT = 100, 10
@@ -241,8 +244,8 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
         return None
     only = shlex.quote(f"^{re.escape(match.source_name.name)}$")
     return (
-        f"it would fall from {before:,} to {counted(after, 'row')}; if that is meant, "
-        f"give --allow-shrink {only}"
+        f"it would fall from {before:,} to {counted(after, 'row')}; check the source, and "
+        f"if that is meant, give --allow-shrink {only}"
     )
 
 

@@ -17,6 +17,7 @@ from bqsync.model.scratch import RunId, digest
 from bqsync.planning.builder import ObjectPlan, PlanBuilder, work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.given import UNKEYED
+from bqsync.planning.recovery import recovery_limit_ms
 from bqsync.read.unchanged import (
     is_recorded_source,
     may_skip_unchanged,
@@ -227,6 +228,7 @@ def planned_record(context: Context, plan: ObjectPlan) -> Record | None:
         record,
         given=plan.given,
         intent=_intent(context, match, plan, steps) if steps else None,
+        reaches_ms=recovery_limit_ms(context.settings, plan, record),
         options=options_digest(context.settings, match.sides, record) if _may_skip(plan) else "",
     )
     return _as_restored(context, match, record) if context.settings.is_restore else record
@@ -275,6 +277,7 @@ def _carried_over(match: Match) -> Record:
         given=old.given if old else frozenset(),
         refused_ms=old.refused_ms if old else 0,
         intact_ms=old.intact_ms if old else 0,
+        recovery_ms=old.recovery_ms if old else 0,
         written_ms=(old and old.written_ms) or (table.modified_ms if table else 0),
     )
 
@@ -370,6 +373,7 @@ def _as_restored(context: Context, match: Match, record: Record) -> Record | Non
         record,
         source=source,
         original=Version(),
+        recovery_ms=0,
         partitions=unmatched(dict(record.partitions)),
         intent=replace(record.intent, partitions=unmatched(dict(record.intent.partitions))),
         options="",

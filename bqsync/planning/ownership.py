@@ -22,9 +22,9 @@ from bqsync.model.schema import policy_tags
 from bqsync.model.words import listed
 from bqsync.planning.context import Context
 from bqsync.read.resources import has_expired
+from bqsync.state.labels import is_detached
 
 _OBJECTS_NAMED = 10
-_WAY_OUT = "swap source and destination, or give --allow-reverse"
 
 
 def may_overwrite(context: Context, match: Match) -> bool:
@@ -90,9 +90,14 @@ def held(match: Match, what: str) -> HeldError:
     verb = "drop" if match.source is None else "overwrite"
     only = shlex.quote(str(source))
     way_out = f"to {verb} it, run this command once with --allow-overwrite --only {only}"
+    # The destination may be the good copy, as after a failover, so what keeps it comes first.
     if match.record and match.record.copy:
-        return HeldError(EDITED, f"it was edited at the destination ({what}); {way_out}")
-    return HeldError(NOT_OURS, f"this pair never wrote it, and it differs from {source}; {way_out}")
+        keep = "to keep the edit, run `bqsync detach`, or carry it back with --reverse"
+        return HeldError(EDITED, f"it was edited at the destination ({what}); {keep}; {way_out}")
+    keep = "to keep it, rename it or give --table-or-views-to-exclude"
+    return HeldError(
+        NOT_OURS, f"this pair never wrote it, and it differs from {source}; {keep}; {way_out}"
+    )
 
 
 def _partitions_at_risk(context: Context, match: Match, table: Object) -> list[str]:
@@ -127,7 +132,7 @@ def reversal_refusal(
         return UnsyncableError(
             "reversed",
             f"{source} is a masked or filtered copy of {destination}, which would lose the "
-            f"full rows of {listed(partial, _OBJECTS_NAMED)}; {_WAY_OUT}",
+            f"full rows of {listed(partial, _OBJECTS_NAMED)}; {_way_out(sides)}",
         )
     if not changed:
         return None
@@ -136,7 +141,7 @@ def reversal_refusal(
         return UnsyncableError(
             "reversed",
             f"{source} is a copy of only some days of {destination}, which would lose the other "
-            f"days of {listed(names, _OBJECTS_NAMED)}; {_WAY_OUT}",
+            f"days of {listed(names, _OBJECTS_NAMED)}; {_way_out(sides)}",
         )
     lost = [f"{m.kind} {m.destination_name.name}{_fate(context, m)}" for m in changed]
     untagged = [match.destination_name.name for match in matches if _loses_tags(match)]
@@ -144,7 +149,19 @@ def reversal_refusal(
     return UnsyncableError(
         "reversed",
         f"{source} is a copy of {destination}, which has changed since it was last copied; "
-        f"this run would lose the changes to {listed(lost, _OBJECTS_NAMED)}{tags}; {_WAY_OUT}",
+        f"this run would lose the changes to {listed(lost, _OBJECTS_NAMED)}{tags}; {_way_out(sides)}",
+    )
+
+
+def _way_out(sides: Sides) -> str:
+    """Advise on a reversed pair. Either side may be the good copy, so comparing comes first."""
+    compare = f"see what differs with `bqsync verify {sides.pair}`"
+    overwrite = f"to overwrite {sides.destination.name}, give --allow-reverse"
+    if is_detached(sides.source.labels):
+        return f"{compare}, and save what {sides.source.name} lacks; then, {overwrite}"
+    return (
+        f"{compare}; if {sides.destination.name} is the good copy, swap source and destination; "
+        f"{overwrite}"
     )
 
 

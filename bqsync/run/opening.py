@@ -7,11 +7,13 @@ from threading import Event
 
 from bqsync.config.commands import RestoreSpec, restore_settings
 from bqsync.config.history import HistorySpec, ProfileSpec
+from bqsync.config.reversal import reversed_spec
 from bqsync.config.settings import check, clashes
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.gcp.connection import Credentials, connect, today
-from bqsync.gcp.credentials import AnyCredentials, Identity, identities
+from bqsync.gcp.credentials import AnyCredentials, Identity, SideCredentials, identities
+from bqsync.read.destinations import read_destinations
 from bqsync.read.preflight import expand_patterns, preflight
 from bqsync.session.session import BaseSession, OnProgress, Session
 
@@ -30,6 +32,8 @@ def open_session(
 
     Without `needs_sources`, a `*` that cannot be expanded is left among the session's problems.
     """
+    if spec.reverse:
+        spec, credentials = _reversed(spec, credentials)
     settings, misuses = check(spec, today(), depth)
     if not settings.pairs:
         raise UsageError(*misuses)
@@ -63,6 +67,24 @@ def open_session(
         if misuses or (session.problems and needs_sources):
             preflight(session, moves_rows=spec.copy_data, misuses=misuses)
         yield session
+
+
+def _reversed(spec: Spec, credentials: AnyCredentials | None) -> tuple[Spec, AnyCredentials | None]:
+    """Swap the sides. A `*` stands for the copies that it has made, and no other dataset."""
+    forward = replace(spec, reverse=False)
+    settings, misuses = check(forward, today())
+    if misuses:
+        raise UsageError(*misuses)
+    if any(pair.is_pattern for pair in settings.pairs):
+        with open_session(forward, credentials, needs_sources=False) as session:
+            pairs = tuple(sides.pair for sides in read_destinations(session).sides)
+        settings = replace(settings, pairs=pairs)
+    settings = replace(settings, two_identities=identities(spec, credentials)[1] is not None)
+    if isinstance(credentials, SideCredentials):
+        credentials = SideCredentials(
+            source=credentials.destination, destination=credentials.source
+        )
+    return reversed_spec(forward, settings), credentials
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Pipeline:
         session = self.session
         check_backup_dataset(session, datasets.sides)
         fix_instant(session, datasets.sides[0])
-        inventory = with_readings(session, read_changed(session, datasets), self._purpose)
+        inventory = self._read_objects(datasets)
         filters = filter_warnings(session.settings, inventory.sides)
         warnings = (*inventory.warnings, *filters, *find_orphans(session).warnings)
         return make_context(session, replace(inventory, warnings=warnings), run)
@@ -53,6 +53,9 @@ class Pipeline:
         plan = self._completed(context, make_plan(compare(context, run)))
         plan = replace(plan, spent=session.budget.cost(plan.prices), as_of=session.as_of)
         return with_backups(session, context, plan)
+
+    def _read_objects(self, datasets: Inventory) -> Inventory:
+        return with_readings(self.session, read_changed(self.session, datasets), self._purpose)
 
     def _completed(self, context: Context, plan: Plan) -> Plan:
         """Return the plan with what this kind of run adds to it."""

@@ -13,6 +13,7 @@ from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.plan import Loss, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.model.scratch import digest
+from bqsync.model.times import to_ms
 from bqsync.read.ledger import published_by
 from bqsync.read.partitions import list_partitions
 from bqsync.run.tables import TableWriter
@@ -74,7 +75,8 @@ class LedgerWriter:
             [n for n in names if isinstance(n, ObjectName)], sides
         )
         results = (self._result(record, tables) for record in done)
-        return tuple(filter(None, results))
+        read_ms = self._session.as_of_ms or to_ms(self._session.started)
+        return tuple(result.read_at(read_ms) for result in results if result)
 
     def _read_tables(self, names: Sequence[ObjectName], sides: Sides) -> Work[dict[object, Object]]:
         """Read each table before its partitions, so that its time vouches for no later edit."""

@@ -119,7 +119,12 @@ def object_status(
     status = ObjectStatus(subject=outcome.subject, state=Standing.BEHIND, reason=reason)
     if match and match.record and match.destination:
         record = match.record
-        status = replace(status, last_written=_time(record.written_ms), shallow=outcome.shallow)
+        status = replace(
+            status,
+            last_written=_time(record.written_ms),
+            recovery_point=_time(record.recovery_ms),
+            shallow=outcome.shallow,
+        )
     # The plan of a detached dataset does not look at its objects.
     if outcome.state is State.FAILED or outcome.code == "detached":
         return replace(status, state=Standing.NOT_CHECKED, reason=outcome.reason)
@@ -145,6 +150,7 @@ def recorded_statuses(settings: Settings, sides: Sides) -> list[ObjectStatus]:
             state=Standing.NOT_CHECKED,
             reason="its source cannot be reached",
             last_written=_time(record.written_ms),
+            recovery_point=_time(record.recovery_ms),
             shallow=bool(record.shallow),
         )
         for _, record in sorted(sides.records.items(), key=lambda item: item[0][1])

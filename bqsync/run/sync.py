@@ -56,7 +56,7 @@ class Sync:
                 raise
             self._outcomes = outcomes.cut_short(self._outcomes, session.settings.pairs, error)
         finally:
-            undo = end_backups(session, self._warnings, ended=ended)
+            undo = end_backups(session, self._outcomes, self._warnings, ended=ended)
             self._locks.end(self._unfinished)
         lost = [f"{session.leases.lost}, so this run stopped"] if session.leases.lost else []
         return SyncResult(

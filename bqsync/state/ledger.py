@@ -10,6 +10,8 @@ from typing import Any
 
 from bqsync.errors import BqsyncError
 from bqsync.model.ledger import (
+    Checked,
+    Checks,
     Entry,
     Intent,
     Ledger,
@@ -28,12 +30,15 @@ from bqsync.sql.templates import render
 Cells = Sequence[Sequence[str | None]]
 
 VERSION = 1
-INTENT, RESULT, END, SCRIPT_END = "intent", "result", "end", "script end"
+INTENT, RESULT, END, SCRIPT_END, PROOF = "intent", "result", "end", "script end", "proof"
 _TEXTS = ("record", "run", "kind", "source", "destination", "details", "partitions")
 _COLUMNS = {"id": "STRING", "recorded_at": "TIMESTAMP", "version": "INTEGER"} | dict.fromkeys(
     _TEXTS, "STRING"
 )
-_PLAIN = ("rules", "shallow", "options", "refused_ms", "stamped_ms", "intact_ms", "written_ms")
+_PLAIN = (
+    *("rules", "shallow", "options", "refused_ms", "stamped_ms"),
+    *("intact_ms", "written_ms", "recovery_ms"),
+)
 _ENDS_KEPT = 100
 # A query may have 1 MiB.
 _STATEMENT_BYTES, _ROW_SQL_BYTES, _MOST_DELETED = 800_000, 100, 20_000
@@ -103,6 +108,19 @@ def script_end_row(record: Record, run: str) -> Row:
     return Row(SCRIPT_END, run, record.kind, str(record.source), str(record.destination))
 
 
+def checks_row(checks: Checks, run: str) -> Row:
+    details = {"source": asdict(checks.original), "destination": asdict(checks.copy)}
+    return Row(
+        PROOF,
+        run,
+        Kind.TABLE.value,
+        str(checks.source),
+        str(checks.destination),
+        _json(details | {"rules": checks.rules}),
+        _pack([(name, *astuple(each)) for name, each in sorted(checks.partitions.items())]),
+    )
+
+
 def insert_statements(ledger: ObjectName, rows: Sequence[Row]) -> Iterator[str]:
     """Yield the fewest INSERT statements that append these rows, in order."""
     batches: list[list[Row]] = []
@@ -153,20 +171,26 @@ def _read(table: ObjectName, dataset: DatasetName, rows: Sequence[Json]) -> Ledg
     own.sort(key=lambda row: int(row["recorded_at"]))
     latest: dict[RecordKey, Json] = {}
     script_ends: dict[RecordKey, Json] = {}
+    proofs: dict[RecordKey, Json] = {}
     for row in (row for row in own if row["record"] != END):
         key = record_key(Kind(row["kind"]), _name(row, "destination"))
-        if row["record"] != SCRIPT_END:
+        if row["record"] == PROOF:
+            proofs[key] = row
+        elif row["record"] != SCRIPT_END:
             latest[key] = row
             script_ends.pop(key, None)
         elif key in latest and latest[key]["run"] == row["run"]:
             script_ends[key] = row
     ends = [row for row in own if row["record"] == END][-_ENDS_KEPT:]
-    needed = {row["id"] for row in (*latest.values(), *script_ends.values(), *ends)}
+    needed = {
+        row["id"] for row in (*latest.values(), *script_ends.values(), *proofs.values(), *ends)
+    }
     sizes = {row["id"]: sum(len(row[name] or "") for name in _TEXTS) for row in own if row["id"]}
     return Ledger(
         table=table,
         records={key: _record(row) for key, row in latest.items()},
         script_ends={key: _recorded_ms(row) for key, row in script_ends.items()},
+        checks={key: _checks(row) for key, row in proofs.items()},
         superseded={id_: size for id_, size in sizes.items() if id_ not in needed},
         size_bytes=sum(sizes.values()),
     )
@@ -194,6 +218,21 @@ def _record(row: Json) -> Record:
         run=row["run"],
         recorded_ms=_recorded_ms(row),
         **{name: details[name] for name in _PLAIN if name in details},
+    )
+
+
+def _checks(row: Json) -> Checks:
+    details = json.loads(row["details"])
+    return Checks(
+        source=ObjectName(*row["source"].rsplit(".", 2)),
+        destination=ObjectName(*row["destination"].rsplit(".", 2)),
+        original=Version(**details["source"]),
+        copy=Version(**details["destination"]),
+        rules=details["rules"],
+        partitions={
+            name: Checked(Partition(*source), Partition(*copy), rows, checked_ms)
+            for name, source, copy, rows, checked_ms in _unpack(row["partitions"])
+        },
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from bqsync.config.settings import Settings
 from bqsync.kinds import handler
@@ -17,7 +18,7 @@ from bqsync.planning.exposure import rules_changed
 from bqsync.planning.given import Given
 from bqsync.planning.protection import GrantDifference
 from bqsync.planning.security import row_policies_to_keep
-from bqsync.verification.rows import RowCheck
+from bqsync.verification.rows import RowCheck, buffer_obstacle
 
 _NAMES_SHOWN = 8
 
@@ -43,6 +44,9 @@ class Findings:
             self.obstacles += problems
             return
         self.partitions = self.rows.partitions()
+        differing = {p.id for p in self.partitions if p.verdict is Verdict.DIFFERENT}
+        if differing and self.rows.source.streaming:
+            self._mark_not_checked(differing, buffer_obstacle(self.rows.source))
         if problem:
             # Equal fingerprints are proof. A difference may be a write in progress.
             if unsure := {p.id for p in self.partitions if p.verdict is Verdict.DIFFERENT}:
@@ -87,7 +91,9 @@ class Findings:
         ]
 
 
-def examine(settings: Settings, translator: Translator, match: Match) -> Findings:
+def examine(
+    settings: Settings, translator: Translator, match: Match, started: datetime, *, reuses: bool
+) -> Findings:
     """Compare all that metadata shows, and prepare the comparison of rows."""
     source, destination = match.source, match.destination
     if match.problem:
@@ -137,7 +143,14 @@ def examine(settings: Settings, translator: Translator, match: Match) -> Finding
         )
     # BigQuery cannot query a table that has no schema.
     if source.kind is Kind.TABLE and settings.copy_data and source.fields and destination.fields:
-        rows = RowCheck(settings=settings, match=match, source=source, destination=destination)
+        rows = RowCheck(
+            settings=settings,
+            match=match,
+            source=source,
+            destination=destination,
+            started=started,
+            reuses=reuses,
+        )
         findings.obstacles += rows.obstacles
         findings.rows = None if rows.obstacles else rows
     return findings

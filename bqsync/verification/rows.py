@@ -2,53 +2,99 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 from bqsync.compare.scans import Comparing, Scan, checked_columns
 from bqsync.config.settings import Settings
 from bqsync.model.actions import TakeFingerprints
-from bqsync.model.fingerprints import ALL_COLUMNS, TIME_COLUMNS
+from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY, TIME_COLUMNS, Fingerprint
 from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.partitioning import partition_order, partitioned_alike
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.proof import PartitionProof, QueryRecord, Verdict
 from bqsync.model.source import Source
+from bqsync.model.times import from_ms
 from bqsync.read.resources import partition_expiry_ms
 from bqsync.sql.columns import Selection
+from bqsync.verification.reuse import still_proved
+
+
+def buffer_obstacle(table: Object) -> str:
+    return (
+        f"{table.name} has rows in its streaming buffer, which a copy leaves behind; "
+        "verify again once they are stored"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowCheck:
-    """The scans of two tables. Tables that are partitioned differently are compared whole."""
+    """The scans of two tables. Tables that are partitioned differently are compared whole.
+
+    With `reuses`, the partitions that a cutover proved, and that are unchanged, are not scanned.
+    """
 
     settings: Settings
     match: Match
     source: Source
     destination: Object
+    started: datetime
+    reuses: bool = False
 
     @property
     def obstacles(self) -> list[str]:
         """Why no scan could prove anything."""
-        found = [
-            f"{table.name} has rows in its streaming buffer, which a copy leaves behind; "
-            "verify again once they are stored"
-            for table in self._tables
-            if table.streaming
-        ]
+        # A query sees the source's buffered rows, unless it names the partitions that are stored.
+        tables = self._tables if self._chosen is not None else (self.destination,)
+        found = [buffer_obstacle(table) for table in tables if table.streaming]
         if self.settings.window and not self._alike:
             found.append("rows cannot be compared by day, as the partitioning differs")
         return found
 
     @cached_property
     def row_scans(self) -> list[Scan]:
+        ids = self._chosen
+        if self._reused:
+            ids = self._stored_names - self._reused.keys()
+            if not ids:
+                return []
+        return self._scans(ids, by_column=False)
+
+    def source_count(self) -> Scan:
+        """Return a scan that counts the source's rows, the buffered ones too."""
+        counts = checked_columns(self.settings, (), COUNTS_ONLY)
+        return replace(self._scans(None, by_column=False)[0], selection=counts, purpose="count ")
+
+    @cached_property
+    def _chosen(self) -> set[str] | None:
+        """The partitions to compare, or None for all."""
         window, partitioning = self.settings.window, self.source.partitioning
         # Time travel still reads the partitions that have expired since, which no copy can hold.
         expiring = self.source.reading and partition_expiry_ms(self.source.resource)
-        ids = None
         if (window or (expiring and self._alike)) and partitioning and partitioning.by_time:
-            ids = {name for table in self._tables for name in self._stored(table)}
-        return self._scans(ids, by_column=False)
+            return self._stored_names
+        return None
+
+    @cached_property
+    def _stored_names(self) -> set[str]:
+        return {name for table in self._tables for name in self._stored(table)}
+
+    @cached_property
+    def _reused(self) -> dict[str, PartitionProof]:
+        proved = still_proved(self.match) if self.reuses and self._alike else {}
+        return {
+            name: PartitionProof(
+                id=name,
+                verdict=Verdict.EQUAL,
+                source=Fingerprint(checked.rows, ()),
+                destination=Fingerprint(checked.rows, ()),
+                checked=from_ms(checked.checked_ms),
+                is_reused=True,
+            )
+            for name, checked in proved.items()
+            if name in self._stored_names
+        }
 
     def compare(self) -> Comparing[None]:
         """Hash the rows, and then each column of the partitions that differ."""
@@ -84,7 +130,7 @@ class RowCheck:
         if table.is_past:
             return set()
         table = table.current
-        if now is None or now.streaming or now.created_ms != table.created_ms:
+        if now is None or now.streaming > table.streaming or now.created_ms != table.created_ms:
             return None
         if now.fields != table.fields:
             return None
@@ -117,8 +163,8 @@ class RowCheck:
                 )
 
     def _compare(self) -> list[PartitionProof]:
-        source, destination = (scan.fingerprints() for scan in self.row_scans)
-        return [
+        source, destination = [scan.fingerprints() for scan in self.row_scans] or ({}, {})
+        scanned = [
             PartitionProof(
                 id=name,
                 verdict=(
@@ -128,9 +174,12 @@ class RowCheck:
                 ),
                 source=source.get(name),
                 destination=destination.get(name),
+                checked=self.started,
             )
-            for name in sorted({*source, *destination}, key=partition_order)
+            for name in {*source, *destination}
         ]
+        proofs = self._reused | {proof.id: proof for proof in scanned}
+        return [proofs[name] for name in sorted(proofs, key=partition_order)]
 
     def _scans(self, partitions: Collection[str] | None, *, by_column: bool) -> list[Scan]:
         return [

@@ -28,6 +28,11 @@ from bqsync.verification.findings import Findings, examine
 
 def verify(session: Session) -> Proof:
     """Give every object in scope a verdict. Raises only if the datasets cannot be found."""
+    return examine_all(session, reuses=False)[0]
+
+
+def examine_all(session: Session, *, reuses: bool) -> tuple[Proof, Inventory, list[Findings]]:
+    """Return the proof and what it rests on. With `reuses`, that may be an earlier cutover's."""
     settings = session.settings
     datasets = preflight(session, moves_rows=False, needs_destination=False)
     fix_instant(session, datasets.sides[0])
@@ -35,7 +40,7 @@ def verify(session: Session) -> Proof:
     inventory = with_readings(session, inventory, Purpose.VERIFY)
     inventory, unread = _with_given(session, inventory)
     translator = Translator(settings, inventory.sides)
-    findings, excluded = [], []
+    findings, excluded, started = [], [], session.started
     for match in _matches(sides for sides in inventory.sides if not sides.problem):
         if reason := why_stale_shard(settings, match):
             findings.append(Findings(match, differences=[reason]))
@@ -43,7 +48,7 @@ def verify(session: Session) -> Proof:
             name = match.source_name if match.source else match.destination_name
             excluded.append(Exclusion(kind=match.kind, name=name, reason=reason))
         else:
-            findings.append(examine(settings, translator, match))
+            findings.append(examine(settings, translator, match, started, reuses=reuses))
     _compare_rows(session, datasets, findings)
     warnings = [
         f"{found.match.destination_name}: {text}" for found in findings for text in found.warnings
@@ -54,8 +59,8 @@ def verify(session: Session) -> Proof:
         warnings.append("no rows were compared, because of --no-copy-data")
     if not findings:
         warnings.append("no object was compared")
-    return Proof(
-        started=session.started,
+    proof = Proof(
+        started=started,
         ended=session.now(),
         pairs=settings.pairs,
         depth=depth_name(settings.depth),
@@ -70,6 +75,7 @@ def verify(session: Session) -> Proof:
         as_of=session.as_of,
         warnings=(*inventory.warnings, *warnings),
     )
+    return proof, inventory, findings
 
 
 def _with_given(session: Session, inventory: Inventory) -> tuple[Inventory, dict[Pair, str]]:

@@ -24,8 +24,9 @@ def restore(
     Example:
         bqsync restore --backup-dataset shop-dr.backups
         bqsync restore last --backup-dataset shop-dr.backups --dry-run
+        bqsync restore last --backup-dataset shop-dr.backups --to shop-dr.before
     """
-    if spec.run is None and spec.only is None:
+    if spec.run is None and spec.only is None and spec.to is None:
         return _list_runs(spec, as_json=as_json)
     return (_preview if dry_run else _restore)(spec, logs, as_json=as_json)
 

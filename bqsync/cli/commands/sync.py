@@ -78,6 +78,7 @@ def run_and_report(
     else:
         terminal.show_sync(result, output.console())
         if line := overwrite_command(logs.arguments, result.plan.pairs, result.outcomes):
+            print("If the destination is the good copy, keep it with `bqsync detach`.")
             print(f"To overwrite or drop what was held, and lose what it holds:\n    {line}")
     return exit_codes.DONE if result.ok and is_saved else exit_codes.FAILED
 

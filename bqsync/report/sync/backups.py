@@ -1,14 +1,17 @@
 """The runs that a backup dataset holds, as a table and as JSON."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from bqsync.backups.store import BackupRun
+from bqsync.model.plan import Loss
 from bqsync.model.schema import Json
 from bqsync.model.times import time_text
+from bqsync.model.words import counted
 from bqsync.report.envelope import envelope
 from bqsync.report.text import one_line
 
-_HEADINGS = ("RUN", "COMMAND", "STARTED (UTC)", "EXPIRES (UTC)", "BACKUPS", "DESTINATIONS")
+_HEADINGS = ("RUN", "COMMAND", "STARTED (UTC)", "EXPIRES (UTC)", "BACKUPS", "LOST", "DESTINATIONS")
 
 
 def runs_document(runs: Sequence[BackupRun]) -> Json:
@@ -34,8 +37,21 @@ def _row(run: BackupRun) -> tuple[str, ...]:
         f"{run.started:%Y-%m-%d %H:%M}",
         f"{run.expires:%Y-%m-%d %H:%M}" if run.expires else "never",
         f"{run.objects:,}",
+        _lost(run.loss),
         ", ".join(map(str, run.destinations)) + "".join(notes),
     )
+
+
+def _lost(loss: Loss | None) -> str:
+    if loss is None:
+        return "unknown"
+    figures = {
+        "row": loss.rows,
+        "partition": loss.partitions,
+        "object": loss.objects,
+        "edit": loss.edits,
+    }
+    return ", ".join(counted(n, noun) for noun, n in figures.items() if n) or "nothing"
 
 
 def _run(run: BackupRun) -> Json:
@@ -48,4 +64,5 @@ def _run(run: BackupRun) -> Json:
         "started": time_text(run.started),
         "expires": time_text(run.expires) if run.expires else None,
         "ended": run.ended,
+        "loss": None if run.loss is None else asdict(run.loss),
     }

@@ -188,6 +188,7 @@ def _partition(found: PartitionProof) -> Json:
         "source": _fingerprint(found.source),
         "destination": _fingerprint(found.destination),
         "differing_columns": list(found.columns),
+        "checked": found.checked and time_text(found.checked),
     }
 
 

@@ -15,6 +15,7 @@ from bqsync.model.results import SyncResult
 from bqsync.model.words import counted, listed
 from bqsync.report.pages import render_page
 from bqsync.report.sync import summary
+from bqsync.report.sync.check_times import check_times
 from bqsync.report.sync.steps import steps_by_subject
 from bqsync.report.text import diff, format_bytes, format_dollars, format_duration, shortened
 
@@ -182,7 +183,9 @@ def sync_page(result: SyncResult) -> str:
     )
 
 
-def proof_page(proof: Proof) -> str:
+def proof_page(proof: Proof, *, failure: str = "", notes: Sequence[str] = ()) -> str:
+    """Return a proof as a page. A cutover adds its `failure`, if any, and its `notes`."""
+    headline = summary.proof_headline(proof)
     objects = {found: [o for o in proof.objects if o.verdict is found] for found in Verdict}
     groups = [
         _Group(found, tone, [_proof_row(o, len(objects[found])) for o in objects[found]])
@@ -191,9 +194,9 @@ def proof_page(proof: Proof) -> str:
     left_out = [_Row(kind=x.kind, name=str(x.name), notes=[x.reason]) for x in proof.out_of_scope]
     return _page(
         command="verify",
-        headline=summary.proof_headline(proof),
+        headline=replace(headline, title=failure, tone="bad") if failure else headline,
         counts=summary.proof_counts(proof),
-        limits=list(summary.proof_limits(proof)),
+        limits=[*notes, *summary.proof_limits(proof)],
         warnings=proof.warnings,
         pairs=proof.pairs,
         facts={**_times(proof.started, proof.ended), "Depth": proof.depth, **_spending(proof.cost)},
@@ -262,7 +265,7 @@ def _proof_row(checked: ObjectProof, section_size: int) -> _Row:
         kind=checked.kind,
         name=str(checked.destination),
         description=shortened(checked.description, _MAX_DESCRIPTION),
-        notes=checked.reasons,
+        notes=[*checked.reasons, *check_times(checked)],
         segments=strip(states, worst_first=list(_PATTERNS), limit=segments),
         caption=_caption(states) + (f"; {counted(rows, 'row')} at the source" if rows else ""),
         findings=unequal[:findings],

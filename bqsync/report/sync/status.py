@@ -89,6 +89,7 @@ def _fields(found: DatasetStatus | ObjectStatus, status: Status) -> Json:
     return {
         "state": found.state.value,
         "since": found.since and time_text(found.since),
+        "recovery_point": found.recovery_point and time_text(found.recovery_point),
         "lag_seconds": status.waited(found.waiting_since).total_seconds(),
         "rows_waiting": found.rows_waiting,
         "bytes_waiting": found.bytes_waiting,
@@ -103,7 +104,9 @@ def _counts(status: Status) -> dict[Standing, int]:
 
 def _details(found: DatasetStatus | ObjectStatus) -> str:
     rows = f"{counted(found.rows_waiting, 'row')} ({format_bytes(found.bytes_waiting)}) waiting"
+    point = found.recovery_point if found.state is Standing.NOT_CHECKED else None
     parts = (
+        point and f"recovery point {point:%Y-%m-%d %H:%M:%S} UTC",
         found.since and f"since {_minute(found.since)}",
         rows if found.rows_waiting else None,
         "shallow check" if found.shallow else None,
