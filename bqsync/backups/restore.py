@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from bqsync.backups.beside import moved_to
 from bqsync.backups.dataset import check_backup_dataset
 from bqsync.backups.restore_point import RestorePoint, RestorePointReader
 from bqsync.backups.store import Backup
@@ -62,7 +63,7 @@ class RestorePipeline(Pipeline):
 
     def _read_point(self, session: Session) -> RestorePoint:
         point = self._reader.read(session)
-        return point.moved_to(self._to) if self._to else point
+        return moved_to(point, self._to) if self._to else point
 
     def read(self, datasets: Inventory, run: RunId = NO_RUN) -> Context:
         session = self.session

@@ -33,26 +33,6 @@ class RestorePoint:
         started_ms = self.started_ms.get(found.name.parent)
         return started_ms is not None and found.created_ms >= started_ms
 
-    def moved_to(self, dataset: DatasetName) -> "RestorePoint":
-        """Return the backups as if made in another dataset, with no grant. Raises UsageError."""
-        if dataset in self.started_ms:
-            raise UsageError(f"--to: run {self.run} changed {dataset}; name another dataset")
-        origins = sorted({backup.original.name.parent for backup in self.backups.values()})
-        if len(origins) > 1:
-            raise UsageError(
-                f"--to: run {self.run} has backups of {', '.join(map(str, origins))}; "
-                "choose objects of one dataset with --only"
-            )
-        backups = {
-            record: Backup(
-                original=replace(backup.original, name=dataset.child(backup.original.name.name)),
-                clone=backup.clone,
-                rows=backup.rows,
-            )
-            for record, backup in self.backups.items()
-        }
-        return replace(self, started_ms={}, backups=backups)
-
 
 class RestorePointReader:
     """Reads a restore point, perhaps several times: a run that is not over keeps adding to it.

@@ -36,6 +36,7 @@ def reversed_spec(spec: Spec, settings: Settings) -> Spec:
         spec,
         pairs=[*map(_swapped, settings.pairs)],
         refs=[*map(_swapped, settings.refs)],
+        backup_dataset=str(settings.backup_dataset) if settings.backup_dataset else None,
         query_cmek=settings.query_cmek[::-1],
         # A mirror would take away the old source's own owners, tags, keys and row policies.
         access="merge" if spec.access == "mirror" else spec.access,

@@ -13,7 +13,7 @@ from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, Identity, SideCredentials, identities
-from bqsync.read.destinations import read_destinations
+from bqsync.read.failback import failback_settings
 from bqsync.read.preflight import expand_patterns, preflight
 from bqsync.session.session import BaseSession, OnProgress, Session
 
@@ -70,15 +70,14 @@ def open_session(
 
 
 def _reversed(spec: Spec, credentials: AnyCredentials | None) -> tuple[Spec, AnyCredentials | None]:
-    """Swap the sides. A `*` stands for the copies that it has made, and no other dataset."""
+    """Return the spec and the credentials with their sides swapped."""
     forward = replace(spec, reverse=False)
     settings, misuses = check(forward, today())
     if misuses:
         raise UsageError(*misuses)
-    if any(pair.is_pattern for pair in settings.pairs):
+    if settings.backup_dataset or any(pair.is_pattern for pair in settings.pairs):
         with open_session(forward, credentials, needs_sources=False) as session:
-            pairs = tuple(sides.pair for sides in read_destinations(session).sides)
-        settings = replace(settings, pairs=pairs)
+            settings = failback_settings(session)
     settings = replace(settings, two_identities=identities(spec, credentials)[1] is not None)
     if isinstance(credentials, SideCredentials):
         credentials = SideCredentials(

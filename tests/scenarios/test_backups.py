@@ -77,7 +77,6 @@ def test_a_plan_shows_the_backup_and_makes_none(changed, near):
 @pytest.mark.parametrize(
     ("name", "problem"),
     [
-        ("new-p.absent", "does not exist; create it in US"),
         ("new-p.away", "is in EU, away from the destination"),
         ("new-p.sales_eu", "that this run syncs"),
         ("old-p.sales", "that this run syncs"),

@@ -8,9 +8,9 @@ import pytest
 
 import bqsync
 from bqsync import BqsyncError, UsageError, Verdict
+from bqsync.migration.writes import writes_since
 from bqsync.sandbox import Fault
 from tests.support.changed_source import sample
-from tests.support.site import LEDGER
 
 SCHEMA = "id:INT64,day:DATE,note:STRING"
 BY_DAY = {"timePartitioning": {"type": "DAY", "field": "day"}}
@@ -37,18 +37,6 @@ def stream(site, *days):
 
 def ids(site):
     return sorted(row["id"] for row in site.sql("SELECT id FROM `{dst}.t`"))
-
-
-def once_proved(sandbox, write):
-    """Call `write` when the proof is being recorded, which is after all its reads."""
-    pending = [write]
-
-    def hook(job):
-        sql = job["configuration"].get("query", {}).get("query", "")
-        if pending and LEDGER in sql and ("'proof'" in sql or '"proof"' in sql):
-            pending.pop()()
-
-    sandbox.after_job.append(hook)
 
 
 @pytest.mark.parametrize(("crosses", "shape"), sample(product([False, True], SHAPES), 2))
@@ -78,13 +66,18 @@ WRITES = {
 
 
 @pytest.mark.parametrize(("write", "buffered"), sample(product(WRITES, [False, True]), 2))
-def test_a_write_after_the_proof_stops_it(near, sandbox, write, buffered):
+def test_a_write_after_the_proof_stops_it(near, monkeypatch, write, buffered):
     near.table("{src}.t", SCHEMA, rows(1, 2), **BY_DAY)
     if buffered:
         stream(near, 3)
-    once_proved(sandbox, lambda: WRITES[write](near))
 
-    result = cut_over(near)
+    def write_and_check(*arguments):
+        WRITES[write](near)
+        return writes_since(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("bqsync.migration.stages.writes_since", write_and_check)
+        result = cut_over(near)
 
     (obstacle,) = result.obstacles
     assert (result.failed, is_detached(near)) == ("check", False)

@@ -8,6 +8,7 @@ from bqsync.config.reversal import reversed_spec
 from bqsync.config.settings import check
 from bqsync.gcp.connection import today
 from bqsync.model.plan import Loss
+from tests.support.backups import changed_by_a_run, contents
 from tests.support.site import outcome
 from tests.support.tables import BY_DAY, DAYS, daily_rows, tag, tagged, tags_of
 
@@ -41,7 +42,7 @@ def test_a_recovery_point_moves_only_with_a_complete_copy(near, sandbox, clock):
 def test_a_failback_carries_every_edit_and_keeps_the_old_protection(far, sandbox):
     far.table("{src}.t", DAYS, daily_rows(), timePartitioning=BY_DAY)
     far.table("{src}.people", [{"name": "id", "type": "INT64"} | tagged(tag("us"))], [{"id": 1}])
-    saved = {"on_unmapped_tag": "strip", "access": "mirror"}
+    saved = {"on_unmapped_tag": "strip", "access": "mirror", "backup_dataset": BACKUPS}
     far.sync(**saved)
     saved |= {"check_depth": -2, "days_before_latest_day": 1, "pairs": ["old-p.*=new-p.*_eu"]}
     far.dataset("new-p", "unrelated_eu", "EU")
@@ -57,6 +58,7 @@ def test_a_failback_carries_every_edit_and_keeps_the_old_protection(far, sandbox
     assert tags_of(far, "{src}.people") == {"id": tag("us")}
     assert sandbox.dataset(far.src)["access"] == access
     assert sandbox.dataset("old-p.unrelated") is None
+    assert sandbox.tables("old-p.backups_failback")
 
 
 def test_reverse_swaps_each_sided_option():
@@ -117,3 +119,13 @@ def test_a_loss_is_listed_and_put_beside_the_current_state(near, sandbox):
     assert outcome(bqsync.restore(beside), "t").state is State.REFUSED
     with pytest.raises(UsageError, match="name another dataset"):
         bqsync.restore(restore_spec(near, "last", to=near.dst))
+
+
+def test_every_kind_of_backup_can_be_put_beside_the_current_state(near):
+    backups, _ = changed_by_a_run(near)
+    current = contents(near)
+
+    backups.restore(to="new-p.before")
+
+    assert near.names("new-p.before") == ["days", "dropped", "m", "retyped", "v"]
+    assert contents(near) == current
