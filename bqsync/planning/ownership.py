@@ -149,7 +149,8 @@ def reversal_refusal(
     return UnsyncableError(
         "reversed",
         f"{source} is a copy of {destination}, which has changed since it was last copied; "
-        f"this run would lose the changes to {listed(lost, _OBJECTS_NAMED)}{tags}; {_way_out(sides)}",
+        f"this run would lose the changes to {listed(lost, _OBJECTS_NAMED)}{tags}; "
+        f"{_way_out(sides)}",
     )
 
 

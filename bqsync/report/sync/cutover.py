@@ -47,7 +47,7 @@ def cutover_document(result: Cutover) -> Json:
 def cutover_page(result: Cutover) -> str | None:
     """Return the proof, or the sync if the cutover got no further."""
     if result.proof is None:
-        return result.sync and html.sync_page(result.sync)
+        return html.sync_page(result.sync) if result.sync else None
     notes = [_headline(result), *_obstacles(result), *_reuse(result), *result.warnings]
     return html.proof_page(result.proof, failure="" if result.ok else "Not cut over", notes=notes)
 
