@@ -7,15 +7,16 @@ from bqsync.config import values
 from bqsync.config.patterns import Pattern
 from bqsync.errors import UsageError
 from bqsync.model.fingerprints import ALL_COLUMNS, COUNTS_ONLY
+from bqsync.model.locations import connection_id
 from bqsync.model.names import Pair
 from bqsync.model.objects import Kind, bare_key
 
 DEFAULT_TIME_COLUMNS = "modifi.*time|update.*time|creat.*time|version"
-# The words of --copy-types. External tables go by TABLE, and the other two are never copied.
+# The words of --copy-types. External tables go by TABLE, and the others are never copied.
 KINDS = {
     kind.name.replace("_", ""): kind
     for kind in Kind
-    if kind not in (Kind.EXTERNAL, Kind.SNAPSHOT, Kind.UNKNOWN, Kind.DATASET)
+    if kind not in (Kind.EXTERNAL, Kind.PROPERTY_GRAPH, Kind.UNKNOWN, Kind.DATASET, Kind.BUCKET)
 }
 _KEY = re.compile(r"projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+")
 _ACCOUNT = re.compile(r"[\w.+-]+@[\w.-]+\.gserviceaccount\.com", re.ASCII)
@@ -122,3 +123,15 @@ def policy_tag(text: str) -> str:
             f"{text!r} is not a policy tag; write projects/P/locations/L/taxonomies/T/policyTags/N"
         )
     return text
+
+
+def uri_prefix(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]+://[^\s*/][^*\r\n]*", text.strip()):
+        raise UsageError(f"{text!r} is not the start of a URI; write gs://BUCKET/FOLDER, with no *")
+    return text.strip().rstrip("/")
+
+
+def connection(text: str) -> str:
+    if not (found := connection_id(text)):
+        raise UsageError(f"{text!r} is not a connection; write PROJECT.LOCATION.NAME")
+    return found

@@ -119,7 +119,7 @@ class Settings(ParsedSpec):
 
     def copies(self, kind: Kind) -> bool:
         """Whether objects of this kind are copied if they are selected, and not merely named."""
-        return kind in self.copy_types or kind in _BY_DEFAULT or kind is Kind.EXTERNAL
+        return kind in self.copy_types or kind in _BY_DEFAULT or kind in (Kind.EXTERNAL, Kind.INDEX)
 
     def selects(self, match: Match) -> bool:
         return self.why_not_selected(match) is None
@@ -143,6 +143,8 @@ class Settings(ParsedSpec):
 
     def why_out_of_scope(self, kind: Kind, source: ObjectName) -> str | None:
         """Say what keeps an object, called by its name at the source, out of this run."""
+        if kind is Kind.INDEX:
+            kind, source = Kind.TABLE, source.parent.child(source.name.partition(":")[0])
         goes_by = kind if kind in _BY_DEFAULT or kind in self.copy_types else Kind.TABLE
         if goes_by not in self.copy_types:
             return "not among --copy-types"
@@ -254,8 +256,8 @@ def _other_problems(settings: Settings) -> Iterator[str]:
             f"{SHORTEST_SALT} characters, such as the output of `openssl rand -hex 16`"
         )
     for kind in sorted(settings.copy_types) if settings.backup_dataset else ():
-        if kind.namespace not in (Kind.TABLE, Kind.ROUTINE):
-            yield f"--backup-dataset cannot back up a {kind}; copy {kind}s in a run without it"
+        if kind in (Kind.MODEL, Kind.SNAPSHOT, Kind.SCHEDULED_QUERY):
+            yield f"--backup-dataset cannot back up a {kind}; copy those in a run without it"
     if settings.table_access and settings.access == "none":
         yield "--table-access needs --access merge or mirror"
     for name in ("window_shards", "prune_outside_window"):

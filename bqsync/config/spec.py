@@ -41,6 +41,14 @@ class Spec:
         (), Topic.DATASETS,
         "A dataset that is not copied, but is renamed wherever it is mentioned.",
         "SRC=DST", values.pairs, parse=parsers.pair, alias="ref")
+    uris: Mapping[str, str] = option(
+        {}, Topic.DATASETS,
+        "Where the files of external tables and routines are at the destination, by folder.",
+        "SRC=DST", values.pairs, parse=parsers.uri_prefix, alias="uri", defines_copy=False)
+    connections: Mapping[str, str] = option(
+        {}, Topic.DATASETS,
+        "The destination's connection for a source's, each project.location.name.",
+        "SRC=DST", values.pairs, parse=parsers.connection, alias="connection", defines_copy=False)
     exclude_datasets: Sequence[str] = option(
         (), Topic.DATASETS, "Let a * skip the source datasets whose name contains a match.",
         "REGEX", values.texts, parse=parsers.regex, defines_copy=False)

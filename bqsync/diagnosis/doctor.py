@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from bqsync.diagnosis.files import check_files
 from bqsync.diagnosis.needs import needed_permissions, uses_buckets
 from bqsync.diagnosis.probes import Prober
 from bqsync.diagnosis.protection import check_keys, check_row_policies, check_tags
@@ -56,6 +57,7 @@ def diagnose(session: Session) -> Diagnosis:
         *_from_permissions(permissions, members, required=True),
         *filter(None, (problem for _, problem in (*protection, *quotas))),
         *hidden.values(),
+        *check_files(session, inventory.sides),
         *(_from_plan(plan, permissions, explained=hidden) if plan else ()),
         *_over_budget(session, plan),
     ]

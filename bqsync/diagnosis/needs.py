@@ -113,6 +113,10 @@ def _on_destination(
     if Kind.MODEL in settings.copy_types:
         verbs = ("list", "getMetadata", "create", "updateData", "updateMetadata", "delete")
         yield from need(" ".join(f"models.{verb}" for verb in verbs), "to copy models", _EDITOR)
+    if any(step.subject.kind is Kind.INDEX for step in steps):
+        yield from need("tables.createIndex", "to create indexes", _EDITOR, required=False)
+    if any(step.subject.kind is Kind.SNAPSHOT for step in steps):
+        yield from need("tables.createSnapshot tables.deleteSnapshot", "to copy snapshots", _OWNER)
     if sides and _has_policies(sides.source):
         yield from need(_TO_SET_POLICIES, "to set row policies", _OWNER)
     if sides and _sets_tags(settings, sides):

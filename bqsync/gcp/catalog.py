@@ -53,6 +53,12 @@ class Catalog:
             leased=False,
         )
 
+    def patch_dataset(self, name: DatasetName, changes: Json) -> Json:
+        """Change a dataset's own settings. What `changes` does not name stays as it is."""
+        params = {"updateMode": "UPDATE_METADATA", **_WITH_CONDITIONS}
+        path = dataset_path(name)
+        return self._rest.call("datasets.patch", "PATCH", path, changes, params=params, writes=name)
+
     def set_access(self, name: DatasetName, access: Sequence[Json], etag: str) -> Json:
         return self._rest.call(
             "datasets.patch",

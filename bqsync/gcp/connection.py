@@ -26,6 +26,7 @@ from bqsync.gcp.jobs import Jobs
 from bqsync.gcp.proxies import proxies_from_boto
 from bqsync.gcp.rest import Rest, TwoSidedRest, WriteGuard
 from bqsync.gcp.storage import Storage
+from bqsync.gcp.transfers import HOST, Transfers
 from bqsync.model.names import DatasetName
 
 __all__ = ["THREADS", "Connection", "Credentials", "connect", "today"]
@@ -47,6 +48,7 @@ class Connection:
     catalog: Catalog
     jobs: Jobs
     storage: Storage
+    transfers: Transfers
     rest: Rest
     guard: WriteGuard
     clock: Clock
@@ -152,12 +154,16 @@ def connect(
         given, guard = (project, session.credentials, session), WriteGuard()
         bigquery_client = bigquery.Client(*given, client_options={"api_endpoint": bigquery_url})
         storage_client = storage.Client(*given, client_options={"api_endpoint": storage_url})
+        # The transfer API differs from BigQuery's only in its host and the start of its paths.
+        schedules = bigquery.Client(*given, client_options={"api_endpoint": bigquery_url or HOST})
+        schedules._connection.API_URL_TEMPLATE = "{api_base_url}/v1{path}"
         parts = (bigquery_client, clock, guard, stop)
         rest = TwoSidedRest(*parts, reader.rest) if reader else Rest(*parts)
         return Connection(
             catalog=Catalog(rest),
             jobs=Jobs(rest),
             storage=Storage(storage_client, clock, stop),
+            transfers=Transfers(Rest(schedules, clock, guard, stop)),
             rest=rest,
             guard=guard,
             clock=clock,

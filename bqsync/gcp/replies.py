@@ -27,6 +27,8 @@ _REQUIRED = {
         "rowAccessPolicies?.rowAccessPolicyReference.policyId",
         "rowAccessPolicies?.filterPredicate",
     ),
+    "transferConfigs": ("name", "displayName"),
+    "transferConfigs.list": ("transferConfigs?.name", "transferConfigs?.displayName"),
     "getIamPolicy": ("etag",),
     "jobs.get": ("jobReference.jobId", "status.state"),
     "jobs.insert": ("status.state",),

@@ -21,7 +21,8 @@ _READ = re.compile(r"\s*(SELECT|WITH|EXPORT DATA)\b")
 _IN_SESSION = re.compile(r"\s*(CREATE TEMP TABLE \w+\s|CALL BQ\.ABORT_SESSION\(\)$)")
 _WRITE = re.compile(
     r"\s*(?:INSERT INTO|MERGE(?: INTO)?|DELETE FROM|ALTER TABLE|CREATE VIEW|CREATE TABLE"
-    r"|LOAD DATA INTO)\s+"
+    r"|LOAD DATA INTO|CREATE SNAPSHOT TABLE"
+    r"|(?:CREATE|DROP) (?:SEARCH|VECTOR) INDEX IF (?:NOT )?EXISTS `\w+` ON)\s+"
     r"`((?:[^`:]+:)?[^`.]+)\.(\w+)\.[^`]+`"
 )
 # BigQuery allows 100 calls a second to each method, 1,000 to jobs.get and 10 to tables.insert.
@@ -100,13 +101,17 @@ class Rest:
         writes: DatasetName | None = None,
         leased: bool = True,
         check: Callable[[Json], object] = lambda _: None,
+        done: Callable[[], Json | None] = lambda: None,
     ) -> Json:
         """Make a call. `method` is its name in the API; `writes` is the dataset that it changes.
 
-        `check` may raise BadReplyError, to have the call made again.
+        `check` may raise BadReplyError, to have the call made again. `done` is asked before each
+        attempt of a call that must not be repeated, and what it returns stands for the reply.
         """
 
         def attempt() -> Json:
+            if earlier := done():
+                return earlier
             self._pace(method)
             if writes:
                 self._guard.check(writes, leased=leased)

@@ -75,14 +75,17 @@ class Storage:
 
     def files(self, folder: Folder) -> list[str]:
         """Return the full names of the objects below a folder."""
-        names: list[str] = []
-        path, token = f"{_path(folder.bucket)}/o", None
-        read = partial(self._call, "objects.list", "GET", path, prefix=folder.prefix)
+        return [*self.names(folder.bucket, folder.prefix)]
+
+    def names(self, bucket: str, prefix: str) -> Iterator[str]:
+        """Yield the names that start with a prefix. Pages are read only as they are needed."""
+        path, token = f"{_path(bucket)}/o", None
+        read = partial(self._call, "objects.list", "GET", path, prefix=prefix)
         while True:
             page = read(maxResults=_PAGE_SIZE, pageToken=token)
-            names += (item["name"] for item in page.get("items", ()))
+            yield from (item["name"] for item in page.get("items", ()))
             if not (token := page.get("nextPageToken")):
-                return names
+                return
 
     def rewrite(
         self, name: str, token: str | None, *, source: Folder, destination: Folder

@@ -154,6 +154,11 @@ class LineageBuilder:
             for edge in self._define(definition):
                 edge.queries.add(key)
                 queries[key] = EdgeQuery(definition.sql, None)
+        for source, target in self._metadata.origins():
+            # A copied snapshot's base was a staging table.
+            if not table_names.is_own(source):
+                edge = self._edges.setdefault((source, target), Edge(source=source, target=target))
+                edge.origins.add("files" if source.is_bucket else "snapshot")
         edges = tuple(self._edges[key] for key in sorted(self._edges))
         names = _endpoints(edges)
         kinds = {name: self._metadata.kind(name) for name in names}

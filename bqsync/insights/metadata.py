@@ -1,6 +1,6 @@
 """A cache of schemas and definitions, so that each is fetched at most once."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 
 from bqsync.insights import table_names
@@ -89,7 +89,7 @@ class MetadataCache:
         `others` are more tables that a wildcard may match, besides the listed ones.
         """
         if not table_names.is_wildcard(name):
-            return table_names.shard_group(name)
+            return name if name.is_bucket else table_names.shard_group(name)
         covered = [
             each
             for each in (*self.listed(name.parent), *others)
@@ -106,6 +106,8 @@ class MetadataCache:
 
     def kind(self, name: ObjectName) -> Kind:
         """Return the object's kind from what is cached. Makes no call."""
+        if name.is_bucket:
+            return Kind.BUCKET
         if self._routines.get(name):
             return Kind.ROUTINE
         if resource := self._tables.get(name):
@@ -122,7 +124,17 @@ class MetadataCache:
         views = {name for name in self._tables if self.kind(name) in VIEWS}
         return views | {name for name, resource in self._routines.items() if resource}
 
+    def origins(self) -> Iterator[tuple[ObjectName, ObjectName]]:
+        """Yield each fetched snapshot after its base table, and external table after its buckets."""
+        for name, table in self._tables.items():
+            if base := (table or {}).get("snapshotDefinition", {}).get("baseTableReference"):
+                yield ObjectName.of(base), name
+            for uri in (table or {}).get("externalDataConfiguration", {}).get("sourceUris", ()):
+                yield ObjectName.of_bucket(uri), name
+
     def _may_exist(self, name: ObjectName) -> bool:
+        if name.is_bucket:
+            return False
         if name.parent in self._listings:
             return name in self._listings[name.parent]
         return not (table_names.is_wildcard(name) or table_names.is_metadata(name))

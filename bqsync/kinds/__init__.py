@@ -73,6 +73,10 @@ class Handler:
         """Name what a sync would still update in a copy that is otherwise equal."""
         return ""
 
+    def why_kept(self, destination: Object) -> str | None:
+        """Say why a copy must stay although its source has gone, if it must."""
+        return None
+
     def delete(self, session: Session, piece: Piece) -> None:
         session.connection.catalog.delete_table(piece)
 

@@ -5,21 +5,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bqsync.compare import diff
+from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
 from bqsync.gcp.failures import insert_or_update
 from bqsync.kinds import Handler
 from bqsync.kinds.table import MINOR, minor_in
 from bqsync.kinds.view import NO_COPY, changed_sql
 from bqsync.model.actions import Ddl, Drop, Gap, OwnAction, Piece
+from bqsync.model.locations import moved_uri
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
-from bqsync.model.objects import Kind, Object
-from bqsync.model.plan import Risk, State, skipped
+from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.plan import Risk, State
 from bqsync.model.schema import Json
 from bqsync.model.source import Source
 from bqsync.planning.builder import PlanBuilder
 from bqsync.planning.context import ObjectSync
 from bqsync.planning.desired import Desired, Translator, rewrite_warnings
+from bqsync.planning.places import mapped_connection
 from bqsync.planning.swaps import drop_of
 from bqsync.read.resources import normal_routine
 from bqsync.session.session import Session
@@ -57,6 +60,7 @@ _CONNECTIONS = {
     "sparkOptions": "connection",
     "externalRuntimeOptions": "runtimeConnection",
 }
+_SPARK_FILES = ("mainFileUri", "pyFileUris", "jarUris", "fileUris", "archiveUris")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +95,8 @@ class Routines(Handler):
         return session.connection.catalog.routine(name)
 
     def desired(self, translator: Translator, match: Match, source: Source) -> Desired:
-        sides, resource = match.sides, normal_routine(source.resource)
-        if sides.crosses and (connection := routine_connection(resource)):
-            raise skipped(
-                "regional",
-                f"it needs the connection {connection}, which stays in the source's "
-                f"location; create it by hand over one in {sides.destination.location}",
-            )
+        sides = match.sides
+        resource = _with_places(translator.settings, sides, normal_routine(source.resource))
         is_procedure = resource.get("routineType") == "PROCEDURE"
         if resource.get("language", "SQL") != "SQL":
             return Desired(resource, hazards=(_NOT_SQL,) if is_procedure else ())
@@ -126,6 +125,9 @@ class Routines(Handler):
             if not builder.steps or resource.get("strictMode", True):
                 builder.then("create", put, NO_COPY, Risk.ADD)
             builder.conclude(State.CREATED, NO_COPY)
+            is_moved = routine_connection(resource) != routine_connection(sync.source.resource)
+            if is_moved and (url := value_at(resource, "remoteFunctionOptions.endpoint")):
+                builder.warn(f"it still calls {url}; let the new connection's account invoke that")
         elif changed := _changed(destination, sync.desired):
             reason = f"{', '.join(changed)} changed"
             retyped = "routineType" in changed
@@ -157,6 +159,25 @@ def _changed(destination: Object, desired: Desired) -> list[str]:
     """Name the properties that differ."""
     keys = diff.routine_differences(destination=destination.resource, desired=desired.resource)
     return ["definition" if key == "definitionBody" else key for key in keys]
+
+
+def _with_places(settings: Settings, sides: Sides, resource: Json) -> Json:
+    """Map a routine's connection and files. Code can be read from a bucket in any location."""
+
+    def with_files(part: Json, keys: tuple[str, ...]) -> Json:
+        return part | {key: moved(part[key]) for key in keys if key in part}
+
+    def moved(uris: str | list[str]) -> object:
+        if isinstance(uris, list):
+            return [moved(uri) for uri in uris]
+        return moved_uri(uris, settings.uris) or uris
+
+    new = with_files(resource, ("importedLibraries",))
+    for section, key in _CONNECTIONS.items():
+        if connection := resource.get(section, {}).get(key):
+            mapped = mapped_connection(settings, sides, connection)
+            new[section] = with_files(resource[section], _SPARK_FILES) | {key: mapped}
+    return new
 
 
 def routine_connection(resource: Json) -> str | None:

@@ -8,6 +8,8 @@ from bqsync.compare.changes import Cause, Changes
 from bqsync.compare.partitions import PartitionComparison
 from bqsync.compare.scans import Comparing, conclude
 from bqsync.kinds import Handler
+from bqsync.kinds.index import restore_own_indexes
+from bqsync.model.actions import Rename
 from bqsync.model.matches import Match
 from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object
@@ -33,8 +35,11 @@ _COLUMN_WORDS = {"defaultValueExpression": "default", "policyTags": "policy tag"
 
 class Tables(Handler):
     def desired(self, translator: Translator, match: Match, source: Source) -> Desired:
-        if source.resource.get("biglakeConfiguration"):
-            raise skipped("unsupported", "Iceberg tables keep their rows in a bucket of their own")
+        if source.is_iceberg and not translator.settings.copies(Kind.ICEBERG):
+            reason = "Iceberg tables are not synced unless --copy-types names ICEBERG"
+            raise skipped("unsupported", reason)
+        if match.destination and match.destination.is_iceberg:
+            raise skipped("unsupported", "the destination has an Iceberg table of this name")
         return desired_table(translator, match, source)
 
     def compare(self, sync: ObjectSync) -> Comparing[Changes | None]:
@@ -63,6 +68,10 @@ class Tables(Handler):
 
     def plan(self, builder: PlanBuilder, sync: ObjectSync) -> None:
         TablePlanner(builder=builder, **vars(sync)).plan()
+        if sync.source.is_iceberg:
+            builder.leave_unfinished()
+        if any(isinstance(step.action, Rename) for step in builder.steps):
+            restore_own_indexes(builder, sync.match)
 
     def differences(self, source: Source, destination: Object, desired: Desired) -> list[str]:
         patch = without(patch_to(destination, desired), "schema", "encryptionConfiguration", *MINOR)
@@ -89,6 +98,7 @@ def desired_table(translator: Translator, match: Match, source: Source) -> Desir
     """Return what the copy of a table or external table should be."""
     settings = translator.settings
     resource = with_kept_labels(settings, match, normal_table(source.resource))
+    resource = without(resource, "biglakeConfiguration", "managedTableType")
     sides, destination = match.sides, match.destination
     assert source.reading or not rules_for(settings, match), "rules were not applied"
     translator.check_columns(match, source)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from bqsync.errors import BqsyncError
 from bqsync.model.ledger import Record
 from bqsync.model.names import DatasetName, Folder, ObjectName, Pair
 from bqsync.model.objects import Grant, Kind, Object, RowPolicy
@@ -403,6 +404,10 @@ class Gap:
 
 
 Ddl = list[str | Gap]
+
+
+class NotAllowedError(BqsyncError):
+    """An `OwnAction` that the caller may not do, and that no copy needs. Its object is skipped."""
 
 
 class OwnAction(ABC):

@@ -73,6 +73,16 @@ class ObjectName:
     def of(cls, reference: Mapping[str, str], key: str = "tableId") -> Self:
         return cls(reference["projectId"], reference["datasetId"], reference[key])
 
+    @classmethod
+    def of_bucket(cls, uri: str) -> Self:
+        """Return the name that stands for a URI's bucket in a lineage. It is in no dataset."""
+        scheme, _, path = uri.partition("://")
+        return cls(f"{scheme}://", "", path.partition("/")[0])
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.project.endswith("://")
+
     def reference(self, key: str = "tableId") -> dict[str, str]:
         return self.parent.reference() | {key: self.name}
 
@@ -81,6 +91,8 @@ class ObjectName:
         return DatasetName(self.project, self.dataset)
 
     def __str__(self) -> str:
+        if self.is_bucket:
+            return self.project + self.name
         return f"{self.project}.{self.dataset}.{self.name}"
 
 

@@ -19,7 +19,7 @@ _EVERY_ROW = re.compile(r"[\s(]*(TRUE|1\s*=\s*1)[\s)]*", re.IGNORECASE)
 
 
 class Kind(StrEnum):
-    """A kind of object. Each but `DATASET` has a file of the same name in `kinds/`."""
+    """A kind of object. Each but `DATASET` and `BUCKET` has a file of the same name in `kinds/`."""
 
     TABLE = "table"
     VIEW = "view"
@@ -28,7 +28,13 @@ class Kind(StrEnum):
     EXTERNAL = "external table"
     SNAPSHOT = "snapshot"
     MODEL = "model"
+    SCHEDULED_QUERY = "scheduled query"
+    INDEX = "index"
+    # Only a word of --copy-types: such a table is listed and synced as a `TABLE`.
+    ICEBERG = "Iceberg table"
+    PROPERTY_GRAPH = "property graph"
     DATASET = "dataset"
+    BUCKET = "bucket"
     UNKNOWN = "object"
 
     @classmethod
@@ -44,6 +50,7 @@ class Kind(StrEnum):
 
 _LISTED_AS_TABLES = frozenset(
     {Kind.TABLE, Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.EXTERNAL, Kind.SNAPSHOT, Kind.UNKNOWN}
+    | {Kind.ICEBERG}
 )
 
 
@@ -108,7 +115,11 @@ class Object:
     def may_have_row_policies(self) -> bool:
         """BigLake and object tables, which have a connection, can have them as tables do."""
         connected = "connectionId" in self.resource.get("externalDataConfiguration", {})
-        return self.kind is Kind.TABLE or connected
+        return self.kind in (Kind.TABLE, Kind.SNAPSHOT) or connected
+
+    @property
+    def is_iceberg(self) -> bool:
+        return bool(self.resource.get("biglakeConfiguration"))
 
     @cached_property
     def fields(self) -> list[Json]:

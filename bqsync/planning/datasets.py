@@ -2,40 +2,115 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import ceil
 
 from bqsync.config.settings import Settings
+from bqsync.errors import Failure, ServiceError
 from bqsync.model import actions
 from bqsync.model.ledger import Record, record_key
+from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import Outcome, Risk, State, Step, Subject, UnsyncableError
-from bqsync.model.schema import Json
+from bqsync.model.schema import Json, merge_patch, without
 from bqsync.model.words import counted
 from bqsync.planning import kept_labels
 from bqsync.planning.access import first_entries, lacking
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
+from bqsync.planning.given import Given, item
 from bqsync.planning.guards import refused_since_ms
 from bqsync.planning.swaps import remove_leftovers
-from bqsync.state.labels import is_detached
+from bqsync.session.session import Session
+from bqsync.sql.ddl.tables import alter_schema
+from bqsync.state.labels import MAX_LABELS, is_detached, users_labels
 
-_DATASET_SETTINGS = (
-    "defaultCollation",
-    "defaultPartitionExpirationMs",
-    "defaultRoundingMode",
-    "defaultTableExpirationMs",
-    "description",
-    "friendlyName",
-    "isCaseInsensitive",
-    "maxTimeTravelHours",
-    "storageBillingModel",
-)
+# What follows the source, and what each is called. The other settings are copied only once.
+_FOLLOWED = {
+    "defaultCollation": "default collation",
+    "defaultPartitionExpirationMs": "default partition expiry",
+    "defaultRoundingMode": "default rounding mode",
+    "defaultTableExpirationMs": "default table expiry",
+    "description": "description",
+    "friendlyName": "friendly name",
+}
+_DATASET_SETTINGS = (*_FOLLOWED, "isCaseInsensitive", "maxTimeTravelHours", "storageBillingModel")
+# The first letter of a setting's digest among those that bqsync gave.
+_SETTING = "s"
+# The lease and the mark of a detach each need a label.
+_MOST_LABELS = MAX_LABELS - 2
 _PROJECT_ACCESS = (
     {"role": "READER", "specialGroup": "projectReaders"},
     {"role": "WRITER", "specialGroup": "projectWriters"},
 )
 _TIME_TRAVEL_HOURS, _FAIL_SAFE_DAYS = 168, 7
+
+
+@dataclass(frozen=True, slots=True)
+class UpdateDataset(actions.OwnAction):
+    """A patch of a dataset's description, labels and defaults. None removes one."""
+
+    dataset: DatasetName
+    changes: Json
+
+    def describe(self) -> tuple[str, str]:
+        return "update", f"set its {_named(self.changes)}"
+
+    def perform(self, session: Session, step: str) -> None:
+        try:
+            session.connection.catalog.patch_dataset(self.dataset, self.changes)
+        except ServiceError as error:
+            if error.failure is not Failure.DENIED:
+                raise
+            raise actions.NotAllowedError(
+                f"its {_named(self.changes)} could not be updated: {error}; "
+                "grant BigQuery Data Owner on it"
+            ) from error
+
+    def sql(self, *, repeatable: bool) -> actions.Ddl:
+        # ALTER SCHEMA replaces all the labels, and so would end a lease or a detach.
+        gaps = (
+            [actions.Gap(f"set the labels of {self.dataset}")] if "labels" in self.changes else []
+        )
+        return [*alter_schema(self.dataset, without(self.changes, "labels")), *gaps]
+
+
+def plan_metadata(
+    builder: PlanBuilder, context: Context, sides: Sides, after: Sequence[str]
+) -> None:
+    """Have a dataset's description, labels and defaults follow its source's.
+
+    A setting that the source lacks is removed only if bqsync gave it. The step comes `after` the
+    tables, which were planned for the old defaults. Later runs undo the new ones on each table.
+    """
+    settings, source, destination = context.settings, sides.source, sides.destination
+    given = Given.to(settings, sides, Kind.DATASET, destination.name)
+    changes: Json = {}
+    items = {each for each in builder.build().given if not each.startswith(_SETTING)}
+    for key in _FOLLOWED:
+        wanted, held = source.get(key) or None, destination.get(key) or None
+        if wanted != held and (wanted or item(_SETTING, key, held) in given.items):
+            changes[key] = wanted
+        items |= {item(_SETTING, key, wanted)} if wanted else set()
+    kept = kept_labels.kept(settings, destination.labels)
+    labels = kept_labels.copied(settings, source.labels) | kept
+    if patch := merge_patch(users_labels(destination.labels), labels):
+        if len(labels) > _MOST_LABELS:
+            builder.warn(f"its labels are not synced, as over {_MOST_LABELS} leave bqsync no room")
+        else:
+            changes["labels"] = patch
+    saved = None if context.saved is None else context.saved.get(builder.build().subject)
+    if context.saved is not None and not (saved and saved.is_work):
+        return
+    builder.note(given=frozenset(items))
+    if changes:
+        reason, update = f"{_named(changes)} changed", UpdateDataset(destination.name, changes)
+        builder.add("describe", update, reason, Risk.OVERWRITE, after=tuple(after))
+        builder.note_change(reason)
+
+
+def _named(changes: Json) -> str:
+    return ", ".join(_FOLLOWED.get(key, key) for key in changes)
 
 
 def dataset_record(sides: Sides, dataset: ObjectPlan, members: Sequence[ObjectPlan]) -> Record:

@@ -13,6 +13,7 @@ from datetime import datetime
 
 from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
 from bqsync.config.settings import Settings
+from bqsync.kinds import handler
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
@@ -52,6 +53,8 @@ def check_removal(context: Context, match: Match) -> None:
     if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
         reason = "another sync is replacing it at the source, so its copy is kept"
         raise skipped("being-replaced", reason)
+    if match.destination and (why := handler(match.kind).why_kept(match.destination)):
+        raise HeldError("in-use", why, State.SKIPPED)
     is_pruned = is_pruned_shard(context.settings, match)
     is_saved = context.saved is not None and match.key in context.saved
     if isinstance(context.settings.as_of, datetime) and not (is_pruned or is_saved):
@@ -343,7 +346,10 @@ def _is_most(settings: Settings, lost: int, existing: int) -> bool:
 
 def _is_counted(context: Context, match: Match) -> bool:
     """Whether an object counts towards its dataset's halves. Other people's extra ones do not."""
-    if match.destination is None or match.destination.kind is Kind.SNAPSHOT:
+    found = match.destination
+    if found is None or found.kind is Kind.INDEX:
+        return False
+    if found.kind is Kind.SNAPSHOT and not context.settings.copies(found.kind):
         return False
     return match.source is not None or match.is_own or may_overwrite(context, match)
 

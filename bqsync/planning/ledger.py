@@ -192,7 +192,8 @@ def _without_times(record: Record) -> Record:
 
 def needs_intent(step: Step) -> bool:
     """Whether a step changes an object. A patch may also remove an earlier release's stamp."""
-    return is_change(step) or isinstance(step.action, actions.UpdateTable)
+    is_index = step.subject.kind is Kind.INDEX
+    return is_change(step) or is_index or isinstance(step.action, actions.UpdateTable)
 
 
 def with_proven(match: Match, proven: dict[str, Entry]) -> Match:
@@ -378,7 +379,7 @@ def _as_restored(context: Context, match: Match, record: Record) -> Record | Non
 
 def is_change(step: Step) -> bool:
     """Whether a step changes a table, view or routine in more than bqsync's own labels."""
-    if step.risk is Risk.READ or step.tidy or step.subject.kind is Kind.DATASET:
+    if step.risk is Risk.READ or step.tidy or step.subject.kind in (Kind.DATASET, Kind.INDEX):
         return False
     match step.action:
         case actions.Extract() | actions.Export() | actions.MoveFiles():

@@ -25,6 +25,7 @@ from bqsync.planning.datasets import (
     dataset_record,
     extract_quota_warnings,
     physical_billing_warnings,
+    plan_metadata,
 )
 from bqsync.planning.exposure import stale_shards
 from bqsync.planning.guards import deletions, loss_refusals
@@ -64,6 +65,7 @@ def make_plan(comparison: Comparison) -> Plan:
         builder = PlanBuilder(replace(datasets[name], steps=()))
         revoking[name] = plan_access(builder, context, sides, plans, after=work_ids(steps_in[name]))
         if not context.settings.is_restore:
+            plan_metadata(builder, context, sides, after=work_ids(steps_in[name]))
             builder.note(record=dataset_record(sides, builder.build(), members[name]))
         datasets[name] = builder.build()
         ledgers[name] = LedgerPlanner(

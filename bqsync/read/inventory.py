@@ -12,6 +12,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
 from bqsync.model.ordering import batches
 from bqsync.model.source import Source
+from bqsync.read.extras import counted_tables, unlisted_objects
 from bqsync.read.ledger import with_ledgers, with_settled_records
 from bqsync.read.partitions import hidden_dataset_warning, list_partitions
 from bqsync.read.row_policies import probed, tables_without_policies
@@ -57,6 +58,8 @@ def read_inventory(
         reader.read_views_between(references)
     if not sources_only:
         reader.read_partitions()
+        if backups is None:
+            reader.read_extras()
     all_sides = tuple(with_settled_records(session, s, reader.read) for s in reader.current_sides())
     warnings = (*datasets.warnings, *sorted(reader.warnings))
     return replace(datasets, sides=all_sides, warnings=warnings)
@@ -89,6 +92,7 @@ class _Reader:
             self._put(backup)
         types = self._settings.copy_types
         copied = [k for k in Kind if k is Kind.TABLE or (k in types and k is k.namespace)]
+        copied = [kind for kind in copied if kind is not Kind.INDEX]
         named = [k for k in KINDS.values() if k not in types and handler(k).is_named_if_skipped]
         listings: dict[str, tuple[Kind, DatasetName]] = {}
         for sides in self._sides:
@@ -153,7 +157,7 @@ class _Reader:
     def read_partitions(self) -> None:
         tables: dict[DatasetName, list[Object]] = {}
         for found in self._objects_to_read():
-            if found.kind is Kind.TABLE and not found.problem:
+            if found.kind is Kind.TABLE and not (found.problem or found.is_iceberg):
                 tables.setdefault(found.name.parent, []).append(found)
         wanted, tasks = {}, []
         for sides in self._sides:
@@ -168,6 +172,14 @@ class _Reader:
         for name, error in self._session.run_all("reading", tasks).items():
             for table in wanted[name] if error else ():
                 self._put(replace(table, problem=f"its partitions could not be listed: {error}"))
+
+    def read_extras(self) -> None:
+        """Add what only a query shows: indexes, graphs, and snapshots' and Iceberg tables' rows."""
+        listed = [(sides, self._matches(sides)) for sides in self._readable_sides()]
+        unlisted = unlisted_objects(self._session, listed, self.warnings)
+        for found in (*counted_tables(self._session, listed), *unlisted):
+            self._put(found)
+            self.read.add(found.name)
 
     def _list(self, kind: Kind, dataset: DatasetName) -> None:
         for found in handler(kind).listing(self._session, dataset):

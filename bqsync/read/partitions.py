@@ -75,6 +75,13 @@ def list_partitions(
     return listings
 
 
+def count_partitions(
+    session: BaseSession, table: ObjectName, like: Query, destination: DatasetName
+) -> Work[Listing]:
+    """List a table that PARTITIONS may not show, by counting its rows."""
+    return _Lister(session, like, destination).without_view(table)
+
+
 def hidden_dataset_warning(dataset: DatasetName, *, is_source: bool) -> str:
     effect = _AT_SOURCE if is_source else _AT_DESTINATION
     return f"{dataset} is hidden, so it has no INFORMATION_SCHEMA: {_COST}, and {effect}"
@@ -164,7 +171,7 @@ class _Lister:
         table = Object(name, Kind.TABLE, resource)
         stored, size_bytes = (int(resource.get(key, 0)) for key in ("numRows", "numBytes"))
         counts = {WHOLE: stored}
-        if table.partitioning:
+        if table.partitioning or table.is_iceberg:
             counts = yield from self._count(table, stored)
             if table.streaming and sum(counts.values()) != stored:
                 # The query saw buffered rows too, which no job copies.

@@ -207,7 +207,7 @@ def is_recorded_source(match: Match, source: Source) -> bool:
 
 def unchanged_sources(match: Match, source: Source) -> dict[str, Entry]:
     """Return the entries of the source's partitions that are as they were when last copied."""
-    if source.is_volatile or not is_recorded_source(match, source):
+    if source.is_volatile or source.is_iceberg or not is_recorded_source(match, source):
         return {}
     assert match.record
     entries = match.record.partitions

@@ -48,17 +48,27 @@ def final_outcomes(plan: Plan, endings: Mapping[str, Ending]) -> tuple[list[Outc
     unfinished: dict[Subject, list[Step]] = {}
     done: dict[Subject, list[Step]] = {}
     not_granted: dict[Subject, str] = {}
+    not_allowed: dict[Subject, str] = {}
     warnings = []
     for step in (step for step in plan.steps if not endings[step.id]):
         done.setdefault(step.subject, []).append(step)
     for step in (step for step in plan.steps if endings[step.id]):
         if _is_denied_grant(step, endings[step.id]):
             not_granted[step.subject] = f"its access entries were not copied: {endings[step.id]}"
+        elif isinstance(endings[step.id], actions.NotAllowedError):
+            if step.tidy:
+                warnings.append(f"{step.id} was not made again: {endings[step.id]}")
+            else:
+                not_allowed[step.subject] = str(endings[step.id])
         elif step.precondition or not (step.tidy or _is_bookkeeping(step)):
             unfinished.setdefault(step.subject, []).append(step)
         elif is_own_failure(endings[step.id]):
             warnings.append(f"{step.id} is left to the next run: {endings[step.id]}")
     outcomes = {outcome.subject: outcome for outcome in plan.outcomes}
+    for subject, why in not_allowed.items():
+        outcomes[subject] = replace(
+            outcomes[subject], state=State.SKIPPED, reason=why, code="not-allowed"
+        )
     for subject, why in not_granted.items():
         reason = f"{why}; grant BigQuery Data Owner on it, or give --access none"
         outcomes[subject] = replace(

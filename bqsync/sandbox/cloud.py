@@ -43,6 +43,8 @@ class Cloud:
         )
         self.jobs = JobQueue(clock, self.warehouse.tick)
         self.log_entries: list[Json] = []
+        # Scheduled queries by name. A deleted one is None, so that its id is not used again.
+        self.transfer_configs: dict[str, Json | None] = {}
         self.log_listings: dict[int, list[Json]] = {}
         # The state that each authorized view, routine or dataset had when it was granted access.
         self.authorized_versions: dict[tuple[StoredDataset, str], str] = {}

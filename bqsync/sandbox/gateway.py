@@ -19,6 +19,7 @@ from bqsync.sandbox.bigquery import (
     row_policies,
     tabledata,
     tables,
+    transfers,
 )
 from bqsync.sandbox.cloud import Cloud
 from bqsync.sandbox.conditions.callers import acting_as, token_holder
@@ -58,7 +59,7 @@ class Hooks:
 
 @cache
 def _router() -> Router[Cloud]:
-    apis = (datasets, tables, tabledata, routines, models, row_policies, iam, jobs)
+    apis = (datasets, tables, tabledata, routines, models, row_policies, iam, jobs, transfers)
     return Router(module.route for module in (*apis, buckets, objects, entries))
 
 

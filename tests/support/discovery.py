@@ -9,7 +9,12 @@ from functools import cache
 from importlib.resources import files
 from urllib.parse import parse_qsl
 
-_DOCUMENTS = {"bigquery": "bigquery.v2", "storage": "storage.v1", "v2": "logging.v2"}
+_DOCUMENTS = {
+    "bigquery": "bigquery.v2",
+    "storage": "storage.v1",
+    "v1": "bigquerydatatransfer.v1",
+    "v2": "logging.v2",
+}
 _TYPES = {
     "string": str,
     "boolean": bool,

@@ -16,6 +16,7 @@ for _topic in (
     "protection",
     "backups",
     "scripts",
+    "estate",
     "untried",
 ):
     import_module(f"{__name__}.{_topic}")

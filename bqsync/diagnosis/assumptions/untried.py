@@ -141,3 +141,21 @@ untried(
     if_wrong="The destination's users can read the salt of a hashed mask",
     needs="a second project",
 )
+untried(
+    "schedule-reads-back",
+    "A scheduled query reads back as it was sent, and stays disabled when its schedule is set",
+    if_wrong="Each run patches it again, or it runs before you enable it",
+    needs="the Data Transfer API, and a query that outlives the scratch datasets",
+)
+untried(
+    "connection-reads-back",
+    "An external table or routine names its connection as it was sent",
+    if_wrong="Each run replaces it",
+    needs="a connection",
+)
+untried(
+    "iceberg-by-query",
+    "A query can count, hash and export an Iceberg table by partition",
+    if_wrong="The table fails",
+    needs="a connection, and a bucket for its files",
+)

@@ -34,7 +34,7 @@ _CALL = re.compile(r"\bCALL\b", re.IGNORECASE)
 
 _Item = TypeVar("_Item")
 # Where a link was found: a job's SQL, a job's referenced tables, or a definition.
-Origin = Literal["sql", "job", "view", "materialized view", "routine"]
+Origin = Literal["sql", "job", "view", "materialized view", "routine", "files", "snapshot"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -23,6 +23,7 @@ from bqsync.insights.metadata import VIEWS, MetadataCache
 from bqsync.insights.queries import QueryPreview, explain
 from bqsync.insights.tracing.definitions import Definition, Definitions
 from bqsync.model.names import DatasetName, ObjectName
+from bqsync.model.objects import Kind
 from bqsync.model.schema import Json
 from bqsync.session.session import BaseSession
 
@@ -35,6 +36,8 @@ _RETENTION_DAYS = {
     "jobs": information_schema.RETENTION_DAYS,
     "logging": audit_log.LOG_RETENTION_DAYS,
 }
+# Their resources say where their rows come from.
+_DERIVED = (Kind.EXTERNAL, Kind.SNAPSHOT)
 
 
 class HistoryReader:
@@ -149,6 +152,15 @@ class HistoryReader:
                 self.coverage.warnings.append(explain(subject, error, "bigquery.models.list"))
                 self._models[dataset] = None
         return self._models[dataset]
+
+    def scheduled_queries(self, project: str, location: str) -> list[Json]:
+        """List a project's scheduled queries. A failure gives a warning, as history shows their runs."""
+        try:
+            return self._connection.transfers.queries(project, location)
+        except ServiceError as error:
+            subject = f"the scheduled queries of {project} were not listed"
+            self.coverage.warnings.append(explain(subject, error, "bigquery.transfers.get"))
+            return []
 
     def _sources(self, with_running: bool) -> tuple[HistorySource, HistorySource]:
         """Return the chosen source, and a second one for the uses that it cannot show."""
@@ -304,7 +316,7 @@ class HistoryReader:
             name
             for dataset in names
             for name, kind in self.metadata.listed(dataset).items()
-            if every_table or kind in VIEWS
+            if every_table or kind in VIEWS or (kind in _DERIVED and dataset in self.datasets)
         ]
         self._map(self.metadata.table, tables)
         self._map(self.metadata.routine, routines)

@@ -1,4 +1,4 @@
-"""The objects that a sync will not carry, and what each is tied to."""
+"""The objects that a sync carries only with an option, and what each is tied to."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.metadata import MetadataCache
 from bqsync.kinds.routine import routine_connection
+from bqsync.kinds.scheduled_query import datasets_of
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
 from bqsync.model.schema import Json
@@ -13,7 +14,7 @@ from bqsync.model.schema import Json
 
 @dataclass(frozen=True, kw_only=True)
 class Blocker:
-    """An object to move by hand. `needs` are its buckets and connection, or its base table."""
+    """An object that needs an option. `needs` are its buckets, connection, base table or datasets."""
 
     name: ObjectName
     kind: Kind
@@ -31,8 +32,23 @@ def find_blockers(reader: HistoryReader, leaving: Collection[DatasetName]) -> It
     for name in sorted(metadata.defined()):
         is_routine = name.parent in leaving and metadata.kind(name) is Kind.ROUTINE
         if is_routine and (connection := routine_connection(metadata.routine(name) or {})):
-            needs, advice = (f"connection {connection}",), "make a connection; recreate it"
+            needs, advice = (f"connection {connection}",), "make a connection; add --connection"
             yield Blocker(name=name, kind=Kind.ROUTINE, needs=needs, advice=advice)
+    yield from _scheduled_queries(reader)
+
+
+def _scheduled_queries(reader: HistoryReader) -> Iterator[Blocker]:
+    """Yield, by display name, those that write to or name a moved dataset."""
+    places = {(name.project, found["location"]) for name, found in reader.datasets.items()}
+    for project, location in sorted(places):
+        for config in reader.scheduled_queries(project, location):
+            if moved := [name for name in datasets_of(config, project) if name in reader.datasets]:
+                yield Blocker(
+                    name=moved[0].child(config["displayName"]),
+                    kind=Kind.SCHEDULED_QUERY,
+                    needs=tuple(map(str, moved)),
+                    advice="add SCHEDULEDQUERY to --copy-types",
+                )
 
 
 def _tables(
@@ -43,14 +59,14 @@ def _tables(
         if kind is Kind.EXTERNAL and is_leaving:
             settings = resource.get("externalDataConfiguration", {})
             needs = _storage(settings.get("sourceUris", ()), settings)
-            yield Blocker(name=name, kind=kind, needs=needs, advice="move its files; recreate it")
+            yield Blocker(name=name, kind=kind, needs=needs, advice="copy its files; add --uri")
         elif settings := resource.get("biglakeConfiguration"):
             needs = _storage([settings.get("storageUri", "")], settings)
-            yield Blocker(name=name, kind=kind, needs=needs, advice="Iceberg: export and load it")
+            yield Blocker(name=name, kind=kind, needs=needs, advice="add ICEBERG to --copy-types")
         elif kind is Kind.SNAPSHOT:
             base = resource.get("snapshotDefinition", {}).get("baseTableReference")
             needs = (str(ObjectName.of(base)),) if base else ()
-            yield Blocker(name=name, kind=kind, needs=needs, advice="restore it to a table")
+            yield Blocker(name=name, kind=kind, needs=needs, advice="add SNAPSHOT to --copy-types")
 
 
 def _storage(uris: Iterable[str], settings: Json) -> tuple[str, ...]:

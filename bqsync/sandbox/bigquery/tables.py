@@ -149,6 +149,8 @@ def delete(cloud: Cloud, request: HttpRequest) -> None:
 
 def describe(table: StoredTable) -> Json:
     resource = table.describe()
+    if "biglakeConfiguration" in resource:
+        resource |= {key: "0" for key in _SIZES if key in resource and key.startswith("num")}
     if key := key_in(resource):
         resource["encryptionConfiguration"] = {"kmsKeyName": with_version(key)}
     return resource

@@ -133,6 +133,7 @@ def _rename(table: StoredTable, name: str, scope: NameScope) -> None:
         session.query.spend_update(new_id)
         dataset = session.dataset(new_id.project, new_id.dataset)
         dataset.tables[name] = dataset.tables.pop(table.id.name)
+        table.indexes = {}
         # The table is recreated with its old creation time, from which the default counts.
         if lifetime_ms := dataset.resource.get("defaultTableExpirationMs"):
             expires_ms = int(table.resource["creationTime"]) + int(lifetime_ms)

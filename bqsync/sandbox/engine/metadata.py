@@ -144,6 +144,9 @@ def _yes(condition: object) -> str:
 
 
 def _partitions(table: StoredTable) -> Iterator[Record]:
+    if table.type == "SNAPSHOT" or "biglakeConfiguration" in table.resource:
+        # Google does not say whether it lists these.
+        return
     for partition_id, stored in table.listed_partitions().items():
         size = stored.size_bytes
         yield partition_id, stored.num_rows, size, size, _time(stored.modified_ms), "ACTIVE"
@@ -171,6 +174,16 @@ def _legacy_tables(table: StoredTable) -> Iterator[Record]:
 
 def _row_policies(table: StoredTable) -> Iterator[Record]:
     return ((name, policy["filterPredicate"]) for name, policy in table.row_policies.items())
+
+
+def _indexes(kind: str, table: StoredTable) -> Iterator[Record]:
+    if kind in table.indexes:
+        name, ddl, made_ms = table.indexes[kind]
+        yield name, ddl, "ACTIVE", _time(made_ms)
+
+
+def _graphs(dataset: StoredDataset) -> Iterator[Record]:
+    return ((dataset.project, dataset.name, name) for name in sorted(dataset.graphs))
 
 
 def _views(table: StoredTable) -> Iterator[Record]:
@@ -213,6 +226,10 @@ def _schemata(dataset: StoredDataset) -> Iterator[Record]:
 
 
 _TIMELINE = _columns("start_timestamp:TIMESTAMP project_id dataset_id table_id total_rows:INT64")
+_INDEXES = _columns(
+    "index_catalog index_schema table_name index_name ddl index_status "
+    "last_modification_time:TIMESTAMP"
+)
 _PRIVILEGES = _columns(
     "object_catalog object_schema object_name object_type privilege_type grantee"
 )
@@ -231,6 +248,8 @@ _BY_TABLE: dict[str, tuple[Type, Callable[[StoredTable], Iterator[Record]]]] = {
         ),
         _tables,
     ),
+    "SEARCH_INDEXES": (_INDEXES, partial(_indexes, "SEARCH")),
+    "VECTOR_INDEXES": (_INDEXES, partial(_indexes, "VECTOR")),
     "VIEWS": (_columns(f"{_TABLE} view_definition check_option use_standard_sql"), _views),
     "COLUMNS": (
         _columns(
@@ -259,6 +278,10 @@ _BY_DATASET: dict[str, tuple[Type, Callable[[StoredDataset], Iterator[Record]]]]
             "external_language created:TIMESTAMP last_altered:TIMESTAMP"
         ),
         _routines,
+    ),
+    "PROPERTY_GRAPHS": (
+        _columns("property_graph_catalog property_graph_schema property_graph_name"),
+        _graphs,
     ),
     "SCHEMATA": (
         _columns(

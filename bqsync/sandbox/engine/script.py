@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from bqsync.sandbox.engine import alter, create, dml, grants, loading, results, routines
+from bqsync.sandbox.engine import alter, create, dml, grants, indexes, loading, results, routines
 from bqsync.sandbox.engine.casts import coerce
 from bqsync.sandbox.engine.declarations import read_names, read_options, read_type
 from bqsync.sandbox.engine.expressions import compile_condition, compile_expression
@@ -236,6 +236,8 @@ class ScriptRunner:
             and not _is_temporary_function(cursor)
         ):
             raise invalid("Cannot set kms key name in jobs with DDL statements")
+        if indexes.comes_next(cursor):
+            return indexes.run(cursor, scope)
         if cursor.accept("CREATE"):
             return create.run_create(cursor, scope)
         if cursor.accept("ALTER") or cursor.accept("DROP"):

@@ -84,6 +84,8 @@ def _read(cloud: Cloud, job: StoredJob, named: TableId, operation: str) -> _Copi
     table = cloud.warehouse.table(table_id)
     if table.type not in _SOURCE_TYPES[operation]:
         raise invalid(f"{table_id} is not allowed for this operation: it is a {table.type}")
+    if "biglakeConfiguration" in table.resource:
+        raise invalid(f"{table_id} is an Iceberg table, which no job can copy")
     _require_full_access(cloud, table)
     _require_original_columns(table)
     table.check_not_mutated("copy")

@@ -26,7 +26,8 @@ def prepare(cloud: Cloud, job: StoredJob) -> Effect:
         cloud.permissions.require("storage.objects.create", uri)
     cloud.warehouse.check_egress(table_id)
     table = cloud.warehouse.table(table_id)
-    if table.type not in ("TABLE", "SNAPSHOT") or not table.fields:
+    is_iceberg = "biglakeConfiguration" in table.resource
+    if table.type not in ("TABLE", "SNAPSHOT") or is_iceberg or not table.fields:
         raise invalid(f"{table_id} cannot be extracted: it is not a table with a schema")
     visible = cloud.engine.read_as(table, cloud.settings.caller_email, partition)
     rows = visible.rows

@@ -84,6 +84,7 @@ class StoredDataset(Entity):
         self.tables: dict[str, StoredTable] = {}
         self.routines: dict[str, StoredRoutine] = {}
         self.models: dict[str, Json] = {}
+        self.graphs: set[str] = set()
 
     def lookup(self, name: str) -> StoredTable | None:
         if name not in self.tables and self.resource.get("isCaseInsensitive"):

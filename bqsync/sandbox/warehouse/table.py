@@ -63,6 +63,8 @@ class StoredTable(Entity):
         self.buffer: list[Rows] = []
         self.row_policies: dict[str, Json] = {}
         self.had_row_policies = False
+        # By SEARCH or VECTOR: an index's name, its statement and when it was made.
+        self.indexes: dict[str, tuple[str, str, int]] = {}
         # For a materialized view: the creation time of each table that it was built on.
         self.base_tables: dict[TableId, str] = {}
         # Storage still holds a dropped column, and copy jobs refuse such a table.

@@ -21,7 +21,7 @@ from bqsync.sql.ddl.parts import (
     single_query,
 )
 from bqsync.sql.rewrite import rewrite_sql
-from bqsync.sql.templates import identifier, render
+from bqsync.sql.templates import identifier, render, string
 
 NOUNS = {
     Kind.TABLE: "TABLE",
@@ -54,6 +54,17 @@ def create_schema(name: DatasetName, resource: Json) -> Ddl:
     )
     covered = {*_IDENTITY, "defaultCollation", *properties(options.SCHEMA)}
     return [statement, *property_gaps(resource, covered)]
+
+
+def alter_schema(name: DatasetName, changes: Json) -> Ddl:
+    """Return the statements that set a dataset's options. A value of None removes one."""
+    values = option_values(changes, options.SCHEMA)
+    values |= {o: "NULL" for o, key, _ in options.SCHEMA if key in changes and o not in values}
+    assignments = ", ".join(f"{option} = {value}" for option, value in values.items())
+    clauses = [f"OPTIONS ({assignments})"] if values else []
+    if "defaultCollation" in changes:
+        clauses.append(f"DEFAULT COLLATE {string(changes['defaultCollation'] or '')}")
+    return [f"ALTER SCHEMA {identifier(name)} SET {clause}" for clause in clauses]
 
 
 def create_table(
