@@ -10,6 +10,7 @@ from bqsync.errors import BqsyncError, UsageError
 from bqsync.migration.buffers import LastSyncPipeline
 from bqsync.migration.history import SourceHistory
 from bqsync.migration.proofs import record_proofs
+from bqsync.migration.schedules import schedules_of
 from bqsync.migration.writes import writes_since
 from bqsync.model.cutover import Cutover, Obstacle, Stage
 from bqsync.model.names import DatasetName, ObjectName
@@ -86,6 +87,8 @@ class _Stages:
             if obstacles:
                 self._result = replace(self._result, failed=stage, obstacles=tuple(obstacles))
                 break
+        if self._result.ok:
+            self._result = replace(self._result, schedules=tuple(schedules_of(self._findings)))
         if not self._first.stopping():
             self._ask_history()
         cost = Cost(*map(sum, zip(*map(astuple, self._costs), strict=True)))

@@ -35,6 +35,8 @@ class Schedule:
     name: str
     stop: str
     start: str
+    # The old one is stopped already, for the cutover or for good.
+    was_disabled: bool
 
 
 @dataclass(frozen=True, kw_only=True)

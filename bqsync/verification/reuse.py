@@ -23,7 +23,7 @@ def still_proved(match: Match) -> dict[str, Checked]:
     if not (source and copy and old) or source.is_volatile:
         return {}
     live, now = source.current, checks_of(match, ())
-    if any(table.fine_grained or may_have_upserts(table) for table in (live, copy)):
+    if any(t.fine_grained or t.is_iceberg or may_have_upserts(t) for t in (live, copy)):
         return {}
     if _identity(old) != _identity(now):
         return {}

@@ -1,5 +1,7 @@
 """A cutover detaches only a copy that it has proved, of a source that is at rest."""
 
+import json
+import shlex
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import product
@@ -11,6 +13,7 @@ from bqsync import BqsyncError, UsageError, Verdict
 from bqsync.migration.writes import writes_since
 from bqsync.sandbox import Fault
 from tests.support.changed_source import sample
+from tests.support.estate import ALL_TYPES, schedules, seed_estate
 
 SCHEMA = "id:INT64,day:DATE,note:STRING"
 BY_DAY = {"timePartitioning": {"type": "DAY", "field": "day"}}
@@ -100,8 +103,8 @@ def test_after_a_rehearsal_only_what_changed_is_scanned(far, sandbox, streams):
 
     assert result.ok
     size = far.get("{src}.t").num_bytes
-    assert 0 < result.cost.bytes_scanned <= (0.15 if streams else 0.05) * size
-    print("SHARE", result.cost.bytes_scanned / size)
+    # Only a query finds buffered rows, so a table that has some is also counted twice.
+    assert 0 < result.cost.bytes_scanned <= (0.1 if streams else 0.05) * size
     partitions = [p for each in result.proof.objects for p in each.partitions]
     assert [p.id for p in partitions if p.checked > rehearsal.ended] == ["20240105"]
     assert len(partitions) == 101
@@ -149,3 +152,39 @@ def test_a_kill_at_any_write_converges(near, sandbox, effect, nth):
 
     assert (ids(near), near.names("{dst}")) == ([1, 2, 3], ["t"])
     assert list(near.bq.get_dataset(near.dst).labels) == ["bqsync-detached"]
+
+
+def test_an_estate_moves_once_its_writer_has_stopped(far, sandbox, clock):
+    seed_estate(far)
+    orders, writer = f"{far.src}.orders", "etl@old-p.iam.gserviceaccount.com"
+
+    def write(job):
+        if f"`{far.src}`.INFORMATION_SCHEMA.PARTITIONS" in str(job["configuration"]):
+            sandbox.append_rows(orders, [{"id": 0, "day": "2024-01-01"}])
+            sql = f"INSERT `{orders}` (id) VALUES (0)"
+            sandbox.seed_job(project="old-p", user=writer, query=sql, destination=orders)
+
+    sandbox.after_job.append(write)
+    failed = cut_over(far)
+    sandbox.after_job.clear()
+
+    assert [(str(o.name), o.writers) for o in failed.obstacles] == [(orders, (writer,))]
+    assert not is_detached(far)
+
+    clock.sleep(2 * 86_400)
+    result = cut_over(far)
+
+    assert (result.obstacles, is_detached(far)) == ((), True)
+    assert any(writer in user for user in result.repoint)
+    proof = far.verify()
+    assert (proof.verdict, len(proof.objects), proof.out_of_scope) == (Verdict.EQUAL, 11, ())
+    (schedule,) = result.schedules
+    for command in (schedule.stop, schedule.start):
+        *_, body, url = shlex.split(command)
+        path = url.removeprefix("https://bigquerydatatransfer.googleapis.com")
+        assert far.bq._http.patch(sandbox.url + path, json=json.loads(body)).ok
+    states = [bool(schedules(far, side)[0].get("disabled")) for side in ("{src}", "{dst}")]
+    assert states == [True, False]
+    history = bqsync.HistorySpec(since="1d", endpoint=sandbox.url)
+    gate = bqsync.impact(history, pairs=far.options["pairs"], exit_code=True, copy_types=ALL_TYPES)
+    assert gate.can_retire, (gate.uncopied, gate.unseen, gate.usage.users)

@@ -82,10 +82,13 @@ def _show_tasks(page: terminal.TerminalText, result: Cutover) -> None:
         page.prose(f"Repoint writers and readers from {pair.source} to {pair.destination}.", 2)
     for user in result.repoint:
         page.prose(user, 4)
-    if result.schedules:
-        page.prose("Stop the old schedules, and then start the new ones:", 2)
-    for command in (*(s.stop for s in result.schedules), *(s.start for s in result.schedules)):
-        page.line((f"    {command}", ""))
+    for each in result.schedules:
+        if each.was_disabled:
+            page.line((f"  Scheduled query {each.name} is stopped. If its copy is to run:", ""))
+        else:
+            page.line((f"  Stop scheduled query {each.name}, and start its copy:", ""))
+            page.line((f"    {each.stop}", ""))
+        page.line((f"    {each.start}", ""))
     page.prose("Before you drop the source, check that it is unused:", 2)
     pairs = " ".join(map(str, result.pairs))
     page.line((f"    bqsync impact {pairs} --since 14d --exit-code", ""))

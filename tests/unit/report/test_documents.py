@@ -131,6 +131,7 @@ def test_proof():
     partitions = orders.pop("partitions")
     assert partitions[3]["differing_columns"] == ["total", "lines.sku"]
     assert partitions[20] == {
+        "checked": None,
         "id": "19900121",
         "verdict": "different",
         "source": {"rows": 5, "sums": [str(-(2**70) - 1)], "average": 0.5, "deviation": None},
