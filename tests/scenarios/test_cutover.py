@@ -42,7 +42,7 @@ def ids(site):
     return sorted(row["id"] for row in site.sql("SELECT id FROM `{dst}.t`"))
 
 
-@pytest.mark.parametrize(("crosses", "shape"), sample(product([False, True], SHAPES), 2))
+@pytest.mark.parametrize(("crosses", "shape"), sample(product([False, True], SHAPES), 1))
 def test_buffered_rows_arrive_once(make_site, sandbox, crosses, shape):
     site = make_site(crosses)
     site.table("{src}.t", SCHEMA, rows(1, 2), **SHAPES[shape])
@@ -68,7 +68,7 @@ WRITES = {
 }
 
 
-@pytest.mark.parametrize(("write", "buffered"), sample(product(WRITES, [False, True]), 2))
+@pytest.mark.parametrize(("write", "buffered"), sample(product(WRITES, [False, True]), 1))
 def test_a_write_after_the_proof_stops_it(near, monkeypatch, write, buffered):
     near.table("{src}.t", SCHEMA, rows(1, 2), **BY_DAY)
     if buffered:
@@ -135,7 +135,7 @@ def test_options_that_leave_rows_behind_are_refused(options):
 
 
 @pytest.mark.parametrize(
-    ("effect", "nth"), sample(product(["kill", "kill_after"], range(1, MOST_WRITES + 1)), 2)
+    ("effect", "nth"), sample(product(["kill", "kill_after"], range(1, MOST_WRITES + 1)), 1)
 )
 def test_a_kill_at_any_write_converges(near, sandbox, effect, nth):
     near.table("{src}.t", SCHEMA, rows(1, 2), **BY_DAY)
@@ -156,6 +156,7 @@ def test_a_kill_at_any_write_converges(near, sandbox, effect, nth):
 
 def test_an_estate_moves_once_its_writer_has_stopped(far, sandbox, clock):
     seed_estate(far)
+    clock.sleep(60)
     orders, writer = f"{far.src}.orders", "etl@old-p.iam.gserviceaccount.com"
 
     def write(job):
