@@ -129,8 +129,9 @@ class Sync:
         endings = executor.run(steps)
         self._session.raise_if_stopping()
         if failures := [
-            f"{step.subject} could not be created: {error}"
+            f"dataset {step.action.dataset} could not be created: {error}"
             for step in steps
+            if isinstance(step.action, actions.CreateDataset)
             if (error := endings[step.id])
         ]:
             raise PreflightError(*failures)

@@ -27,7 +27,7 @@ def test_the_printed_command_undoes_the_run(emptying, sandbox, on_sandbox, bqsyn
     arguments = shlex.split(command)[1:]
 
     listed = on_sandbox("restore", *BACKUPS)
-    assert re.search(rf"^{arguments[1]} +sync .* 2 +dr\.shop$", listed.out, re.MULTILINE)
+    assert re.search(rf"^{arguments[1]} +sync .* 2 +2 rows, .* dr\.shop$", listed.out, re.MULTILINE)
     assert "create table dr.shop.orders" in bqsync(*arguments, "--dry-run").out
     assert sandbox.tables("dr.shop") == [LEDGER]
     restored = bqsync(*arguments)

@@ -129,3 +129,13 @@ def test_every_kind_of_backup_can_be_put_beside_the_current_state(near):
 
     assert near.names("new-p.before") == ["days", "dropped", "m", "retyped", "v"]
     assert contents(near) == current
+
+
+def test_nothing_changes_if_the_backup_dataset_cannot_be_created(near, sandbox):
+    near.table("{src}.t", DAYS, daily_rows(1))
+    sandbox.deny("bigquery.datasets.create")
+
+    with pytest.raises(bqsync.BqsyncError, match=f"{BACKUPS} could not be created"):
+        near.sync(backup_dataset=BACKUPS)
+
+    assert near.names("{dst}") == []
