@@ -12,7 +12,7 @@ from bqsync.session.session import Session
 
 
 def check_files(session: Session, all_sides: Sequence[Sides]) -> Iterator[Finding]:
-    """Yield a finding for each mapped URI that matches no file, with the command that copies them."""
+    """Yield a finding for each mapped URI that matches no file, with a command that copies."""
     settings = session.settings
     uris = {
         uri: match.source_name

@@ -125,7 +125,7 @@ class MetadataCache:
         return views | {name for name, resource in self._routines.items() if resource}
 
     def origins(self) -> Iterator[tuple[ObjectName, ObjectName]]:
-        """Yield each fetched snapshot after its base table, and external table after its buckets."""
+        """Yield (base table, snapshot) and (bucket, external table), of those fetched."""
         for name, table in self._tables.items():
             if base := (table or {}).get("snapshotDefinition", {}).get("baseTableReference"):
                 yield ObjectName.of(base), name

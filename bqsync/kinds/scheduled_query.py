@@ -43,7 +43,7 @@ _WORDS = {
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CreateSchedule(OwnAction):
-    """Create a scheduled query, disabled. If it `had_copy`, that may have been edited out of sight."""
+    """Create a scheduled query, disabled. If it `had_copy`, that may now name other datasets."""
 
     name: ObjectName
     location: str
@@ -253,7 +253,7 @@ def _body(config: Json) -> str:
 
 
 def _carried(config: Json) -> Json:
-    """Return what a copy gets. The API has two forms of a schedule, and takes only one at a time."""
+    """Return what a copy gets. The API has two forms of a schedule, and takes only one."""
     timed = config.get("scheduleOptionsV2", {}).get("timeBasedSchedule", {})
     options = config.get(_OPTIONS, {}) | without(timed, "schedule") | {_MANUAL: _is_manual(config)}
     normal = config | {

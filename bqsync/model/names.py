@@ -75,9 +75,10 @@ class ObjectName:
 
     @classmethod
     def of_bucket(cls, uri: str) -> Self:
-        """Return the name that stands for a URI's bucket in a lineage. It is in no dataset."""
+        """Return the name that stands for a URI's bucket in a lineage."""
         scheme, _, path = uri.partition("://")
-        return cls(f"{scheme}://", "", path.partition("/")[0])
+        bucket = path.partition("/")[0]
+        return cls(f"{scheme}://", bucket, bucket)
 
     @property
     def is_bucket(self) -> bool:

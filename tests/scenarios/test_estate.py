@@ -1,4 +1,4 @@
-"""What lives around the tables: schedules, files, indexes, snapshots and a dataset's own settings."""
+"""What lives around the tables: schedules, files, indexes, snapshots and dataset settings."""
 
 import pytest
 from google.cloud import bigquery

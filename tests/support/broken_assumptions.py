@@ -157,4 +157,6 @@ BREAKS = {
     "unnamed-key": requests_with(r"fk\$1", "other"),
     "alter-many-columns": refusing("ALTER COLUMN.*ALTER COLUMN"),
     "script-wait": requests_with("< resume_at", "IS NULL"),
+    "index-statement": refusing("PROPERTY_GRAPHS"),
+    "snapshot-of-staging": without("baseTableReference"),
 }

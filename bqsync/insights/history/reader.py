@@ -154,7 +154,7 @@ class HistoryReader:
         return self._models[dataset]
 
     def scheduled_queries(self, project: str, location: str) -> list[Json]:
-        """List a project's scheduled queries. A failure gives a warning, as history shows their runs."""
+        """List a project's scheduled queries. A failure only warns, as history shows their runs."""
         try:
             return self._connection.transfers.queries(project, location)
         except ServiceError as error:

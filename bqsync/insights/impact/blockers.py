@@ -14,7 +14,7 @@ from bqsync.model.schema import Json
 
 @dataclass(frozen=True, kw_only=True)
 class Blocker:
-    """An object that needs an option. `needs` are its buckets, connection, base table or datasets."""
+    """An object that needs an option. `needs` are its buckets, connection, base or datasets."""
 
     name: ObjectName
     kind: Kind
