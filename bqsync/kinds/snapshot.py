@@ -21,7 +21,7 @@ from bqsync.model.scratch import RunId
 from bqsync.model.source import Reading, Source
 from bqsync.planning import security
 from bqsync.planning.builder import PlanBuilder
-from bqsync.planning.context import ObjectSync
+from bqsync.planning.context import ObjectSync, no_sql
 from bqsync.planning.desired import Desired, Translator
 from bqsync.planning.swaps import drop_of
 from bqsync.read.extras import is_outdated_snapshot
@@ -54,8 +54,9 @@ class TakeSnapshot(OwnAction):
         yield from session.jobs.job(order, lambda _: {"query": settings})
 
     def sql(self, *, repeatable: bool) -> Ddl:
-        name = f"{'IF NOT EXISTS ' * repeatable}{identifier(self.snapshot)}"
-        return [f"CREATE SNAPSHOT TABLE {name} CLONE {identifier(self.staging)}"]
+        return [
+            f"CREATE SNAPSHOT TABLE {identifier(self.snapshot)} CLONE {identifier(self.staging)}"
+        ]
 
 
 class Snapshots(Handler):
@@ -98,7 +99,7 @@ class Snapshots(Handler):
         old, name = sync.match.destination, sync.match.destination_name
         if old is None or is_outdated_snapshot(sync.source, old):
             source = replace(sync.source, reading=Reading(table=sync.source.name))
-            SnapshotPlanner(builder=builder, **vars(sync) | {"source": source}).plan()
+            SnapshotPlanner(builder=builder, **vars(replace(sync, source=source))).plan()
         elif patch := {k: v for k, v in patch_to(old, sync.desired).items() if k in MINOR}:
             resource, reason = sync.desired.resource, f"{minor_in(patch)} changed"
             update = actions.UpdateTable(name, Kind.SNAPSHOT, resource, patch, old.resource)
@@ -131,7 +132,8 @@ class SnapshotPlanner(TablePlanner):
                 "would-lose-rows",
                 f"it would take the default partition expiry of {dataset.name}, and so lose rows",
             )
-        self._check_creation()
+        if not context.runner.calls_api:
+            raise no_sql("a script cannot undo the expiry that a snapshot may inherit")
         staging = context.run.staging(name, "snapshot")
         create = actions.CreateTable(staging, Kind.TABLE, without(resource, *MINOR), staging=True)
         builder.then("create base", create, "a snapshot is taken of a table", Risk.ADD)

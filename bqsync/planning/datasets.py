@@ -102,6 +102,10 @@ def plan_metadata(
     saved = None if context.saved is None else context.saved.get(builder.build().subject)
     if context.saved is not None and not (saved and saved.is_work):
         return
+    if changes and not context.runner.calls_api:
+        # The script's caller may not be allowed to, and its first error would stop it.
+        builder.warn(f"only a sync updates its {_named(changes)}")
+        return
     builder.note(given=frozenset(items))
     if changes:
         reason, update = f"{_named(changes)} changed", UpdateDataset(destination.name, changes)

@@ -108,6 +108,9 @@ def _uncounted(settings: Settings, match: Match) -> Iterator[Object]:
         return
     if source.is_iceberg and settings.copies(Kind.ICEBERG):
         yield source
+    if copy and copy.is_iceberg and match.record and match.record.is_reversed:
+        # Uncounted, it would seem to have been emptied, and so refuse a whole failback.
+        yield copy
     if source.kind is Kind.SNAPSHOT and settings.copies(Kind.SNAPSHOT):
         if match.sides.destination.ledger is None:
             yield from (found for found in match.objects if found.kind is Kind.SNAPSHOT)

@@ -174,7 +174,7 @@ def _divide(move: Move, transport: Transport | None) -> tuple[Sequence[str], Seq
 def _why_no_jobs(move: Move, transport: Transport | None) -> str | None:
     source, desired = move.source.fields, move.desired.fields
     if move.source.reading:
-        return f"read by a query: {move.source.reading}"
+        return f"read by a query: {str(move.source.reading) or 'no job can copy it'}"
     if move.policies:
         return "a job would strip its row policies"
     if move.unseen_policies:

@@ -1,5 +1,8 @@
 """What lives around the tables: schedules, files, indexes, snapshots and dataset settings."""
 
+import os
+from contextlib import suppress
+
 import pytest
 from google.cloud import bigquery
 
@@ -218,6 +221,8 @@ def test_an_iceberg_table_is_compared_by_its_rows(near):
     assert near.verify().verdict is Verdict.DIFFERENT
     near.sync()
     assert near.sandbox.rows(near.name("{dst}.ice")) == [{"id": 2}]
+    back = bqsync.sync(near.spec(pairs=[f"{near.dst}={near.src}"]))
+    assert back.ok and outcome(back, "ice").state is State.SKIPPED
 
 
 def test_a_datasets_settings_follow_its_source_and_expire_nothing(near, sandbox):
@@ -278,3 +283,26 @@ def test_impact_names_schedules_and_has_the_edges_of_buckets_and_snapshots(far):
 def test_a_bad_mapping_is_a_usage_error(near, options):
     with pytest.raises(UsageError, match=r"is not (a connection|the start of a URI)"):
         near.sync(**options)
+
+
+@pytest.mark.parametrize("nth", range(1, 23) if os.environ.get("ALL_FAULTS") else [9])
+def test_a_run_that_is_killed_at_any_write_converges(near, sandbox, clock, nth):
+    near.options["copy_types"] = ["TABLE", "SNAPSHOT", "SCHEDULEDQUERY"]
+    near.table("{src}.t", NOTES, [{"id": 1}])
+    near.sql("CREATE SEARCH INDEX words ON `{src}.t`(text)")
+    near.sql("CREATE SNAPSHOT TABLE `{src}.s` CLONE `{src}.t`")
+    schedule(near, "nightly", "SELECT * FROM sales.t")
+    describe(near, "{src}", description="Sales")
+    sandbox.inject(Fault("kill_after", mutating=True, nth=nth))
+    with suppress(bqsync.BqsyncError):
+        near.try_sync()
+    sandbox.clear_faults()
+    clock.advance(3600)
+
+    near.sync()
+
+    assert near.rows("{dst}.s") == near.rows("{src}.s") and near.get("{dst}.s").expires is None
+    assert [*indexes(near)] == ["words"]
+    assert [(c["disabled"], c.get("scheduleOptions")) for c in schedules(near)] == [(True, None)]
+    assert sandbox.dataset(near.dst)["description"] == "Sales"
+    near.assert_converged()
