@@ -286,7 +286,7 @@ def test_a_bad_mapping_is_a_usage_error(near, options):
 
 
 @pytest.mark.parametrize("nth", range(1, 23) if os.environ.get("ALL_FAULTS") else [9])
-def test_a_run_that_is_killed_at_any_write_converges(near, sandbox, clock, nth):
+def test_a_run_that_is_killed_at_any_write_converges(near, sandbox, nth):
     near.options["copy_types"] = ["TABLE", "SNAPSHOT", "SCHEDULEDQUERY"]
     near.table("{src}.t", NOTES, [{"id": 1}])
     near.sql("CREATE SEARCH INDEX words ON `{src}.t`(text)")
@@ -297,7 +297,6 @@ def test_a_run_that_is_killed_at_any_write_converges(near, sandbox, clock, nth):
     with suppress(bqsync.BqsyncError):
         near.try_sync()
     sandbox.clear_faults()
-    clock.advance(3600)
 
     near.sync()
 
