@@ -13,6 +13,7 @@ from bqsync.model.ledger import Version
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Kind, Object, Sides
+from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from bqsync.model.schema import Json
 from bqsync.model.source import Reading, Source
 from bqsync.read.partitions import count_partitions
@@ -34,7 +35,9 @@ def list_extras(
 ) -> Work[list[Object]]:
     """List a dataset's indexes, and perhaps its graphs. The query takes the place of `like`."""
     query = replace(like, sql=extras_query(dataset, with_graphs=graphs))
-    rows = yield from session.jobs.metadata(destination, query)
+    # Each view that a query reads may be billed the minimum.
+    cost = MINIMUM_BILLED_BYTES * (3 if graphs else 2)
+    rows = yield from session.jobs.select(destination, query, cost)
     return [_object(dataset, row) for row in rows]
 
 
