@@ -13,6 +13,7 @@ from datetime import datetime
 
 from bqsync.compare.changes import expired_at_source, is_in_window, left_alone
 from bqsync.config.settings import Settings
+from bqsync.kinds import handler
 from bqsync.model.actions import TakeFingerprints
 from bqsync.model.ledger import record_key
 from bqsync.model.matches import Match
@@ -34,7 +35,10 @@ from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 
 MANY_PARTITIONS = 10
-_WAY_OUT = "check that source and destination are not swapped, or give --allow-mass-delete"
+_WAY_OUT = (
+    "the destination may be the good copy, so check the source, and that the two are not swapped; "
+    "if the loss is meant, give --allow-mass-delete"
+)
 _WAY_OUT_OF_PRUNE = "check the date window, or give --allow-mass-delete once"
 # With no --max-shrink, a table of this many rows must keep this share of them.
 _MANY_ROWS, _LEAST_PERCENT_KEPT = 100, 10
@@ -52,6 +56,8 @@ def check_removal(context: Context, match: Match) -> None:
     if any(replaced_by(table) == match.source_name for table in match.sides.source.staging):
         reason = "another sync is replacing it at the source, so its copy is kept"
         raise skipped("being-replaced", reason)
+    if match.destination and (why := handler(match.kind).why_kept(match.destination)):
+        raise HeldError("in-use", why, State.SKIPPED)
     is_pruned = is_pruned_shard(context.settings, match)
     is_saved = context.saved is not None and match.key in context.saved
     if isinstance(context.settings.as_of, datetime) and not (is_pruned or is_saved):
@@ -241,8 +247,8 @@ def _accident_refusal(context: Context, match: Match) -> str | None:
         return None
     only = shlex.quote(f"^{re.escape(match.source_name.name)}$")
     return (
-        f"it would fall from {before:,} to {counted(after, 'row')}; if that is meant, "
-        f"give --allow-shrink {only}"
+        f"it would fall from {before:,} to {counted(after, 'row')}; check the source, and "
+        f"if that is meant, give --allow-shrink {only}"
     )
 
 
@@ -343,7 +349,10 @@ def _is_most(settings: Settings, lost: int, existing: int) -> bool:
 
 def _is_counted(context: Context, match: Match) -> bool:
     """Whether an object counts towards its dataset's halves. Other people's extra ones do not."""
-    if match.destination is None or match.destination.kind is Kind.SNAPSHOT:
+    found = match.destination
+    if found is None or found.kind is Kind.INDEX:
+        return False
+    if found.kind is Kind.SNAPSHOT and not context.settings.copies(found.kind):
         return False
     return match.source is not None or match.is_own or may_overwrite(context, match)
 
