@@ -24,6 +24,7 @@ from bqsync.read.source import Purpose, fix_instant, with_readings
 from bqsync.run.pipeline import with_caller
 from bqsync.session.session import Session
 from bqsync.verification.findings import Findings, examine
+from bqsync.verification.orphans import add_orphaned_rows
 
 
 def verify(session: Session) -> Proof:
@@ -50,6 +51,7 @@ def examine_all(session: Session, *, reuses: bool) -> tuple[Proof, Inventory, li
         else:
             findings.append(examine(settings, translator, match, started, reuses=reuses))
     _compare_rows(session, datasets, findings)
+    add_orphaned_rows(session, findings, [*_matches(inventory.sides)])
     warnings = [
         f"{found.match.destination_name}: {text}" for found in findings for text in found.warnings
     ]
