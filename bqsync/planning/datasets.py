@@ -142,7 +142,8 @@ def plan_dataset(context: Context, sides: Sides) -> ObjectPlan:
     if is_detached(sides.destination.labels):
         reason = (
             f"{name} was detached, and may hold newer data than its source; remove the job that "
-            f"runs this sync, or run `bqsync detach {sides.pair} --undo`"
+            "runs this sync, or fail back with --reverse; only if the source is the good copy, "
+            f"run `bqsync detach {sides.pair} --undo`"
         )
         return builder.build().given_up(UnsyncableError("detached", reason))
     if sides.destination.resource is None:

@@ -110,7 +110,8 @@ def examine(
             match, obstacles=[f"{error}{advice if error.state is State.SKIPPED else ''}"]
         )
     if destination is None:
-        return Findings(match, differences=["it is missing at the destination"])
+        advice = "; sync with INDEX among --copy-types" if source.kind is Kind.INDEX else ""
+        return Findings(match, differences=[f"it is missing at the destination{advice}"])
     if destination.kind is not source.kind:
         return Findings(match, differences=[f"its kind at the destination is {destination.kind}"])
     kind = handler(source.kind)
@@ -142,7 +143,8 @@ def examine(
             f"({listed(sorted(pruned), _NAMES_SHOWN)})"
         )
     # BigQuery cannot query a table that has no schema.
-    if source.kind is Kind.TABLE and settings.copy_data and source.fields and destination.fields:
+    has_rows = source.kind in (Kind.TABLE, Kind.SNAPSHOT)
+    if has_rows and settings.copy_data and source.fields and destination.fields:
         rows = RowCheck(
             settings=settings,
             match=match,

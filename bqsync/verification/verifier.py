@@ -99,7 +99,7 @@ def _compare_rows(session: Session, datasets: Inventory, findings: list[Findings
     problems = {sides.pair: sides.problem for sides in again}
     later = {(match.kind, match.destination_name): match for match in _matches(again)}
     for found in findings:
-        now = later.get((Kind.TABLE, found.match.destination_name))
+        now = later.get((found.match.kind, found.match.destination_name))
         problem = problems[found.match.sides.pair] or (now.problem if now else None)
         found.add_rows(now, problem)
 
