@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference dbt-check flights faults bench scale measured-install
+.PHONY: demo test lint reference dbt-check flights faults bench bench-diff scale measured-install
 
 demo: .venv/.sandbox
 	@$(BIN)/bqsync demo
@@ -13,7 +13,7 @@ test: .venv/.dev
 faults: .venv/.dev
 	ALL_FAULTS=1 $(BIN)/pytest -q -n 2 tests/scenarios/test_kills.py tests/insights/test_gate.py \
 		tests/scenarios/test_signals.py tests/scenarios/test_transient.py \
-		tests/scenarios/test_self_test.py \
+		tests/scenarios/test_self_test.py tests/scenarios/test_diff.py \
 		tests/scenarios/test_backups.py tests/scenarios/test_restore*.py \
 		tests/scenarios/test_moving_source_sweep.py tests/scenarios/test_scripts_random.py \
 		tests/scenarios/test_clones.py tests/scenarios/test_rolling_windows.py \
@@ -34,9 +34,17 @@ flights: .venv/.dev
 CHOICE = $(if $(ONLY),--only $(ONLY)) $(if $(SIZE),--size $(SIZE))
 
 # OTHER=path/to/bqsync adds a column for that install, and AT_ONCE=3 runs three scenarios together.
-bench: .venv/.dev measured-install .venv-older/.installed
+bench: .venv/.dev measured-install .venv-older/.installed $(if $(ONLY),,bench-diff)
 	$(BIN)/python benchmarks/side_by_side.py --older .venv-older/bin/python $(CHOICE) \
 		$(if $(OTHER),--other $(OTHER)) $(if $(AT_ONCE),--at-once $(AT_ONCE))
+
+bench-diff: .venv/.dev measured-install .venv-data-diff/.installed
+	$(BIN)/python benchmarks/row_diff.py --data-diff .venv-data-diff/bin/python $(if $(SIZE),--size $(SIZE))
+
+.venv-data-diff/.installed:
+	$(PYTHON) -m venv .venv-data-diff
+	.venv-data-diff/bin/pip install -q "data-diff==0.11.2" google-cloud-bigquery
+	@touch $@
 
 scale: .venv/.dev measured-install
 	$(BIN)/python benchmarks/scale.py $(CHOICE)

@@ -12,6 +12,7 @@ from bqsync.version import __version__
 __all__ = [
     "BqsyncError",
     "Diagnosis",
+    "Diff",
     "HistorySpec",
     "Plan",
     "ProfileSpec",
@@ -34,6 +35,7 @@ __all__ = [
     "apply",
     "dbt_relations",
     "detach",
+    "diff",
     "doctor",
     "impact",
     "lineage",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from bqsync.api import (
         apply,
         detach,
+        diff,
         doctor,
         impact,
         lineage,
@@ -79,6 +82,7 @@ if TYPE_CHECKING:
     from bqsync.errors import BqsyncError, SqlError, UsageError
     from bqsync.gcp.credentials import SideCredentials
     from bqsync.model.diagnosis import Diagnosis, SelfTest
+    from bqsync.model.diff import Diff
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
     from bqsync.model.results import Progress, SyncResult
@@ -96,6 +100,7 @@ else:
         "errors": ("BqsyncError", "SqlError", "UsageError"),
         "gcp.credentials": ("SideCredentials",),
         "model.diagnosis": ("Diagnosis", "SelfTest"),
+        "model.diff": ("Diff",),
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),
         "model.results": ("Progress", "SyncResult"),

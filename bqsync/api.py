@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
+from typing import Any
 
-from bqsync import verification
+from bqsync import diffing, verification
 from bqsync.backups.restore import RestorePipeline
 from bqsync.backups.restore_point import find_backups
 from bqsync.backups.store import BackupRun
@@ -36,6 +37,7 @@ from bqsync.insights.profile.profiler import Profile, Profiler, ProfileSettings
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import Usage, find_usage
 from bqsync.model.diagnosis import Diagnosis, SelfTest, SelfTestPreview, Trial
+from bqsync.model.diff import Diff
 from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.names import Pair
 from bqsync.model.objects import Sides
@@ -152,6 +154,28 @@ def verify(
     """Compare each destination with its source, whatever made the copy. Writes nothing."""
     with open_session(spec, credentials, on_progress, depth=ALL_COLUMNS) as session:
         return verification.verify(session)
+
+
+def diff(
+    spec: Spec,
+    credentials: AnyCredentials | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Diff:
+    """Return the rows that differ. `spec.pairs` has two tables, or pairs. Writes to no dataset.
+
+    `options` are `key`, `ignore`, `where`, `tolerance`, `limit`, `show_protected` and
+    `dbt_manifest`, which here only gives keys.
+    """
+    with diffing.open_request(spec, credentials, on_progress, options) as request:
+        return diffing.diff(*request)
+
+
+def diff_queries(spec: Spec, credentials: AnyCredentials | None = None, **options: Any) -> str:
+    """Return the first queries that `diff` would send. Reads no table data."""
+    with diffing.open_request(spec, credentials, None, options) as request:
+        return diffing.first_queries(*request)
 
 
 def restore(

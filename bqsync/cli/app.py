@@ -15,6 +15,7 @@ from bqsync.cli.commands.apply import apply
 from bqsync.cli.commands.dbt_sources import dbt_sources
 from bqsync.cli.commands.demo import demo
 from bqsync.cli.commands.detach import detach
+from bqsync.cli.commands.diff import diff
 from bqsync.cli.commands.doctor import doctor
 from bqsync.cli.commands.impact import impact
 from bqsync.cli.commands.lineage import lineage
@@ -39,7 +40,7 @@ from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.version import __version__
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Sync": [doctor, sync, plan, apply, status, verify, restore, detach],
+    "Sync": [doctor, sync, plan, apply, status, verify, diff, restore, detach],
     "SQL and dbt": [render_sql, rewrite, dbt_sources],
     "Insights": [lineage, usage, profile, impact],
     "Try it": [demo, sandbox],

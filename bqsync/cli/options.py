@@ -14,7 +14,7 @@ from bqsync.cli.logs import Logs
 from bqsync.config.commands import ApplyOptions, RestoreSpec
 from bqsync.config.history import INSIGHT_OPTIONS, PROJECT, HistorySpec, ProfileSpec
 from bqsync.config.options import REQUIRED, Option, Topic, declared_by, option, options_of
-from bqsync.config.spec import OPTIONS, LogOptions, Spec, run_option
+from bqsync.config.spec import OPTIONS, DbtOptions, LogOptions, Spec, run_option
 from bqsync.config.values import Repeated, excerpt
 from bqsync.errors import UsageError
 
@@ -44,6 +44,7 @@ def command(*, unused: Collection[str] = ()) -> Callable[[Callable[..., int]], C
     - typed `Spec`: every option of a run, also from variables and the config file;
     - typed `HistorySpec`, `ProfileSpec`, `RestoreSpec` or `ApplyOptions`: its options and the
       logs', likewise;
+    - typed `DbtOptions`, beside a `Spec`: those of its options;
     - typed `Logs`: the log handlers.
 
     `unused` names options and topics to leave out of the help. They are still accepted, so that
@@ -90,7 +91,7 @@ def _options(parameter: inspect.Parameter, command: str) -> list[Option]:
     """The options that fill one parameter."""
     if isinstance(parameter.default, Field):
         return [declared_by(parameter.default, parameter.name)]
-    if parameter.annotation is Logs:
+    if parameter.annotation in (Logs, DbtOptions):
         return []
     group = OPTIONS if parameter.annotation is Spec else options_of(parameter.annotation)
     if parameter.annotation in _INSIGHT_SPECS:

@@ -4,6 +4,8 @@
 2. row counts;
 3. the ledger: a partition that is as recorded on both sides is the same;
 4. otherwise it is copied, or hashed (`scans`), whichever costs less.
+
+Under `--repair`, every partition that passes the first two is hashed.
 """
 
 from collections.abc import Collection, Sequence
@@ -58,6 +60,8 @@ class PartitionComparison:
     def _decide(self, name: str, changes: Changes) -> int | None:
         """Decide the partition by metadata, or return the depth at which it is to be hashed."""
         cause, counts_only = self._causes[name], self._depth == COUNTS_ONLY
+        if self.settings.repair and cause is not Cause.ROW_COUNT:
+            return ALL_COLUMNS
         if cause in (Cause.ROW_COUNT, Cause.SIZE, Cause.EDITED):
             changes.copy(name, cause)
         elif cause is None and (counts_only or not self.settings.do_day_partition_deep_check):

@@ -190,6 +190,8 @@ def check_options(
         parsed[name] = _parse(option, option.parse, value, problems) if option.parse else value
     parsed |= {name: tuple(dict.fromkeys(parsed[name])) for name in ("pairs", "refs")}
     parsed |= {n: frozenset(parsed[n]) for n in ("copy_types", "only") if parsed[n] is not None}
+    if parsed["repair"]:
+        parsed |= {"do_day_partition_deep_check": True, "check_depth": ALL_COLUMNS}
     if default_depth is None:
         default_depth = TIME_COLUMNS if given["time_columns"] else ALL_COLUMNS
     settings = Settings(
@@ -256,6 +258,8 @@ def _other_problems(settings: Settings) -> Iterator[str]:
     for kind in sorted(settings.copy_types) if settings.backup_dataset else ():
         if kind.namespace not in (Kind.TABLE, Kind.ROUTINE):
             yield f"--backup-dataset cannot back up a {kind}; copy {kind}s in a run without it"
+    if settings.repair and not settings.copy_data:
+        yield "--repair copies rows, and does not go with --no-copy-data"
     if settings.table_access and settings.access == "none":
         yield "--table-access needs --access merge or mirror"
     for name in ("window_shards", "prune_outside_window"):

@@ -117,6 +117,10 @@ class Spec:
     do_day_partition_deep_check: bool = option(
         False, Topic.COMPARISON, "Fingerprint even when metadata shows no change.",
         defines_copy=False)
+    repair: bool = option(
+        False, Topic.COMPARISON,
+        "Hash every column, whatever the ledger says, and copy only the partitions that differ.",
+        defines_copy=False, commands=("sync", "plan"))
     max_lag: timedelta | str | None = option(
         None, Topic.COMPARISON,
         "Exit 3 if a change at the source has waited longer than this, such as 6h.",

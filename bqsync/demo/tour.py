@@ -15,6 +15,7 @@ from bqsync.demo import history, warehouse
 from bqsync.errors import BqsyncError
 from bqsync.model.proof import Verdict
 from bqsync.model.words import counted
+from bqsync.report.diff.views import show_diff
 from bqsync.report.sync import terminal
 from bqsync.sandbox import Sandbox
 
@@ -70,9 +71,10 @@ class _Tour:
         self.say("The view now reads the EU tables. Only the names in it have changed:")
         self._show_view()
 
-        self._step("3. Change one row, and sync again")
+        self._step("3. Change one row, find it, and sync again")
         self._shop.refund_an_order()
         self.say(f"An order from {warehouse.REFUND_DAY} is refunded. No row count changes.")
+        self._diff()
         self._sync()
         written = {call.resource for call in self._sandbox.writes if call.job_kind}
         orders = sorted(n for n in written if n.startswith(f"{warehouse.DESTINATION}.orders"))
@@ -96,6 +98,7 @@ class _Tour:
             f"bqsync render-sql {warehouse.SOURCE}=shop-dr.sales --dst-location US",
             f"bqsync sync {warehouse.SOURCE}=shop-dr.sales --dst-location US",
             f"bqsync verify {_PAIR} --report proof.html",
+            f"bqsync diff {_PAIR} --report diff.html",
             f"bqsync impact {history.PAIRS} --since 7d --report move.html",
             f"bqsync lineage {warehouse.SOURCE} --report lineage.html",
             f"bqsync dbt-sources {_PAIR}",
@@ -120,6 +123,17 @@ class _Tour:
         self._console.print()
         if not result.ok:
             raise BqsyncError("the demo's sync failed, as shown above")
+
+    def _diff(self) -> None:
+        tables = [f"{dataset}.orders" for dataset in (warehouse.SOURCE, warehouse.DESTINATION)]
+        self._command(f"bqsync diff {' '.join(tables)} \\\n    --key id --ignore items,update_time")
+        with self._console.status("Comparing"):
+            spec = Spec(pairs=tables, endpoint=self._sandbox.url)
+            found = api.diff(spec, key=["id"], ignore=["items", "update_time"])
+        show_diff(found, self._console)
+        self._console.print()
+        if found.counts.changed != 1:
+            raise BqsyncError("the demo's diff did not find the changed row, as shown above")
 
     def _verify(self) -> None:
         with self._console.status("Verifying"):

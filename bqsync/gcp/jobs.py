@@ -244,6 +244,10 @@ def query_settings(
     query: Query, parameters: Sequence[Json] = (), max_bytes_billed: int | None = None
 ) -> Json:
     settings: Json = {"query": query.sql, "useLegacySql": False, **encrypted_with(query.key)}
+    if query.session:
+        settings["connectionProperties"] = [{"key": "session_id", "value": query.session}]
+    elif query.session is not None:
+        settings["createSession"] = True
     if parameters:
         settings |= {"parameterMode": "NAMED", "queryParameters": list(parameters)}
     if max_bytes_billed is not None:

@@ -61,6 +61,7 @@ class Query:
 
     `key_on_demand` is sent only if there is no `key`, and an organisation policy demands one.
     A query that only `reads_source` runs as the source's identity, in the project for that.
+    `session` is the id of its BigQuery session, or empty to start one.
     """
 
     sql: str
@@ -68,6 +69,7 @@ class Query:
     key: str | None = None
     key_on_demand: str | None = None
     reads_source: bool = False
+    session: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

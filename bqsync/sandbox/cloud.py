@@ -42,6 +42,8 @@ class Cloud:
             self.warehouse, self._write_export, self._job_history, self._read_files
         )
         self.jobs = JobQueue(clock, self.warehouse.tick)
+        # The temporary tables of each open session.
+        self.sessions: dict[tuple[str, ...], dict[str, StoredTable]] = {}
         self.log_entries: list[Json] = []
         self.log_listings: dict[int, list[Json]] = {}
         # The state that each authorized view, routine or dataset had when it was granted access.

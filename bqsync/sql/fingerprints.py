@@ -132,6 +132,11 @@ def read_columns(results: Results) -> dict[str, dict[str, int]]:
     return found
 
 
+def hashable(record: str, field: Json) -> str:
+    """Return an expression whose JSON text identifies the whole of one field of `record`."""
+    return _hashable(record, field, field, 0)
+
+
 def _column_groups(fields: Fields) -> list[Fields]:
     """Split a schema too wide for one query, so that every two columns share some query.
 

@@ -1,5 +1,6 @@
 """`bqsync verify`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from bqsync.cli import exit_codes, output
@@ -25,18 +26,23 @@ def verify(
     output.check_report_path(report)
     from bqsync import api
     from bqsync.cli.progress import showing_progress
+    from bqsync.cli.repair import find_repair
     from bqsync.model.proof import Verdict
     from bqsync.report.sync import documents, html, terminal
 
     with showing_progress(live=logs.has_terminal) as on_progress:
         proof = api.verify(spec, on_progress=on_progress)
+    names = [each.source for each in proof.objects if each.verdict is Verdict.DIFFERENT]
+    repair = find_repair(spec, logs.arguments, names, proof.cost)
+    proof = replace(proof, cost=repair.cost)
     is_saved = not report or output.save_report(report, html.proof_page(proof))
-    document = documents.proof_document(proof)
+    document = documents.proof_document(proof) | {"repair": repair.command}
     logs.totals(document)
     if as_json:
         output.print_document(document)
     else:
         terminal.show_proof(proof, output.console())
+        repair.show()
     if proof.verdict is Verdict.NOT_CHECKED or not is_saved:
         return exit_codes.FAILED
     return exit_codes.DIFFERENT if proof.verdict is Verdict.DIFFERENT else exit_codes.DONE

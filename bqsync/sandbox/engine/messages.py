@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bqsync.sandbox.warehouse import Json, Rows, TableId
+from bqsync.sandbox.warehouse import Json, Rows, StoredTable, TableId
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class QueryRequest:
     spend_update: Callable[[TableId], None] = lambda _: None
     # Lets this many seconds pass.
     wait: Callable[[float], None] = lambda _: None
+    # The temporary tables of the job's session, if it is in one.
+    session_tables: dict[str, StoredTable] | None = None
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class QuerySession:
 
     def __post_init__(self) -> None:
         self._location = self.query.location and canonical_location(self.query.location)
+        if (kept := self.query.session_tables) is not None:
+            self.temporary_tables = dict(kept) if self.query.dry_run else kept
 
     @property
     def location(self) -> str:

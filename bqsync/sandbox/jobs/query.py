@@ -10,6 +10,7 @@ from bqsync.sandbox.conditions.callers import token_holder
 from bqsync.sandbox.conditions.keys import key_in
 from bqsync.sandbox.engine import QueryDestination, QueryReply, QueryRequest
 from bqsync.sandbox.errors import ApiError, invalid
+from bqsync.sandbox.jobs import sessions
 from bqsync.sandbox.jobs.destination import KEY_SETTING, check_write
 from bqsync.sandbox.jobs.queue import Effect, StoredJob
 from bqsync.sandbox.jobs.statements import dml_targets
@@ -19,6 +20,7 @@ from bqsync.sandbox.web.messages import Json, pick, required
 _LONGEST_QUERY = 1 << 20
 _MOST_PARAMETERS = 10_000
 _RESULTS_DATASET = "_query_results"
+_TEMPORARY_DATASET = "_script"
 
 
 def dry_run(cloud: Cloud, job: StoredJob) -> Json:
@@ -30,6 +32,9 @@ def dry_run(cloud: Cloud, job: StoredJob) -> Json:
 
 def prepare(cloud: Cloud, job: StoredJob, at_once: bool) -> Effect:
     query = _query_of(cloud, job)
+    if sessions.is_abort(query.sql):
+        sessions.abort(cloud, job)
+        return lambda: _statistics(QueryReply(statement_type="SCRIPT"))
     must_locate = job.location is None and (query.kms_key or not at_once or cloud.current_fault)
     if must_locate or cloud.permissions.is_limited or cloud.quotas.enabled:
         _check_by_dry_run(cloud, job, query)
@@ -76,6 +81,7 @@ def _query_of(cloud: Cloud, job: StoredJob) -> QueryRequest:
         allows=cloud.permissions.allows,
         spend_update=lambda name: cloud.spend_table_update(name, cloud.warehouse.find_table(name)),
         wait=cloud.wait,
+        session_tables=sessions.tables_of(cloud, job),
     )
 
 
@@ -93,13 +99,14 @@ def _check_by_dry_run(cloud: Cloud, job: StoredJob, query: QueryRequest) -> None
 
 def _require_permissions(cloud: Cloud, result: QueryReply) -> None:
     for table_id in (*result.referenced_tables, *result.referenced_views):
-        cloud.permissions.require("bigquery.tables.getData", dotted(table_id))
+        if table_id.dataset != _TEMPORARY_DATASET:
+            cloud.permissions.require("bigquery.tables.getData", dotted(table_id))
     for dataset in result.described_datasets if token_holder() else ():
         for permission in ("bigquery.tables.list", "bigquery.tables.get"):
             cloud.permissions.require(permission, dataset)
     for permission, resource in result.needs:
         cloud.permissions.require(permission, resource)
-    if result.target and result.ddl_operation:
+    if result.target and result.ddl_operation and result.target.dataset != _TEMPORARY_DATASET:
         verb = {"DROP": "delete", "ALTER": "update"}.get(result.ddl_operation, "create")
         is_routine = result.statement_type.endswith(("_FUNCTION", "_PROCEDURE"))
         collection = "routines" if is_routine else "tables"

@@ -29,7 +29,7 @@ def written_by(sql: str, project: str) -> str | None:
     """
     code = _code_of(sql)
     for write in _WRITE.finditer(code):
-        if not _TEMPORARY.search(write[0]):
+        if not _TEMPORARY.search(write[0]) and write["name"].upper() != "BQ.ABORT_SESSION":
             return _qualified(write["name"], project)
     return "" if _UNNAMED_WRITE.search(code) else None
 
