@@ -31,8 +31,10 @@ def open_request(
     manifest = given.pop("dbt_manifest", None)
     if unknown := sorted(given.keys() - options_of(DiffOptions).keys()):
         raise UsageError(*(f"unknown option {name!r}" for name in unknown))
-    lists = {n: values.texts(given[n]) or () for n in ("key", "ignore") if type(given.get(n)) is str}
-    options, tables = DiffOptions(**given | lists), named_tables(spec.pairs)
+    given |= {
+        n: values.texts(given[n]) or () for n in ("key", "ignore") if type(given.get(n)) is str
+    }
+    options, tables = DiffOptions(**given), named_tables(spec.pairs)
     if problems := list(options.problems()):
         raise UsageError(*problems)
     keys = unique_keys(values.path(str(manifest))) if manifest else {}

@@ -22,7 +22,7 @@ from bqsync.session.session import Session
 from bqsync.sql import masks
 from bqsync.sql.cells import Side
 from bqsync.sql.readings import current_time_query, reading_query
-from bqsync.state.rules import is_masked, rules_of
+from bqsync.state.rules import MaskedColumns, is_masked, rules_of
 
 Tables = tuple[ObjectName, ObjectName]
 # The columns that each relation's dbt tests declare unique.
@@ -146,7 +146,9 @@ class _Comparison:
             Queries(self.session, dataset, pair.like[n], f"{name} {side}", table.size_bytes)
             for side, (n, table) in enumerate(zip(present, self._tables, strict=True))
         ]
-        tables = [self._at_instant(*each, now_ms) for each in zip(self._tables, queries, strict=True)]
+        tables = [
+            self._at_instant(*each, now_ms) for each in zip(self._tables, queries, strict=True)
+        ]
         shared = self._shared(tables, [*self._protected(tables, queries)])
         key = self._key(shared)
         if self.options.key and not shared.positions(self.options.key):
@@ -235,18 +237,20 @@ class _Comparison:
             if table.kind in _VIEWS and self._reads_protected(table, each):
                 self._warn(f"{table.name} may read protected columns, so all values are hidden")
                 yield ()
-        # The other side may hold the very values that the masks replaced.
-        ours, theirs = (table.labels for table in tables)
-        is_masked_copy = rules_of(ours) != rules_of(theirs) and any(map(is_masked, (ours, theirs)))
-        if is_masked_copy and not self.pair.masked:
-            self._warn("one side was copied under masks that this run lacks, so values are hidden")
-            yield ()
+        # Even without the rules, a copy's label tells which values its masks replaced.
+        paths = {folded(path) for table in tables for path, _ in walk(table.fields)}
+        if rules_of(tables[0].labels) != rules_of(tables[1].labels):
+            for table in (table for table in tables if is_masked(table.labels)):
+                yield from MaskedColumns.read(table.labels).among(paths) or [()]
 
     def _reads_protected(self, view: Source, queries: Queries) -> bool:
         """A view's own schema does not show the tags of the columns that it reads."""
         found = queries.dry_run(reading_query(Reading(table=view.name), view.partitioning))
         try:
-            read = [queries.connection.catalog.table(ObjectName.of(r)) for r in found.get("referencedTables", ())]
+            read = [
+                queries.connection.catalog.table(ObjectName.of(r))
+                for r in found.get("referencedTables", ())
+            ]
         except ServiceError:
             return True
         schemas = ((table or {}).get("schema", {}).get("fields", ()) for table in read)

@@ -74,7 +74,7 @@ def _selected(session: Session, match: Match) -> Iterator[TablePair]:
     is_kept = source is None and not (settings.remove_deleted_tables or match.pruned)
     if match.kind is not Kind.TABLE or is_kept or not settings.selects(match):
         return
-    copy = match.destination and Source.of(match.destination)
+    copy = Source.of(match.destination) if match.destination else None
     rules = settings.rules_matching(match.source_name.name, sides.source.case_insensitive)
     pair = TablePair(
         names=(match.source_name, match.destination_name),

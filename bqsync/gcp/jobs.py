@@ -129,6 +129,8 @@ class Jobs:
         return (JobId.of(job["jobReference"]) for job in listed)
 
     def dry_run(self, project: str, query: Query, parameters: Sequence[Json] = ()) -> Job:
+        # A dry run may join a session, but must not start one.
+        query = replace(query, session=query.session or None)
         configuration = {"dryRun": True, "query": query_settings(query, parameters)}
         return self._insert(JobId(project, query.location, ""), configuration)
 

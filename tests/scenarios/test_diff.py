@@ -164,7 +164,7 @@ def test_protected_values_are_hidden_unless_asked_for(site):
 def test_pairs_are_read_through_their_rules(near, monkeypatch):
     monkeypatch.setenv("BQSYNC_MASK_SALT", "a salt that is long enough to be one")
     near.table("{src}.t", "id:INT64,email:STRING", [{"id": n, "email": "secret"} for n in (1, 2)])
-    rules = [{"tables": "^t$", "where": "id > 1", "mask": {"email": "hash"}}]
+    rules = [{"tables": "^t$", "where": "id > 1", "mask": {"email": "hash"}, "keep": ["id"]}]
     near.sync(rules=rules)
     assert bqsync.diff(near.spec(rules=rules), where="id > 0").verdict == "equal"
     assert "secret" not in repr(bqsync.diff(near.spec()))
@@ -219,7 +219,10 @@ def test_values_stay_text_in_every_output(near, capsys, tmp_path):
     shown = command(near, capsys, *words, f"--out={rows}", f"--report={page}")[1]
     assert r"[=1|<b>`x`\x1b[31m]" in shown
     assert "=1|&lt;b&gt;" in page.read_text()
-    assert [row["note"] for row in csv.DictReader(rows.read_text().splitlines())] == [f"'{text}", ""]
+    assert [row["note"] for row in csv.DictReader(rows.read_text().splitlines())] == [
+        f"'{text}",
+        "",
+    ]
     comment = command(near, capsys, *words, f"--out={lines}", "--format=markdown")[1]
     assert r"**`` =1\|<b>`x`\x1b[31m ``**" in comment
     assert json.loads(lines.read_text())["source"] == {"id": 1, "note": text}

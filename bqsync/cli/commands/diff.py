@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
@@ -67,7 +67,7 @@ def diff(
     from bqsync.model.proof import Verdict
     from bqsync.report.diff import documents, views
 
-    given = vars(options) | {"dbt_manifest": dbt.dbt_manifest}
+    given: dict[str, Any] = vars(options) | {"dbt_manifest": dbt.dbt_manifest}
     if sql_only:
         sql = api.diff_queries(spec, **given)
         if as_json:

@@ -141,3 +141,9 @@ untried(
     if_wrong="The destination's users can read the salt of a hashed mask",
     needs="a second project",
 )
+untried(
+    "diff-sessions",
+    "A session's temporary table serves later queries and dry runs, with no right but to run jobs",
+    if_wrong="Across locations, `diff` reports the table as not checked",
+    needs="an account that can only read and run jobs",
+)

@@ -9,8 +9,9 @@ from typing import TextIO
 from bqsync.model.diff import Diff, RowDiff, TableDiff
 from bqsync.model.proof import Verdict
 from bqsync.model.schema import Json
+from bqsync.model.times import time_text
 from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields, time_text
+from bqsync.report.sync.documents import cost_fields
 
 _SIDES = ("source", "destination")
 _OWN_COLUMNS = ("_table", "_change", "_side", "_count", "_columns")

@@ -11,7 +11,11 @@ from bqsync.model.words import counted, listed
 from bqsync.report.sync.summary import spending
 from bqsync.report.text import one_line, shortened
 
-TITLES = {Verdict.EQUAL: "Equal", Verdict.DIFFERENT: "Different", Verdict.NOT_CHECKED: "Not checked"}
+TITLES = {
+    Verdict.EQUAL: "Equal",
+    Verdict.DIFFERENT: "Different",
+    Verdict.NOT_CHECKED: "Not checked",
+}
 LEGEND = "- is the source's row, and + the destination's"
 _NAMES_SHOWN = 8
 
@@ -59,7 +63,9 @@ def headline(diff: Diff) -> str:
     verdicts = [table.verdict for table in diff.tables]
     tables = ", ".join(f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts)
     rows = counts_text(diff.counts)
-    return f"{rows} ({counted(len(verdicts), 'table')}: {tables})" if diff.pairs and tables else rows
+    return (
+        f"{rows} ({counted(len(verdicts), 'table')}: {tables})" if diff.pairs and tables else rows
+    )
 
 
 def table_text(table: TableDiff) -> str:

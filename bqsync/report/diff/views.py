@@ -34,14 +34,18 @@ def show_diff(diff: Diff, console: Console) -> None:
             page.gap()
             page.prose(summary.shares_title(table), 2, "dim")
             shares = summary.shares(table)[:_SHARES_SHOWN]
-            grid = [[(n, ""), (f"{share:6.1%}", ""), (f"{rows:,}", "")] for n, rows, share in shares]
+            grid = [
+                [(n, ""), (f"{share:6.1%}", ""), (f"{rows:,}", "")] for n, rows, share in shares
+            ]
             _show_grid(page, grid)
         if table.rows:
             page.gap()
             _show_sample(page, summary.sample(table, rows=6, columns=6, width=32))
         page.gap()
     page.warnings(diff.warnings)
-    page.prose(f"{summary.TITLES[diff.verdict]}: {summary.headline(diff)}", 0, _STYLES[diff.verdict])
+    page.prose(
+        f"{summary.TITLES[diff.verdict]}: {summary.headline(diff)}", 0, _STYLES[diff.verdict]
+    )
     page.prose(summary.facts(diff)["Cost"])
     page.show()
 
@@ -61,7 +65,9 @@ def _show_grid(page: TerminalText, grid: Sequence[Sequence[tuple[str, str]]]) ->
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)]
     for row in grid:
         padded = zip(row, [*widths[:-1], 0], strict=True)
-        page.line(*((f"  {text}{' ' * (w - cell_len(text))}", style) for (text, style), w in padded))
+        page.line(
+            *((f"  {text}{' ' * (w - cell_len(text))}", style) for (text, style), w in padded)
+        )
 
 
 def diff_markdown(diff: Diff) -> str:
@@ -69,7 +75,9 @@ def diff_markdown(diff: Diff) -> str:
     parts = [f"### bqsync diff: {summary.TITLES[diff.verdict].lower()}", summary.headline(diff)]
     parts += (f"Warning: {_code(text)}" for text in diff.warnings)
     unequal = [table for table in reversed(_ordered(diff)) if table.verdict is not Verdict.EQUAL]
-    noted = [t for t in diff.tables if t.verdict is Verdict.EQUAL and any(summary.table_warnings(t))]
+    noted = [
+        t for t in diff.tables if t.verdict is Verdict.EQUAL and any(summary.table_warnings(t))
+    ]
     tables = [*unequal, *noted]
     for number, table in enumerate(tables):
         section = "\n\n".join(_section(table))
