@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bqsync.errors import BqsyncError
 from bqsync.gcp.connection import Connection
-from bqsync.gcp.jobs import Job
+from bqsync.gcp.jobs import Job, JobId, query_settings
 from bqsync.model.actions import Query
 from bqsync.model.names import DatasetName
 from bqsync.model.schema import Json
@@ -59,8 +59,12 @@ class Queries:
         """Drop the session and its table. Failing that, BigQuery does after a day."""
         if self.like.session:
             project = self.session.settings.job_project(self.dataset, self.like.reads_source)
+            name = self.session.run.job(self.dataset, f"diff {self.name} end", 1)
+            settings = query_settings(self._statement(render("diff/end_session")))
+            # It is free, and must run although the budget is spent or the run is stopping.
             with suppress(BqsyncError):
-                self.connection.jobs.ask(project, self._statement(render("diff/end_session")))
+                job = JobId(project, self.like.location, name)
+                self.connection.jobs.start(job, {"query": settings})
                 self.session.budget.spend(jobs=1)
             self.like = replace(self.like, session=None)
 

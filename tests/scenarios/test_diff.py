@@ -191,6 +191,7 @@ def test_as_of_and_the_cap_hold(far, clock):
     far.sandbox.reset_usage()
     assert "--max-bytes-billed" in diff(far, max_bytes_billed=45 * 2**20).tables[0].problem
     assert far.sandbox.usage.bytes_billed <= 45 * 2**20
+    assert far.sandbox._cloud.sessions == {}
 
 
 @pytest.mark.parametrize("key", [(), ("id",)])
