@@ -14,7 +14,7 @@ from bqsync.sql.cells import Side
 
 _FIRST_BITS, _LAST_BITS = 12, 60
 # About this many buckets or hashes are downloaded in a round, whatever the size of the table.
-_ROUND_SIZE = 16_384
+_ROUND_SIZE = 6_000
 # So many numbers take two thirds of a query's 1 MB.
 _NUMBERS_PER_QUERY = 30_000
 # With more differing hashes than this, or than the limit needs, only a sample is followed.

@@ -14,6 +14,7 @@ from bqsync.cli.app import run
 from bqsync.diffing import bisection
 from bqsync.model.diff import HIDDEN, Counts
 from tests.support.edge_values import EDGES, field, nested_table, record
+from tests.support.identities import Account
 
 SWEEP = bool(os.environ.get("ALL_FAULTS"))
 TAG = "projects/old-p/locations/us/taxonomies/1/policyTags/2"
@@ -183,7 +184,22 @@ def test_a_row_policy_that_hides_rows_is_not_a_pass(near):
     assert "row policy" in diff(near).tables[0].problem
 
 
-def test_as_of_and_the_cap_hold(far, clock):
+def test_two_readers_that_see_one_side_each_compare_a_window(near):
+    near.table("{src}.t", "id:INT64,day:DATE,amount:INT64", days(), **DAILY)
+    near.table("{dst}.t", "id:INT64,day:DATE,amount:INT64", days(1), **DAILY)
+    source, destination = (
+        Account(near.sandbox, name)
+        .grant("bigquery.jobUser", dataset.partition(".")[0])
+        .grant("bigquery.dataViewer", dataset)
+        .credentials
+        for name, dataset in (("one", near.src), ("other", near.dst))
+    )
+    readers = bqsync.SideCredentials(source=source, destination=destination)
+    (table,) = bqsync.diff(near.spec(latest_date="2024-01-02"), readers).tables
+    assert (table.problem, [row.source["id"] for row in table.rows]) == (None, [1])
+
+
+def test_as_of_and_the_cap_hold(far):
     both(far, "id:INT64", [{"id": 1}], [{"id": 1}])
     then = diff(far).as_of
     far.sql("INSERT INTO `{dst}.b` VALUES (2)")
