@@ -13,6 +13,7 @@ __all__ = [
     "BqsyncError",
     "Cutover",
     "Diagnosis",
+    "Diff",
     "HistorySpec",
     "Plan",
     "ProfileSpec",
@@ -36,6 +37,7 @@ __all__ = [
     "cutover",
     "dbt_relations",
     "detach",
+    "diff",
     "doctor",
     "impact",
     "lineage",
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
         apply,
         cutover,
         detach,
+        diff,
         doctor,
         impact,
         lineage,
@@ -83,6 +86,7 @@ if TYPE_CHECKING:
     from bqsync.gcp.credentials import SideCredentials
     from bqsync.model.cutover import Cutover
     from bqsync.model.diagnosis import Diagnosis, SelfTest
+    from bqsync.model.diff import Diff
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
     from bqsync.model.results import Progress, SyncResult
@@ -101,6 +105,7 @@ else:
         "gcp.credentials": ("SideCredentials",),
         "model.cutover": ("Cutover",),
         "model.diagnosis": ("Diagnosis", "SelfTest"),
+        "model.diff": ("Diff",),
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),
         "model.results": ("Progress", "SyncResult"),

@@ -129,6 +129,8 @@ class Jobs:
         return (JobId.of(job["jobReference"]) for job in listed)
 
     def dry_run(self, project: str, query: Query, parameters: Sequence[Json] = ()) -> Job:
+        # A dry run may join a session, but must not start one.
+        query = replace(query, session=query.session or None)
         configuration = {"dryRun": True, "query": query_settings(query, parameters)}
         return self._insert(JobId(project, query.location, ""), configuration)
 
@@ -244,6 +246,10 @@ def query_settings(
     query: Query, parameters: Sequence[Json] = (), max_bytes_billed: int | None = None
 ) -> Json:
     settings: Json = {"query": query.sql, "useLegacySql": False, **encrypted_with(query.key)}
+    if query.session:
+        settings["connectionProperties"] = [{"key": "session_id", "value": query.session}]
+    elif query.session is not None:
+        settings["createSession"] = True
     if parameters:
         settings |= {"parameterMode": "NAMED", "queryParameters": list(parameters)}
     if max_bytes_billed is not None:

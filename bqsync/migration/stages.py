@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from datetime import datetime
 
 from bqsync.config.settings import Settings
+from bqsync.config import values
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.migration.buffers import LastSyncPipeline
@@ -35,7 +36,10 @@ def cutover_spec(spec: Spec) -> Spec:
         raise UsageError("a cutover proves the rows, so it does not go with --no-copy-data")
     if spec.as_of is not None and str(spec.as_of).strip().lower() != "now":
         raise UsageError("a cutover copies the source as it is now; leave out --as-of")
-    return replace(spec, as_of=None, check_depth=None, time_columns=None)
+    # The proof looks for every index, so the last sync must too.
+    kinds = values.texts(spec.copy_types) if isinstance(spec.copy_types, str) else spec.copy_types
+    kinds = [*kinds, "INDEX"] if any(str(kind).upper() == "TABLE" for kind in kinds) else kinds
+    return replace(spec, as_of=None, check_depth=None, time_columns=None, copy_types=kinds)
 
 
 def run_cutover(session: Session, *, rehearse: bool) -> Cutover:

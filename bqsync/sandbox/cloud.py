@@ -42,6 +42,8 @@ class Cloud:
             self.warehouse, self._write_export, self._job_history, self._read_files
         )
         self.jobs = JobQueue(clock, self.warehouse.tick)
+        # The temporary tables of each open session.
+        self.sessions: dict[tuple[str, ...], dict[str, StoredTable]] = {}
         self.log_entries: list[Json] = []
         # Scheduled queries by name. A deleted one is None, so that its id is not used again.
         self.transfer_configs: dict[str, Json | None] = {}

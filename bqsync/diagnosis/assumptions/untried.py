@@ -159,3 +159,9 @@ untried(
     if_wrong="The table fails",
     needs="a connection, and a bucket for its files",
 )
+untried(
+    "diff-sessions",
+    "A session's temporary table serves later queries and dry runs, with no right but to run jobs",
+    if_wrong="Across locations, `diff` reports the table as not checked",
+    needs="an account that can only read and run jobs",
+)
