@@ -5,7 +5,6 @@ from dataclasses import astuple, replace
 from datetime import datetime
 
 from bqsync.config.settings import Settings
-from bqsync.config import values
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError, UsageError
 from bqsync.migration.buffers import LastSyncPipeline
@@ -37,7 +36,7 @@ def cutover_spec(spec: Spec) -> Spec:
     if spec.as_of is not None and str(spec.as_of).strip().lower() != "now":
         raise UsageError("a cutover copies the source as it is now; leave out --as-of")
     # The proof looks for every index, so the last sync must too.
-    kinds = values.texts(spec.copy_types) if isinstance(spec.copy_types, str) else spec.copy_types
+    kinds = [spec.copy_types] if isinstance(spec.copy_types, str) else spec.copy_types
     kinds = [*kinds, "INDEX"] if any(str(kind).upper() == "TABLE" for kind in kinds) else kinds
     return replace(spec, as_of=None, check_depth=None, time_columns=None, copy_types=kinds)
 

@@ -23,10 +23,12 @@ from_some_audit_log = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def gate(bqsync, source):
+def gate(bqsync, source, clock):
     """Run the gate, and return its exit code and each user's reads and writes."""
 
     def run(*arguments):
+        # The sandbox dates each event a millisecond after the last, so ahead of a still clock.
+        clock.sleep(1)
         result = bqsync(*GATE, "--json", *source(), *arguments)
         return result.code, {u["user"]: (u["reads"], u["writes"]) for u in result.json["users"]}
 
