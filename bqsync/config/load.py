@@ -14,11 +14,12 @@ from bqsync.config.history import INSIGHT_OPTIONS
 from bqsync.config.options import Option, options_of
 from bqsync.config.rules import SALT_VARIABLE
 from bqsync.config.spec import OPTIONS, SPEC_OPTIONS, LogOptions, Spec
+from bqsync.config.variables import expand, has_variable
 from bqsync.errors import UsageError
 from bqsync.model.names import DatasetName, ObjectName, Pair
 from bqsync.model.words import suggestion
 
-_DEFAULT_PATH = Path("bqsync.toml")
+DEFAULT_PATH = Path("bqsync.toml")
 _PREFIX = "BQSYNC_"
 # Some other TOML file, given by mistake, would otherwise get a line for each of its keys.
 _MOST_PROBLEMS = 100
@@ -82,11 +83,11 @@ def merge(
     """
     wanted = {*OPTIONS, *takes}
     problems: list[str] = []
-    target = target or environ.get(f"{_PREFIX}TARGET", "").strip()
-    file = _find_file(config or environ.get(f"{_PREFIX}CONFIG", "").strip(), target)
+    path, target = chosen_file(config, target, environ)
+    file = _find_file(path, target)
     variables = {n: v for n, v in environ.items() if n.startswith(_PREFIX) and v.strip()}
     layers = [
-        *(_file_layers(file, target, problems) if file else ()),
+        *(_file_layers(file, target, environ, problems) if file else ()),
         _read({n: v for n, v in variables.items() if _option_of(n) in wanted}, "", problems),
         _read(flags, "", problems),
     ]
@@ -105,6 +106,15 @@ def merge(
     return Merged(settings, origin, tuple(_misspelt(variables, wanted)))
 
 
+def chosen_file(
+    config: str | None, target: str | None, environ: Mapping[str, str]
+) -> tuple[Path | None, str]:
+    """Return the config file that is named, if one is, and the target."""
+    named = config or environ.get(f"{_PREFIX}CONFIG", "").strip()
+    target = target or environ.get(f"{_PREFIX}TARGET", "").strip()
+    return values.path(named) if named else None, target
+
+
 def make_invocation(merged: Merged) -> Invocation:
     """Build the `Spec`. Raises UsageError for a bad mapping or dbt selection."""
     given = {"pairs": [], **merged.settings}
@@ -117,13 +127,13 @@ def make_invocation(merged: Merged) -> Invocation:
     return Invocation(spec=spec, warnings=warnings, **logs)
 
 
-def _find_file(named: str, target: str) -> _ConfigFile | None:
+def _find_file(named: Path | None, target: str) -> _ConfigFile | None:
     if named:
-        return _read_config(values.path(named))
-    if _DEFAULT_PATH.is_file():
-        return _read_config(_DEFAULT_PATH)
+        return _read_config(named)
+    if DEFAULT_PATH.is_file():
+        return _read_config(DEFAULT_PATH)
     if target:
-        raise UsageError(f"--target needs a {_DEFAULT_PATH} in this folder, or --config FILE")
+        raise UsageError(f"--target needs a {DEFAULT_PATH} in this folder, or --config FILE")
     return None
 
 
@@ -135,10 +145,26 @@ def _read_config(path: Path) -> _ConfigFile:
     return _ConfigFile(path, shared, targets)
 
 
-def _file_layers(file: _ConfigFile, target: str, problems: list[str]) -> list[Layer]:
-    layers = [_read(file.shared, f"{file.path}: ", problems)]
+def _file_layers(
+    file: _ConfigFile, target: str, environ: Mapping[str, str], problems: list[str]
+) -> list[Layer]:
+    def read(table: Mapping[str, object], place: str, *, is_used: bool) -> Layer:
+        filled = {}
+        for key, value in table.items():
+            option = _find(key)
+            if not (option and has_variable(value)):
+                filled[key] = value
+            # Another target's variables need not be set.
+            elif is_used:
+                try:
+                    filled[key] = expand(value, option, environ)
+                except ValueError as error:
+                    problems.append(f"{place}{key}: {error}")
+        return _read(filled, place, problems)
+
+    layers = [read(file.shared, f"{file.path}: ", is_used=True)]
     targets = {
-        name: _read(table, f"{file.path}, target {name}: ", problems)
+        name: read(table, f"{file.path}, target {name}: ", is_used=name == target)
         for name, table in file.targets.items()
     }
     if target and target not in targets:
