@@ -19,6 +19,7 @@ __all__ = [
     "Proof",
     "RestoreSpec",
     "Rewrite",
+    "ScanResult",
     "Script",
     "SelfTest",
     "SelfTestSpec",
@@ -33,6 +34,7 @@ __all__ = [
     "__version__",
     "apply",
     "dbt_relations",
+    "destroy",
     "detach",
     "doctor",
     "impact",
@@ -44,11 +46,13 @@ __all__ = [
     "render_sql",
     "restore",
     "rewrite_sql",
+    "scan",
     "self_test",
     "status",
     "sync",
     "usage",
     "verify",
+    "write_rules",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
@@ -56,6 +60,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from bqsync.api import (
         apply,
+        destroy,
         detach,
         doctor,
         impact,
@@ -66,11 +71,13 @@ if TYPE_CHECKING:
         profile,
         render_sql,
         restore,
+        scan,
         self_test,
         status,
         sync,
         usage,
         verify,
+        write_rules,
     )
     from bqsync.config.commands import RestoreSpec, SelfTestSpec
     from bqsync.config.dbt import dbt_relations
@@ -82,6 +89,7 @@ if TYPE_CHECKING:
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
     from bqsync.model.results import Progress, SyncResult
+    from bqsync.model.scan import ScanResult
     from bqsync.model.status import Status
     from bqsync.script.render import Script
     from bqsync.sql.rewrite import Rewrite, rewrite_sql
@@ -99,6 +107,7 @@ else:
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),
         "model.results": ("Progress", "SyncResult"),
+        "model.scan": ("ScanResult",),
         "model.status": ("Status",),
         "script.render": ("Script",),
         "sql.rewrite": ("Rewrite", "rewrite_sql"),

@@ -32,6 +32,7 @@ from bqsync.gcp.log_sink import cloud_logging as cloud_logging
 from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.impact import Impact, expand_pair, find_impact
 from bqsync.insights.lineage import Lineage, find_lineage
+from bqsync.insights.personal import command as personal
 from bqsync.insights.profile.profiler import Profile, Profiler, ProfileSettings
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import Usage, find_usage
@@ -39,9 +40,10 @@ from bqsync.model.diagnosis import Diagnosis, SelfTest, SelfTestPreview, Trial
 from bqsync.model.fingerprints import ALL_COLUMNS
 from bqsync.model.names import Pair
 from bqsync.model.objects import Sides
-from bqsync.model.plan import Plan, Prices
+from bqsync.model.plan import Cost, Plan, Prices
 from bqsync.model.proof import Proof
 from bqsync.model.results import SyncResult
+from bqsync.model.scan import ScanResult, WrittenRules
 from bqsync.model.scratch import RunId
 from bqsync.model.status import Status
 from bqsync.planning.saved.file import read_plan, write_plan
@@ -50,6 +52,7 @@ from bqsync.read.inventory import read_inventory
 from bqsync.read.permissions import with_permission_warnings
 from bqsync.read.preflight import preflight
 from bqsync.read.source import Purpose
+from bqsync.run.destroy import run_destroy
 from bqsync.run.detach import run_detach
 from bqsync.run.opening import open_base_session, open_restore_session, open_session
 from bqsync.run.pipeline import ApplyPipeline, Pipeline
@@ -244,6 +247,42 @@ def detach(
     """
     with open_session(spec, credentials, stop=stop, needs_sources=False) as session:
         return run_detach(session, undo=undo, dry_run=dry_run)
+
+
+def destroy(
+    spec: Spec,
+    credentials: AnyCredentials | None = None,
+    *,
+    yes: bool = False,
+    stop: Event | None = None,
+) -> SyncResult:
+    """Remove what each pair wrote. Without `yes`, the outcomes are only planned."""
+    # It reads no source, so it needs no rules and no salt.
+    with open_session(
+        replace(spec, rules=()), credentials, stop=stop, needs_sources=False
+    ) as session:
+        return run_destroy(session, dry_run=not yes)
+
+
+def scan(
+    spec: Spec,
+    credentials: AnyCredentials | None = None,
+    *,
+    dry_run: bool = False,
+    on_estimate: Callable[[Cost], None] = lambda _: None,
+) -> ScanResult:
+    """Return which columns hold personal data. `spec.pairs` may also name datasets or tables.
+
+    `on_estimate` is called before any value is read. With `dry_run`, none is.
+    """
+    return personal.run_scan(spec, credentials, on_estimate, dry_run=dry_run)
+
+
+def write_rules(
+    found: ScanResult, spec: Spec, file: Path | str, *, target: str = ""
+) -> WrittenRules:
+    """Add to a config file a mask or a `keep` for each column that the spec's rules leave open."""
+    return personal.write_rules(found, spec, Path(file), target)
 
 
 def read_sources(spec: Spec, credentials: AnyCredentials | None = None) -> tuple[Sides, ...]:

@@ -14,6 +14,7 @@ from bqsync.cli import exit_codes, older_syntax
 from bqsync.cli.commands.apply import apply
 from bqsync.cli.commands.dbt_sources import dbt_sources
 from bqsync.cli.commands.demo import demo
+from bqsync.cli.commands.destroy import destroy
 from bqsync.cli.commands.detach import detach
 from bqsync.cli.commands.doctor import doctor
 from bqsync.cli.commands.impact import impact
@@ -24,6 +25,7 @@ from bqsync.cli.commands.render_sql import render_sql
 from bqsync.cli.commands.restore import restore
 from bqsync.cli.commands.rewrite import rewrite
 from bqsync.cli.commands.sandbox import sandbox
+from bqsync.cli.commands.scan import scan
 from bqsync.cli.commands.status import status
 from bqsync.cli.commands.sync import sync
 from bqsync.cli.commands.usage import usage
@@ -40,6 +42,7 @@ from bqsync.version import __version__
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Sync": [doctor, sync, plan, apply, status, verify, restore, detach],
+    "Environments": [scan, destroy],
     "SQL and dbt": [render_sql, rewrite, dbt_sources],
     "Insights": [lineage, usage, profile, impact],
     "Try it": [demo, sandbox],

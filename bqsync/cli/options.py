@@ -4,8 +4,9 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Set
-from dataclasses import Field, replace
+from dataclasses import Field, dataclass, replace
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -34,6 +35,14 @@ _LOG_LEVEL = run_option(
 )
 
 
+@dataclass(frozen=True)
+class ConfigChoice:
+    """The config file that was named, if one was, and the target."""
+
+    file: Path | None
+    target: str
+
+
 def command(*, unused: Collection[str] = ()) -> Callable[[Callable[..., int]], Callable[..., None]]:
     """Make a command from a function that returns its exit code. The docstring is its help.
 
@@ -44,7 +53,8 @@ def command(*, unused: Collection[str] = ()) -> Callable[[Callable[..., int]], C
     - typed `Spec`: every option of a run, also from variables and the config file;
     - typed `HistorySpec`, `ProfileSpec`, `RestoreSpec` or `ApplyOptions`: its options and the
       logs', likewise;
-    - typed `Logs`: the log handlers.
+    - typed `Logs`: the log handlers;
+    - typed `ConfigChoice`: where the settings came from.
 
     `unused` names options and topics to leave out of the help. They are still accepted, so that
     one set of flags serves every command.
@@ -90,7 +100,7 @@ def _options(parameter: inspect.Parameter, command: str) -> list[Option]:
     """The options that fill one parameter."""
     if isinstance(parameter.default, Field):
         return [declared_by(parameter.default, parameter.name)]
-    if parameter.annotation is Logs:
+    if parameter.annotation in (Logs, ConfigChoice):
         return []
     group = OPTIONS if parameter.annotation is Spec else options_of(parameter.annotation)
     if parameter.annotation in _INSIGHT_SPECS:
@@ -154,7 +164,7 @@ def _read_saved(
 
     `kinds` are the types of the command's parameters. A `Spec` is returned too, under its type.
     """
-    from bqsync.config.load import make_invocation, merge
+    from bqsync.config.load import chosen_file, make_invocation, merge
 
     names = {each.name for each in options}
     merged = merge(
@@ -166,6 +176,9 @@ def _read_saved(
         takes=names - {"pairs"} if "self_test" in texts else names,
     )
     given: dict[object, Any] = {n: v for n, v in merged.settings.items() if n in names}
+    given[ConfigChoice] = ConfigChoice(
+        *chosen_file(texts.get("config"), texts.get("target"), os.environ)
+    )
     warnings = merged.warnings
     if Spec in kinds:
         invocation = make_invocation(merged)
@@ -193,8 +206,8 @@ def _argument(parameter: inspect.Parameter, given: Mapping[object, Any], logs: L
     kind = parameter.annotation
     if isinstance(parameter.default, Field):
         return given.get(parameter.name, declared_by(parameter.default, parameter.name).default)
-    if kind is Spec:
-        return given[Spec]
+    if kind in (Spec, ConfigChoice):
+        return given[kind]
     if kind is Logs:
         return logs
     return _filled(kind, given)

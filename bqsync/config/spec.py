@@ -147,6 +147,10 @@ class Spec:
     prune_outside_window: bool = option(
         False, Topic.WRITING,
         "Remove the partitions, and with --window-shards the shards, outside the date window.")
+    expire_after: str | None = option(
+        None, Topic.WRITING,
+        "Let the copies expire this long after the last run, such as 3d.",
+        "DURATION", parse=parsers.retention, allow_empty=False)
     access: str = option(
         "merge", Topic.WRITING,
         "merge copies access entries, and revokes those that bqsync gave. mirror also removes the "
@@ -281,6 +285,7 @@ class ParsedSpec(Spec):
     allow_shrink: tuple[Pattern, ...]
     backup_dataset: DatasetName | None
     keep_backups: timedelta
+    expire_after: timedelta | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,9 @@ from bqsync.sql.templates import identifier, string
 from bqsync.state.rules import is_masked
 
 _ENCRYPTION = "encryptionConfiguration"
+_EXPIRY = "expirationTime"
+# An expiry that was renewed this recently stays, so that a repeated run writes nothing.
+_FRESH_EXPIRY_MS, _FRESH_EXPIRY_SHARE = 3_600_000, 0.1
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,15 @@ class Desired:
 
 
 class Translator:
-    """Turns source objects into desired ones. It caches rewritten SQL, as parsing is slow."""
+    """Turns source objects into desired ones. It caches rewritten SQL, as parsing is slow.
 
-    def __init__(self, settings: Settings, sides: Sequence[Sides]) -> None:
-        self.settings = settings
+    --expire-after counts from `now`. Without that, a copy's expiry is right as it is.
+    """
+
+    def __init__(
+        self, settings: Settings, sides: Sequence[Sides], now: float | None = None
+    ) -> None:
+        self.settings, self._now = settings, now
         self._sides, self._reach = sides, Reach(settings, sides)
         self._hazards: dict[tuple[DatasetName, str, bool], tuple[str, ...]] = {}
         self.case_insensitive = [s.source.name for s in sides if s.source.case_insensitive]
@@ -78,7 +86,25 @@ class Translator:
         """Return what the copy should be. Raises UnsyncableError for what cannot be carried."""
         if source.refusal:
             raise UnsyncableError(*source.refusal)
-        return handler(source.kind).desired(self, match, source)
+        desired = handler(source.kind).desired(self, match, source)
+        if expires_ms := self._expiry_ms(match, source):
+            return replace(desired, resource=desired.resource | {_EXPIRY: str(expires_ms)})
+        return desired
+
+    def _expiry_ms(self, match: Match, source: Source) -> int | None:
+        """Return the expiry that --expire-after gives. No copy outlives its source's expiry."""
+        lifetime, copy = self.settings.expire_after, match.destination
+        if lifetime is None or source.kind.namespace not in (Kind.TABLE, Kind.MODEL):
+            return None
+        held_ms = int(copy.resource.get(_EXPIRY) or 0) if copy else 0
+        if self._now is None:
+            return held_ms
+        lifetime_ms = int(lifetime.total_seconds() * 1000)
+        wanted_ms = int(self._now * 1000) + lifetime_ms
+        # BigQuery's clock is known only to the second, so a fresh expiry may lie either side.
+        if abs(wanted_ms - held_ms) <= min(_FRESH_EXPIRY_MS, lifetime_ms * _FRESH_EXPIRY_SHARE):
+            wanted_ms = held_ms
+        return min(wanted_ms, int(source.resource.get(_EXPIRY) or wanted_ms))
 
     def named_by(self, match: Match) -> list[ObjectName]:
         """Return what the copy's SQL refers to, or nothing if the object cannot be carried."""

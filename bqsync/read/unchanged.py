@@ -36,6 +36,9 @@ def may_skip_unchanged(settings: Settings, sides: Sides) -> bool:
     # A grant changes no modified time.
     if settings.as_of or settings.is_restore or settings.table_access or not settings.copy_data:
         return False
+    # Each run renews an expiry.
+    if settings.expire_after:
+        return False
     selected = (o for o in sides.source.objects if settings.in_scope(o.kind, o.name))
     return sum(found.kind in SKIPPED_KINDS for found in selected) >= MANY_OBJECTS
 

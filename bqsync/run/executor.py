@@ -24,6 +24,7 @@ from bqsync.run.records import LedgerWriter
 from bqsync.run.tables import TableWriter
 from bqsync.session.scheduler import Ending, Task, Work
 from bqsync.session.session import Session
+from bqsync.state.labels import with_created_label
 from bqsync.transfer.checks import (
     DestinationChecker,
     SourceChecker,
@@ -208,10 +209,10 @@ class Executor:
                 assert_never(action)
 
     def _create_dataset(self, action: actions.CreateDataset) -> None:
+        sides = self._sides.get(action.dataset)
+        resource = with_created_label(action.resource, sides.pair) if sides else action.resource
         try:
-            self.created[action.dataset] = self._catalog.create_dataset(
-                action.dataset, action.resource
-            )
+            self.created[action.dataset] = self._catalog.create_dataset(action.dataset, resource)
         except ServiceError as error:
             if error.failure is not Failure.EXISTS:
                 raise

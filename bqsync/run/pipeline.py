@@ -44,7 +44,8 @@ class Pipeline:
         inventory = with_readings(session, read_changed(session, datasets), self._purpose)
         filters = filter_warnings(session.settings, inventory.sides)
         warnings = (*inventory.warnings, *filters, *find_orphans(session).warnings)
-        return make_context(session, replace(inventory, warnings=warnings), run)
+        translator = Translator(session.settings, inventory.sides, session.bigquery_time())
+        return make_context(session, replace(inventory, warnings=warnings), run, translator)
 
     def plan(self, context: Context) -> Plan:
         """Compare, plan and guard. A preview runs no scan, and has them as steps."""

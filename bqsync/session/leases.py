@@ -99,9 +99,13 @@ class Leases:
 
     def release(self, dataset: DatasetName, *, unfinished: bool) -> None:
         """Remove a lease. If work is `unfinished`, leave an expired one to tell the next run."""
+        self.forget(dataset)
+        self._write_if_ours(dataset, Lease(self._run, 0) if unfinished else None)
+
+    def forget(self, dataset: DatasetName) -> None:
+        """Stop renewing a lease, as when its dataset has been deleted."""
         with self._lock:
             self._renewed = {name: at for name, at in self._renewed.items() if name != dataset}
-        self._write_if_ours(dataset, Lease(self._run, 0) if unfinished else None)
 
     def _may_write(self, dataset: DatasetName) -> bool:
         return dataset in self._renewed or dataset in self.unavailable

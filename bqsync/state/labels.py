@@ -19,7 +19,8 @@ MARK_LABELS = ("bqsync-mark", "bqsync-copies", WINDOW_LABEL)
 LEASE_LABEL = "bqsync-lease"
 READY_LABEL = "bqsync-ready"
 DETACHED_LABEL = "bqsync-detached"
-OUR_LABELS = (*STAMP_LABELS, *MARK_LABELS, LEASE_LABEL, READY_LABEL, DETACHED_LABEL)
+CREATED_LABEL = "bqsync-created"
+OUR_LABELS = (*STAMP_LABELS, *MARK_LABELS, LEASE_LABEL, READY_LABEL, DETACHED_LABEL, CREATED_LABEL)
 MAX_LABELS = 64
 NOT_READY_PATCH = {"labels": {READY_LABEL: None}}
 UNDO_PATCH = {DETACHED_LABEL: None}
@@ -81,6 +82,16 @@ def replaced_by(staging: Object) -> ObjectName | None:
     """Return the object that a ready staging table is to replace."""
     name = staging.resource.get("friendlyName")
     return staging.name.parent.child(name) if name and is_ready(staging.resource) else None
+
+
+def with_created_label(dataset: Json, pair: Pair) -> Json:
+    """Label a new dataset as made for a pair, if that leaves room for a lease and a marker."""
+    labels = {**dataset.get("labels", {}), CREATED_LABEL: f"v1-{digest(pair)}"}
+    return dataset | {"labels": labels} if len(labels) + 2 <= MAX_LABELS else dataset
+
+
+def was_created_for(labels: Mapping[str, str], pair: Pair) -> bool:
+    return labels.get(CREATED_LABEL) == f"v1-{digest(pair)}"
 
 
 def detached_patch(pair: Pair, *, since: float) -> Json:

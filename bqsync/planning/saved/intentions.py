@@ -67,6 +67,9 @@ def definition_of(context: Context, match: Match) -> Json | None:
         return None
     rules = {"rules": source.reading.digest} if source.reading and source.reading.digest else {}
     identity = desired.identity or {}
+    if context.settings.expire_after:
+        # It counts from the time of `apply`.
+        identity = identity | {"expirationTime": str(context.settings.expire_after)}
     return _with_protection(desired.resource, source, desired.row_policies) | rules | identity
 
 

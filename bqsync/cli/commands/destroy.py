@@ -1,0 +1,39 @@
+"""`bqsync destroy`."""
+
+from bqsync.cli import exit_codes, output
+from bqsync.cli.options import command
+from bqsync.config.options import Topic, option
+from bqsync.config.spec import Spec
+
+_UNUSED = (
+    *(Topic.READING, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING, Topic.BACKUPS),
+    *("refs", "dst_location", "clone", "transfer_price_per_gib"),
+)
+
+
+@command(unused=_UNUSED)
+def destroy(
+    spec: Spec,
+    yes: bool = option(False, Topic.OUTPUT, "Remove it. Without this, nothing is written."),
+    as_json: bool = output.JSON,
+) -> int:
+    """Remove a copy: what each pair wrote, and then a dataset that it created, if that is empty.
+
+    Other people's objects stay, and so do edited copies unless --allow-overwrite is given. No
+    backup is made, and the source need not exist.
+
+    Example:
+        bqsync destroy shop.sales=shop-ci.sales_pr_7
+        bqsync destroy shop.sales=shop-ci.sales_pr_7 --yes
+    """
+    from bqsync import api
+    from bqsync.cli.process import stop_on_signal
+    from bqsync.report.sync.destroy import destroy_document, show_destroy
+
+    with stop_on_signal() as stop:
+        result = api.destroy(spec, yes=yes, stop=stop)
+    if as_json:
+        output.print_document(destroy_document(result, dry_run=not yes))
+    else:
+        show_destroy(result, output.console(), dry_run=not yes)
+    return exit_codes.DONE if result.ok else exit_codes.FAILED
