@@ -18,7 +18,7 @@ SOURCE, STAGING = "nyc-us.flights", "nyc-staging.flights"
 
 
 def blocks(language: str) -> list[str]:
-    text = GUIDE.read_text(encoding="utf-8")
+    text = GUIDE.read_text(encoding="utf-8").partition("## A rolling week")[2]
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
 
 

@@ -14,6 +14,8 @@ from bqsync.model.objects import Dataset, Inventory, Kind, Sides
 from bqsync.model.plan import Outcome, Plan, State, Subject
 from bqsync.model.results import SyncResult
 from bqsync.model.scratch import LEDGER
+from bqsync.planning.context import Context
+from bqsync.planning.desired import Translator
 from bqsync.planning.destroy import plan_destroy
 from bqsync.read.inventory import read_inventory
 from bqsync.run.executor import Executor
@@ -103,7 +105,13 @@ def _plan(session: Session) -> tuple[Plan, Inventory]:
     state = Dataset(name, home["location"], home) if name and home else None
     inventory = read_inventory(session, Inventory(all_sides, state=state))
     ours = tuple(s for s in inventory.sides if s.pair in settings.patterns or _is_copy(s))
-    context = make_context(session, replace(inventory, sides=ours), session.run)
+    inventory = replace(inventory, sides=ours)
+    translator = Translator(settings, ours)
+    context = (
+        make_context(session, inventory, session.run, translator)
+        if ours
+        else Context(settings=settings, inventory=inventory, translator=translator, run=session.run, now=0)
+    )
     shared = {sides.destination.name for sides in ours if _serves_others(session, sides)}
     plan = plan_destroy(context, partial(run_scans, session), shared)
     absent = (_absent(pair) for pair, resource in found.items() if not resource)

@@ -8,12 +8,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from bqsync.demo.warehouse import Shop
 
 ROOT = Path(__file__).resolve().parents[2]
 INDEX = ROOT / "docs/README.md"
+STAGING = ROOT / "docs/guides/refresh-staging.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # These serve until they are stopped, and have tests of their own.
@@ -57,7 +59,7 @@ def workplace(sandbox, monkeypatch):
     shutil.copy(ROOT / "tests/fixtures/dbt/manifest.json", "target")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=name)
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p)) and p != STAGING], ids=name)
 def test_the_examples_run(page, workplace, bqsync, on_sandbox):
     for kind, example in examples(page):
         if kind == "toml":
@@ -70,6 +72,72 @@ def test_the_examples_run(page, workplace, bqsync, on_sandbox):
             ran = (on_sandbox if online else bqsync)(*example)
             allowed = (0, 3) if "--exit-code" in example else (0,)
             assert ran.code in allowed, f"bqsync {shlex.join(example)}\n{ran.out}{ran.err}"
+
+
+def production(sandbox):
+    """Create three related tables, and return the personal values planted in them."""
+    people = [
+        {"id": n, "contact": f"planted{n}@corp.com", "c2": f"+44 7911 1234{n:02}", "plan": "pro"}
+        for n in range(16)
+    ]
+    orders = [{"id": n, "customer_id": n, "note": f"ask {people[n]['contact']}"} for n in range(16)]
+    items = [{"order_id": n % 16, "quantity": 1} for n in range(32)]
+    sandbox.create_dataset("store.prod")
+    for table, schema, rows in (
+        ("customers", "id:INT64,contact:STRING,c2:STRING,plan:STRING", people),
+        ("orders", "id:INT64,customer_id:INT64,note:STRING", orders),
+        ("order_items", "order_id:INT64,quantity:INT64", items),
+    ):
+        sandbox.create_table(f"store.prod.{table}", schema, rows)
+    return [person[column] for person in people for column in ("contact", "c2")]
+
+
+def test_the_staging_guide_keeps_its_joins_and_leaks_nothing(
+    workplace, sandbox, on_sandbox, monkeypatch
+):
+    planted, leaks, looked_at = production(sandbox), set(), set()
+
+    def look(_=None, printed=""):
+        tables = [t for t in sandbox.tables() if t.startswith("store") and ".prod." not in t]
+        looked_at.update(tables)
+        held = [printed, sandbox.jobs(), *((sandbox.table(t), sandbox.rows(t)) for t in tables)]
+        text = str(held)
+        leaks.update(value for value in planted if value in text)
+
+    def run(arguments):
+        ran = on_sandbox(*arguments)
+        assert ran.code == 0, ran.out + ran.err
+        look(printed=ran.out + ran.err + Path("bqsync.toml").read_text(encoding="utf-8"))
+
+    def follow(text):
+        for language, block in BLOCK.findall(text):
+            if language == "toml":
+                Path("bqsync.toml").write_text(block, encoding="utf-8")
+            for arguments in commands(language, block) if language == "sh" else ():
+                run(arguments)
+
+    guide, _, rolling = STAGING.read_text(encoding="utf-8").partition("## A rolling week")
+    steps = yaml.safe_load(dict(BLOCK.findall(guide))["yaml"])["jobs"]["data"]["steps"]
+    create, destroy = (a for step in steps for a in commands("sh", step.get("run", "")))
+    sandbox.after_call.append(look)
+    follow(guide)
+    with monkeypatch.context() as job:
+        job.setenv("PR", "7")
+        job.delenv("BQSYNC_MASK_SALT")
+        run(create)
+        names = [f"store-dev.pr_7.{table}" for table in ("customers", "orders", "order_items")]
+        customers, orders, items = map(sandbox.rows, names)
+        assert all({"cloneDefinition", "expirationTime"} <= {*sandbox.table(n)} for n in names)
+        run(destroy)
+    sandbox.after_call.remove(look)
+
+    assert 0 < len(customers) < 16
+    assert {row["id"] for row in customers} == {row["customer_id"] for row in orders}
+    assert {row["id"] for row in orders} == {row["order_id"] for row in items}
+    assert sandbox.dataset("store-dev.pr_7") is None
+    assert "expirationTime" in sandbox.table("store-dev.base.customers")
+    assert (leaks, sandbox.hook_errors) == (set(), []) and looked_at >= {*names}
+    follow(rolling)
 
 
 def parse(page):

@@ -5,11 +5,20 @@ spaces or punctuation, `run` is the first run of 13 to 19 digits, and `account` 
 looks like an IBAN, with `account_digits` as its checksum reads it.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from bqsync.insights.personal.words import GIVEN_NAMES, SURNAMES
 from bqsync.sql.templates import string
 
+_RANGES = {
+    "L": "A-Za-z\u00c0-\u1fff\u3040-\ud7a3",
+    "Lu": "A-Z\u00c0-\u00de\u0410-\u042f",
+    "Ll": "a-z\u00df-\u00ff\u0430-\u044f",
+    "Han": "\u4e00-\u9fff",
+    "Hangul": "\uac00-\ud7a3",
+    "Cyrillic": "\u0400-\u04ff",
+}
 _EMAIL = r"[\p{L}\d._%+'-]+@(?:[\p{L}\d-]+\.)+\p{L}{2,}"
 _NOT_EMAIL = r"(?i)@\dx\.|\.(?:png|jpe?g|gif|svg|webp)$|^git@|\.gserviceaccount\.com$"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -107,7 +116,17 @@ YEAR = r"(?:^|\D)((?:19|20)\d\d)(?:\d{4})?(?:\D|$)"
 
 
 def _has(pattern: str, text: str = "v") -> str:
-    return f"REGEXP_CONTAINS({text}, {string(pattern)})"
+    return f"REGEXP_CONTAINS({text}, {string(_with_ranges(pattern))})"
+
+
+def _with_ranges(pattern: str) -> str:
+    """Spell each Unicode class as a few ranges, which RE2 compiles many times faster."""
+
+    def spelt(found: re.Match[str]) -> str:
+        ranges = re.sub(r"\\p\{(\w+)\}", lambda name: _RANGES[name[1]], found[0])
+        return f"[{ranges}]" if found[0].startswith(r"\p") else ranges
+
+    return re.sub(r"\\p\{\w+\}|\\.|\[(?:\\.|[^\]])+\]", spelt, pattern)
 
 
 def _is(pattern: str, text: str = "v") -> str:
@@ -139,8 +158,9 @@ def _mod_97(text: str) -> str:
     return f"MOD({' + '.join(terms)}, 97)"
 
 
-def _all(*conditions: str) -> str:
-    return " AND ".join(conditions)
+def _all(first: str, *others: str) -> str:
+    """Unlike AND, IF is sure to skip the later tests, which cost more."""
+    return f"IF({first}, {_all(*others)}, FALSE)" if others else first
 
 
 def _any(conditions: Sequence[str]) -> str:
@@ -148,7 +168,7 @@ def _any(conditions: Sequence[str]) -> str:
 
 
 _NAME_SHAPE = _all(
-    _is(r"\p{L}[\p{L}\p{M}.'’-]*(?:,? \p{L}[\p{L}\p{M}.'’-]*){0,4}"),
+    _is(r"\p{L}[\p{L}.'’-]*(?:,? \p{L}[\p{L}.'’-]*){0,4}"),
     f"NOT {_has(_ORGANIZATION)}",
 )
 _SPANISH_NUMBER = "SAFE_CAST(TRANSLATE(SUBSTR(plain, 1, 8), 'XYZ', '012') AS INT64)"
@@ -157,7 +177,7 @@ TESTS = {
     "email": _all(_is(f"(?:mailto:)?{_EMAIL}"), f"NOT {_has(_NOT_EMAIL)}"),
     "has_email": _all(
         _has(rf"{_EMAIL}|\w%40[\w-]+\.\w\w"),
-        f"NOT {_has(_NOT_EMAIL, f'COALESCE(REGEXP_EXTRACT(v, {string(_EMAIL)}), v)')}",
+        f"NOT {_has(_NOT_EMAIL, f'COALESCE(REGEXP_EXTRACT(v, {string(_with_ranges(_EMAIL))}), v)')}",
     ),
     "phone": _is(rf"(?:tel:)?(?:{_PHONE})(?: ?(?:x|ext\.?) ?\d{{1,5}})?"),
     "has_phone": _has(
@@ -169,7 +189,7 @@ TESTS = {
     "run": "run IS NOT NULL",
     "has_card": _all(_is(_ISSUED, "run"), _luhn("LPAD(run, 19, '0')", 19)),
     "card_shape": _is(r"\d{13,19}", "plain"),
-    "has_iban": f"{_mod_97('account_digits')} = 1",
+    "has_iban": _all("account IS NOT NULL", f"{_mod_97('account_digits')} = 1"),
     "iban_shape": _is(r"[A-Z]{2}\d\d[A-Z\d]{11,30}", "plain"),
     "national_id": _any(
         [

@@ -13,7 +13,7 @@ from bqsync.model.partitioning import Shard
 from bqsync.model.scan import UNKNOWN, ColumnFinding, ScanResult
 from bqsync.model.schema import Json, Path, folded, walk
 from bqsync.read.rules import RULED_KINDS, is_inside
-from bqsync.sql.masks import MASKS
+from bqsync.sql.masks import named
 
 _BY_KIND = {
     "email": "email",
@@ -62,11 +62,7 @@ def propose(scan: ScanResult, rules: Sequence[Rule]) -> Proposal:
             for path, choice in _choices(table, findings[table.name], matching, keys, proposal):
                 choices[spelling.setdefault(folded(path), path)][table.name.name] = choice
         is_ambiguous = sum(n.dataset == dataset.dataset for n in scan.ignore_case) > 1
-        scope = (
-            ("datasets", f"^{_escaped(str(dataset))}$")
-            if is_ambiguous
-            else ("dataset", dataset.dataset)
-        )
+        scope = ("dataset", str(dataset) if is_ambiguous else dataset.dataset)
         proposal.additions += _additions(scope, pattern, [t.name.name for t in tables], choices)
     return proposal
 
@@ -114,7 +110,7 @@ def _mask(found: ColumnFinding, column: Json, is_key: bool) -> str | None:
         wanted = ["hash", "null"]
     else:
         wanted = [_BY_KIND.get(found.kind or "", "hash"), "hash", "null"]
-    fitting = (name for name in wanted if not MASKS[name].why_unfit(column))
+    fitting = (name for name in wanted if (mask := named(name)) and not mask.why_unfit(column))
     return next(fitting, _CONSTANTS.get(column["type"]))
 
 
