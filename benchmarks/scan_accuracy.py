@@ -1,4 +1,4 @@
-"""Measure `bqsync scan` on model-labelled columns, whose values come from Faker, and on the flights.
+"""Measure `bqsync scan` on model-labelled columns of Faker's values, and on the flights.
 
 Usage: python benchmarks/scan_accuracy.py [tuning|held-out|flights]...
 """

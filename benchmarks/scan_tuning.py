@@ -8,9 +8,10 @@ from faker import Faker
 Faker.seed(1)
 r = random.Random(1)
 us, gb, de, fr, es, br, it, nl, pl, ind, jp, se = map(
-    Faker, "en_US en_GB de_DE fr_FR es_ES pt_BR it_IT nl_NL pl_PL en_IN ja_JP sv_SE".split()
+    Faker,
+    "en_US en_GB de_DE fr_FR es_ES pt_BR it_IT nl_NL pl_PL en_IN ja_JP sv_SE".split(),  # noqa: SIM905
 )
-S, I = "STRING", "INT64"
+S, N = "STRING", "INT64"
 
 
 def of(make):
@@ -37,7 +38,7 @@ TABLES = {
         ("c3", S, "phone", of(de.phone_number)),
         ("c4", S, "phone", of(fr.phone_number)),
         ("c5", S, "phone", of(br.phone_number)),
-        ("c6", I, "phone", lambda _: int(f"1{r.choice((212, 415))}{r.randint(2000000, 9999999)}")),
+        ("c6", N, "phone", lambda _: int(f"1{r.choice((212, 415))}{r.randint(2000000, 9999999)}")),
         ("c7", S, "name", of(us.name)),
         ("c8", S, "name", of(us.first_name)),
         ("c9", S, "name", of(us.last_name)),
@@ -53,9 +54,9 @@ TABLES = {
         ("e5", S, "address", of(es.street_address)),
         ("f1", "DATE", "birth_date", lambda n: str(born(n))),
         ("f2", S, "birth_date", lambda n: f"{born(n):%d/%m/%Y}"),
-        ("f3", I, "birth_date", lambda n: int(f"{born(n):%Y%m%d}")),
+        ("f3", N, "birth_date", lambda n: int(f"{born(n):%Y%m%d}")),
         ("order_ref", S, "card", of(us.credit_card_number)),
-        ("batch", I, "card", lambda _: int(us.credit_card_number("visa16"))),
+        ("batch", N, "card", lambda _: int(us.credit_card_number("visa16"))),
         ("g1", S, "iban", of(de.iban)),
         ("g2", S, "iban", of(gb.iban)),
         ("h1", S, "national_id", of(us.ssn)),
@@ -67,7 +68,7 @@ TABLES = {
         ("h7", S, "national_id", of(se.ssn)),
         ("origin", S, "ip", of(us.ipv4)),
         ("node", S, "ip", of(us.ipv6)),
-        ("blob", S, "credentials", lambda _: us.bothify("$2b$12$" + "?#" * 26)),
+        ("blob", S, "credentials", lambda _: "$2b$12$" + us.bothify("?#" * 26)),
         ("notes", S, "email", sometimes(us.email)),
         ("memo", S, "phone", sometimes(us.basic_phone_number)),
         ("remark", S, "card", sometimes(lambda: us.credit_card_number("visa16"))),
@@ -79,14 +80,14 @@ TABLES = {
     "customers": [
         ("name", S, "name", of(pl.name)),
         ("lastName", S, "name", of(nl.last_name)),
-        ("mobile", I, "phone", lambda _: r.randint(10**8, 10**9)),
-        ("ssn", I, "national_id", lambda _: int(us.ssn().replace("-", ""))),
+        ("mobile", N, "phone", lambda _: r.randint(10**8, 10**9)),
+        ("ssn", N, "national_id", lambda _: int(us.ssn().replace("-", ""))),
         ("dob", "DATE", "birth_date", lambda n: str(born(n))),
         ("password", S, "credentials", of(us.password)),
         ("api_key", S, "credentials", of(us.sha1)),
         ("address.line1", S, "address", of(pl.street_address)),
         ("address.country", S, None, of(us.country)),
-        ("id", I, None, lambda n: 4_000_200_000 + n),
+        ("id", N, None, lambda n: 4_000_200_000 + n),
         ("email_verified", "BOOL", None, lambda n: n % 2 == 0),
         ("email", S, None, among("opted in", "opted out")),
         ("phone", S, None, among("iPhone 15", "Pixel 8", "Galaxy S24")),
@@ -94,7 +95,7 @@ TABLES = {
         ("ip", S, None, among("patent", "trademark")),
         ("card_type", S, None, of(us.credit_card_provider)),
         ("password_changed_at", "TIMESTAMP", None, lambda _: str(us.date_time_this_year())),
-        ("token_count", I, None, lambda _: r.randint(1, 9000)),
+        ("token_count", N, None, lambda _: r.randint(1, 9000)),
         ("created", "DATE", None, lambda _: str(us.date_this_decade())),
         ("segment", S, None, among("Consumer", "Corporate", "Home Office")),
         ("job", S, None, of(us.job)),
@@ -113,9 +114,9 @@ TABLES = {
         ("x9", S, None, of(us.url)),
         ("y1", S, None, of(us.user_agent)),
         ("y2", S, None, lambda _: us.numerify("%.#.#.##")),
-        ("y3", I, None, lambda _: r.randint(10**15, 10**16 - 1)),
-        ("y4", I, None, lambda _: r.randint(1_600_000_000, 1_700_000_000)),
-        ("y5", I, None, lambda _: r.randint(10**8, 10**9 - 1)),
+        ("y3", N, None, lambda _: r.randint(10**15, 10**16 - 1)),
+        ("y4", N, None, lambda _: r.randint(1_600_000_000, 1_700_000_000)),
+        ("y5", N, None, lambda _: r.randint(10**8, 10**9 - 1)),
         ("y6", "FLOAT64", None, lambda _: r.uniform(-90, 90)),
         ("y7", S, None, of(us.paragraph)),
         ("y8", S, None, lambda _: us.bothify("ORD-####-######")),

@@ -18,7 +18,7 @@ from bqsync.errors import BqsyncError, UsageError
 
 @dataclass(frozen=True)
 class Addition:
-    """Columns to add to the rule for some `tables`. `scope` is its key and value for the dataset."""
+    """Columns to add to the rule for some `tables`. `scope` is its dataset's key and value."""
 
     scope: tuple[str, str]
     tables: str
@@ -73,7 +73,7 @@ def _add(holder: Any, additions: Sequence[Addition]) -> None:
 
 
 def _extend(rule: Any, addition: Addition) -> None:
-    """Give each column a line of its own where the rule allows it, so that a diff shows it alone."""
+    """Give each column a line of its own where the rule allows it, for a clear diff."""
     is_inline = isinstance(rule, tomlkit.items.InlineTable)
     for column, mask in addition.mask.items():
         if "mask" in rule and _is_braced(rule):

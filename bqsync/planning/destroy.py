@@ -63,7 +63,9 @@ def plan_destroy(context: Context, run: RunScans, shared: Collection[DatasetName
     )
 
 
-def _plan_pair(context: Context, sides: Sides, run: RunScans, shared: Collection[DatasetName]) -> list[ObjectPlan]:
+def _plan_pair(
+    context: Context, sides: Sides, run: RunScans, shared: Collection[DatasetName]
+) -> list[ObjectPlan]:
     dataset = sides.destination
     builder = _builder(Subject(Kind.DATASET, dataset.name), sides)
     if sides.problem:

@@ -110,7 +110,9 @@ def _plan(session: Session) -> tuple[Plan, Inventory]:
     context = (
         make_context(session, inventory, session.run, translator)
         if ours
-        else Context(settings=settings, inventory=inventory, translator=translator, run=session.run, now=0)
+        else Context(
+            settings=settings, inventory=inventory, translator=translator, run=session.run, now=0
+        )
     )
     shared = {sides.destination.name for sides in ours if _serves_others(session, sides)}
     plan = plan_destroy(context, partial(run_scans, session), shared)

@@ -25,7 +25,11 @@ _DEFAULT_CAP = 100 * 2**30
 
 
 def run_scan(
-    spec: Spec, credentials: AnyCredentials | None, on_estimate: Callable[[Cost], None], *, dry_run: bool
+    spec: Spec,
+    credentials: AnyCredentials | None,
+    on_estimate: Callable[[Cost], None],
+    *,
+    dry_run: bool,
 ) -> ScanResult:
     """Scan the spec's sources, as the identity that reads them and in their own projects."""
     # The rules are not applied, so they need no salt.
@@ -56,7 +60,9 @@ def run_scan(
             why = None if found.coverage.is_complete else "`bqsync lineage` says what was not read"
         except BqsyncError as error:
             why = str(error)
-        warnings = (f"derived columns may be missed, as lineage is incomplete: {why}",) if why else ()
+        warnings = (
+            (f"derived columns may be missed, as lineage is incomplete: {why}",) if why else ()
+        )
         cost = session.budget.cost(Prices(settings.price_per_tib, 0))
         return replace(scan, cost=cost, warnings=warnings)
 

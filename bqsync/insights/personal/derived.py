@@ -48,10 +48,12 @@ def with_derived(scan: ScanResult, lineage: Lineage) -> ScanResult:
                 if old := found.get(target):
                     why = f"it is derived from {source[0]}.{source[1]}"
                     evidence = (why, *(old.evidence if old.unread else ()))
-                    found[target] = replace(old, kind=kinds[source], evidence=evidence, derived=True)
+                    found[target] = replace(
+                        old, kind=kinds[source], evidence=evidence, derived=True
+                    )
     return replace(scan, columns=tuple(found.values()))
 
 
 def _can_carry(source: str, target: str) -> bool:
     """A count, a length or a flag that is computed from a text does not hold it."""
-    return target in _TEXTS or source == target or target in _DATES and source in _DATES
+    return target in _TEXTS or source == target or (target in _DATES and source in _DATES)

@@ -133,11 +133,11 @@ def _names(
     is_thing = "thing" in said or ("thing" in hints((table,)) and "people" not in said)
     is_varied = counts.different > min(counts.total / 2, 20)
     if "any name" in said and "thing" not in said and "about" not in said:
-        yield "name", "name", 0.5 if is_thing else 0.2, False
+        yield "name", "name", 0.5 if is_thing else 0.1, False
         if "people" in hints((table,)) and is_varied and "bare name" in said:
             yield "name", "name_shape", 0.8, False
     if counts.different >= 3:
-        yield "name", "name", 0.7 if is_thing else 0.4, False
+        yield "name", "name", 0.7 if is_thing else 0.2 if counts.different >= 20 else 0.4, False
     if is_varied and "thing" not in said:
         yield "name", "name_shape", 0.6, True
     yield "name", "name", 0.05, True

@@ -34,7 +34,8 @@ _NATIONAL = (
     r"|\(\d\d\) ?\d{4,5}-\d{4}|0[1-9]\d{1,2}[ -]\d{2,3}[ -]\d\d[ -]\d\d"
 )
 _PHONE = (
-    rf"{_INTERNATIONAL}|(?:001[ -])?{_AMERICAN}|{_NATIONAL}|00[1-9]\d{{0,2}}(?:[ -]\d{{2,8}}){{2,5}}"
+    rf"{_INTERNATIONAL}|(?:001[ -])?{_AMERICAN}|{_NATIONAL}"
+    r"|00[1-9]\d{0,2}(?:[ -]\d{2,8}){2,5}"
     r"|[6-9]\d{4} \d{5}|1[3-9]\d[ -]\d{4}[ -]\d{4}|555-\d{4}"
 )
 # Without punctuation, only the numbering plans set a phone number apart from any other.
@@ -105,11 +106,10 @@ _PERSONAL_KEY = (
 )
 _DATE = (
     r"(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?(?:[ T].*)?|\d\d?[-/.]\d\d?[-/.](?:19|20)?\d\d"
-    rf"|(?:19|20)\d\d{_MONTH_DAY}|(?:\d\d?[ -]\p{{L}}{{3,9}}|\p{{L}}{{3,9}}\.? \d\d?),?[ -](?:19|20)\d\d"
+    rf"|(?:19|20)\d\d{_MONTH_DAY}"
+    r"|(?:\d\d?[ -]\p{L}{3,9}|\p{L}{3,9}\.? \d\d?),?[ -](?:19|20)\d\d"
 )
-_ISSUED = (
-    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35)\d{14}|3[47]\d{13}|3[0689]\d{12}|6\d{15,18}"
-)
+_ISSUED = r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35)\d{14}|3[47]\d{13}|3[0689]\d{12}|6\d{15,18}"
 RUN = r"(?:^|[^\w.-])(\d{13,19}|\d{4}(?:[ -]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})(?:$|[^\w-])"
 ACCOUNT = r"\b[A-Z]{2}\d\d(?:[A-Z\d]{11,30}|(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?)\b"
 YEAR = r"(?:^|\D)((?:19|20)\d\d)(?:\d{4})?(?:\D|$)"
@@ -168,16 +168,17 @@ def _any(conditions: Sequence[str]) -> str:
 
 
 _NAME_SHAPE = _all(
-    _is(r"\p{L}[\p{L}.'’-]*(?:,? \p{L}[\p{L}.'’-]*){0,4}"),
+    _is(r"\p{L}[\p{L}.'-]*(?:,? \p{L}[\p{L}.'-]*){0,4}"),
     f"NOT {_has(_ORGANIZATION)}",
 )
+_FIRST_EMAIL = f"COALESCE(REGEXP_EXTRACT(v, {string(_with_ranges(_EMAIL))}), v)"
 _SPANISH_NUMBER = "SAFE_CAST(TRANSLATE(SUBSTR(plain, 1, 8), 'XYZ', '012') AS INT64)"
 
 TESTS = {
     "email": _all(_is(f"(?:mailto:)?{_EMAIL}"), f"NOT {_has(_NOT_EMAIL)}"),
     "has_email": _all(
         _has(rf"{_EMAIL}|\w%40[\w-]+\.\w\w"),
-        f"NOT {_has(_NOT_EMAIL, f'COALESCE(REGEXP_EXTRACT(v, {string(_with_ranges(_EMAIL))}), v)')}",
+        f"NOT {_has(_NOT_EMAIL, _FIRST_EMAIL)}",
     ),
     "phone": _is(rf"(?:tel:)?(?:{_PHONE})(?: ?(?:x|ext\.?) ?\d{{1,5}})?"),
     "has_phone": _has(
@@ -196,7 +197,8 @@ TESTS = {
             _is("|".join((*_NATIONAL_IDS, *_OTHER_IDS))),
             _all(
                 _is(r"[\dXYZ]\d{7}[A-Z]", "plain"),
-                f"STRPOS('TRWAGMYFPDXBNJZSQVHLCKE', SUBSTR(plain, 9)) = MOD({_SPANISH_NUMBER}, 23) + 1",
+                f"STRPOS('TRWAGMYFPDXBNJZSQVHLCKE', SUBSTR(plain, 9))"
+                f" = MOD({_SPANISH_NUMBER}, 23) + 1",
             ),
         ]
     ),
@@ -230,8 +232,9 @@ TESTS = {
     "name": _all(
         _NAME_SHAPE,
         _has(
-            rf"^(?:(?:mrs?|ms|dr)\.? |(?:{_GIVEN}|{_FAMILY})(?:$|[ ,-]))"
-            rf"|[ -](?:{_FAMILY})$|, (?:{_GIVEN})\b|{_OTHER_SCRIPTS}",
+            rf"^(?:(?:mrs?|ms|dr|herr|frau|prof|sra?)\.? |(?:{_GIVEN}|{_FAMILY})(?:$|[ ,-]))"
+            rf"|[ -](?:{_FAMILY})(?:$|[ -])|, (?:{_GIVEN})\b|{_OTHER_SCRIPTS}"
+            r"|\p{L}{3}(?:ez|sson|sen|ski|ska|wicz|czyk|mann|escu|poulos|vić|oğlu)(?:$|[ -])",
             "LOWER(v)",
         ),
     ),
@@ -241,8 +244,8 @@ TESTS = {
     ),
     "has_personal_key": _has(_PERSONAL_KEY),
     "has_birth_date": _has(r"(?i)\b(?:dob|born(?: on)?|date of birth|birthday)\b\W{1,4}(?:is )?\d"),
-    "text": _has(r'^[\[{]|(?:\S+\s+){3}\S'),
-    "long_text": _has(r'^[\[{]|(?:\S+\s+){11}\S|(?:\b\p{Ll}+ ){4}'),
+    "text": _has(r"^[\[{]|(?:\S+\s+){3}\S"),
+    "long_text": _has(r"^[\[{]|(?:\S+\s+){11}\S|(?:\b\p{Ll}+ ){4}"),
     "long_number": _is(r"-?\d{8,10}"),
     "date": _is(_DATE),
     "year": _is(r"(?:19|20)\d\d"),

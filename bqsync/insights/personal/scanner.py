@@ -94,7 +94,11 @@ class Scanner:
         self._failures: list[str] = []
 
     def run(
-        self, sources: Sequence[DatasetName | ObjectName], on_estimate: Callable[[Cost], None], *, dry_run: bool
+        self,
+        sources: Sequence[DatasetName | ObjectName],
+        on_estimate: Callable[[Cost], None],
+        *,
+        dry_run: bool,
     ) -> ScanResult:
         tables = self._read([*dict.fromkeys(n for s in sources for n in self._names(s))])
         series = _series(tables)
@@ -109,7 +113,9 @@ class Scanner:
         estimate = Cost(len(queue), size, size, 0, self._prices.dollars(billed=size, moved=0))
         on_estimate(estimate)
         if dry_run:
-            return ScanResult(columns=(), estimate=estimate, cost=Cost(), failures=(*self._failures,))
+            return ScanResult(
+                columns=(), estimate=estimate, cost=Cost(), failures=(*self._failures,)
+            )
         for sample, error in zip(
             queue, self._run_all([partial(self._count, s) for s in queue]), strict=True
         ):
@@ -152,7 +158,9 @@ class Scanner:
             names = [
                 name
                 for entry in listed
-                if fnmatchcase((name := DatasetName.of(entry["datasetReference"])).dataset, given.dataset)
+                if fnmatchcase(
+                    (name := DatasetName.of(entry["datasetReference"])).dataset, given.dataset
+                )
                 if not self._settings.excludes_dataset(name)
                 if wanted in ("", entry.get("location", "").lower())
             ]
@@ -169,7 +177,9 @@ class Scanner:
             found[name] = self._catalog.table(name)
 
         tables = []
-        for name, error in zip(names, self._run_all([partial(read, n) for n in names]), strict=True):
+        for name, error in zip(
+            names, self._run_all([partial(read, n) for n in names]), strict=True
+        ):
             if resource := found.get(name):
                 tables.append(Object(name, Kind.of_table(resource.get("type", "")), resource))
                 if tables[-1].kind is not Kind.TABLE and not tables[-1].fields:
@@ -321,7 +331,9 @@ def _finding(sample: _Sample, leaf: _Leaf, counts: Counts) -> ColumnFinding:
         *([f"it has the policy tag {tag}"] if tag else ()),
         *([f"its values are unknown: {unread}"] if unread else ()),
     ]
-    nothing = f"nothing found in {counts.total:,} values" if sample.leaves else "its type holds none"
+    nothing = (
+        f"nothing found in {counts.total:,} values" if sample.leaves else "its type holds none"
+    )
     return ColumnFinding(
         table=table.name,
         path=leaf.path,

@@ -1,0 +1,18 @@
+"""The scan's query, run by ZetaSQL, since DuckDB accepts SQL that BigQuery does not."""
+
+import bqsync
+from tests.support.analyser import Table, analyser
+
+
+def test_zetasql_accepts_the_query(sandbox):
+    inner = [{"name": "x", "type": "BYTES", "mode": "REPEATED"}]
+    fields = [{"name": f"c{n}", "type": t} for n, t in enumerate(("STRING", "JSON", "TIMESTAMP"))]
+    fields.append({"name": "r", "type": "RECORD", "mode": "REPEATED", "fields": inner})
+    sandbox.create_dataset("p.d")
+    sandbox.create_table("p.d.t", fields)
+
+    assert bqsync.scan(bqsync.Spec(pairs=["p.d"], endpoint=sandbox.url)).ok
+
+    queries = (job["configuration"]["query"]["query"] for job in sandbox.jobs())
+    (sql,) = (sql for sql in queries if "sampled" in sql)
+    analyser().check(sql, {"p.d.t": Table(fields)})
