@@ -14,12 +14,12 @@ from bqsync.model.objects import Kind
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Json, Path, folded, walk
-from bqsync.model.source import Reading, Source
+from bqsync.model.source import SUBSET, UNIQUE, Reading, Source
 from bqsync.read import rules
 from bqsync.read.links import Tables, primary_key
+from bqsync.read.rule_sql import columns_read
 from bqsync.read.rules import Inherited, dotted, is_inside
 from bqsync.sql import joins, masks
-from bqsync.sql.rule_sql import columns_read
 
 _Column = tuple[ObjectName, Path]
 # A hash is cut to the width of a column that merely has a like name only if it stays this long.
@@ -93,12 +93,17 @@ class Relations:
         reading = rules.reading_of(self._settings, own, table, inherited)
         if reading is None:
             return None
-        traits = {"subset": name in self._subset, "unique": self.keys_at_risk(table)}
-        return replace(
-            reading,
-            volatile=reading.volatile or name in self._subset,
-            traits=(*reading.traits, *(trait for trait, has in traits.items() if has)),
-        )
+        traits = {SUBSET: name in self._subset, UNIQUE: self.keys_at_risk(table)}
+        return replace(reading, traits=(*reading.traits, *(t for t, has in traits.items() if has)))
+
+    def ancestors(self, name: ObjectName) -> set[ObjectName]:
+        """Return the tables whose filters reach this one."""
+        found, waiting = set[ObjectName](), [name]
+        while waiting:
+            parents = {link.parent for link in self._followed(waiting.pop())} - found
+            found |= parents
+            waiting += parents
+        return found
 
     def _join(self, link: Link, below: tuple[ObjectName, ...]) -> tuple[str, str]:
         parent = self._tables.get(link.parent)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from bqsync.config.expressions import check_expression
 from bqsync.config.rules import SQL, Rule, RuleIndex, Sample, uses_salt
 from bqsync.config.settings import Settings
 from bqsync.errors import SqlError
@@ -11,8 +12,9 @@ from bqsync.model.names import ObjectName
 from bqsync.model.objects import Dataset, Kind
 from bqsync.model.plan import UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, policy_tags, walk
-from bqsync.model.source import Reading, Source
-from bqsync.sql import masks, rule_sql
+from bqsync.model.source import CASELESS, Reading, Source
+from bqsync.read import rule_sql
+from bqsync.sql import masks
 from bqsync.sql.expressions import ROW, member, member_at, struct
 from bqsync.sql.templates import identifier
 from bqsync.state.rules import rules_digest
@@ -20,8 +22,6 @@ from bqsync.state.rules import rules_digest
 # The kinds that hold rows of their own. A view shows what its tables hold.
 RULED_KINDS = (Kind.TABLE, Kind.EXTERNAL)
 _NO_TEXT = ("RECORD", "JSON", "GEOGRAPHY")
-# The trait of a hash that ignores case. Earlier versions gave other values for capitals.
-CASELESS = ("caseless",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +90,14 @@ def reading_of(
     is_caseless = any(
         m == "hash" and _field(source, p, "").get("collation") for p, m in chosen.items()
     )
-    is_foreign_sql = any(mask.startswith(SQL) for mask, _ in inherited.masks.values())
+    foreign = (m.removeprefix(SQL) for m, _ in inherited.masks.values() if m.startswith(SQL))
     return replace(
         label_reading(settings, rules, source.name, inherited=inherited),
         condition=" AND ".join(conditions) or None,
         replaced=replaced,
-        volatile=any(rule.volatile for rule in rules) or is_foreign_sql,
-        traits=CASELESS if is_caseless else (),
+        volatile=any(rule.volatile for rule in rules)
+        or any(check_expression("", m) for m in foreign),
+        traits=(CASELESS,) if is_caseless else (),
     )
 
 

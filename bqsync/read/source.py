@@ -18,7 +18,7 @@ from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError, billed
 from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
-from bqsync.model.source import Reading, Source
+from bqsync.model.source import SUBSET, Reading, Source
 from bqsync.model.times import instant_text, to_ms
 from bqsync.model.words import counted
 from bqsync.read import rules
@@ -87,7 +87,11 @@ def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> I
         again = read_inventory(session, inventory)
         warnings = tuple(dict.fromkeys(again.warnings))
         return with_readings(session, replace(again, warnings=warnings), purpose)
-    readers = {str(s.name): _Reader(session, m, s, purpose, relations) for m, s in ruled}
+    is_preview = purpose is Purpose.PREVIEW
+    settled = {
+        s.name for m, s in ruled if is_preview and relations and _is_settled(m, s, relations)
+    }
+    readers = {str(s.name): _Reader(session, m, s, purpose, relations, settled) for m, s in ruled}
     tasks = [Task(id=name, work=reader.read) for name, reader in readers.items()]
     read: dict[tuple[Kind, ObjectName], Object] = {}
     for name, error in session.run_all("reading", tasks).items():
@@ -144,6 +148,17 @@ def _is_outdated(match: Match, tables: Tables, relations: Relations) -> bool:
         return True
 
 
+def _is_settled(match: Match, table: Source, relations: Relations) -> bool:
+    """Whether metadata shows a table to be as it was recorded."""
+    try:
+        source = replace(table, reading=relations.reading(table))
+    except UnsyncableError:
+        return False
+    entries = match.record.partitions if match.record else {}
+    recorded = {name for name, entry in entries.items() if entry.source}
+    return recorded == table.partitions.keys() == unchanged_sources(match, source).keys()
+
+
 def _outside_shards(
     session: Session,
     every: Sequence[Match],
@@ -156,10 +171,11 @@ def _outside_shards(
         with suppress(UnsyncableError):
             if shard := Shard.of(table.name.name):
                 series.setdefault((table.name.parent, shard.prefix), relations.reading(table))
+    is_outside = session.settings.is_outside_shard
+    outside = (m.source for m in every if m.source and is_outside(m.kind, m.source_name))
     return {
-        (match.kind, table.name): replace(table, others={table.name: reading})
-        for match in every
-        if (table := match.source) and session.settings.is_outside_shard(match.kind, table.name)
+        (table.kind, table.name): replace(table, others={table.name: reading})
+        for table in outside
         if (shard := Shard.of(table.name.name))
         if (reading := series.get((table.name.parent, shard.prefix)))
     }
@@ -174,6 +190,8 @@ class _Reader:
     source: Source
     purpose: Purpose
     relations: Relations | None
+    # The tables that a preview takes to be unchanged.
+    settled: set[ObjectName]
 
     def read(self) -> Work[None]:
         try:
@@ -191,6 +209,12 @@ class _Reader:
             reading = replace(reading or Reading(table=live.name), as_of_ms=self._instant_ms)
         if reading is None:
             return live
+        if relations and SUBSET in reading.traits:
+            # A run compares a subset in full, as its instant is later than its metadata.
+            is_still = (
+                self.purpose is Purpose.PREVIEW and relations.ancestors(live.name) <= self.settled
+            )
+            reading = replace(reading, volatile=reading.volatile or not is_still)
         if reading.digest:
             refusal = "BigQuery refuses its rules"
             rules.check_types(source, self._columns(reading, "rule", refusal))
@@ -199,6 +223,8 @@ class _Reader:
         if past:
             stored = {name: partition.rows for name, partition in live.partitions.items()}
             counts = (yield from self._count(reading, None)) if self._may_count else stored
+            if self._is_as_listed(live, counts):
+                return as_filtered(source, dict.fromkeys(stored, 0) | counts)
             source = as_it_was(source, reading, counts, self.session.bigquery_time())
             return replace(source, is_uncounted=not self._may_count)
         if reading.condition:
@@ -206,6 +232,15 @@ class _Reader:
             is_uncounted = not self._may_count and bool(source.partitions.keys() - counts.keys())
             return replace(as_filtered(source, counts), is_uncounted=is_uncounted)
         return source
+
+    def _is_as_listed(self, live: Source, counts: Mapping[str, int]) -> bool:
+        """Whether a subset's table keeps the times of its partitions, and so its record.
+
+        Every run compares it in full, so nothing rests on those times.
+        """
+        if self._subset_ms is None or changed_since(live, self._subset_ms):
+            return False
+        return self._may_count and counts.keys() <= live.partitions.keys()
 
     def _check_keys(self, source: Source, reading: Reading) -> Work[None]:
         """Refuse a table if two values of a key would be masked alike."""
