@@ -319,8 +319,8 @@ def _finding(sample: _Sample, leaf: _Leaf, counts: Counts) -> ColumnFinding:
     table, unread = sample.table, sample.problem
     if sample.filtered:
         unread = "a row policy may hide rows from the caller"
-    elif not (unread or sample.rows or sample.whole) and table.kind in _STORED:
-        unread = "the sample held no value"
+    elif not (unread or counts.total or sample.whole) and table.kind in _STORED:
+        unread = "the sample held none of them"
     if counts.total:
         judged = by_values(table.name.name, leaf.path, leaf.field, counts)
     else:
