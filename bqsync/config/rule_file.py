@@ -34,7 +34,7 @@ def add_rules(path: Path, target: str, additions: Sequence[Addition]) -> None:
     text = read_text(path, CONFIG_FILE).replace("\xa0", " ") if old else ""
     try:
         document = tomlkit.parse(text if text.endswith("\n") or not text else f"{text}\n")
-        holder: Any = document["targets"][target] if target else document  # type: ignore[index]
+        holder: Any = document["targets"][target] if target else document
         _add(holder, additions)
         new = tomlkit.dumps(document)
         is_intact = _holds(tomllib.loads(new), tomllib.loads(text))

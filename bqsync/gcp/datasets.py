@@ -1,6 +1,7 @@
 """The deletion of a dataset, which never takes its contents along."""
 
-from bqsync.gcp.catalog import Catalog, dataset_path
+from bqsync.gcp.catalog import Catalog
+from bqsync.gcp.rest import dataset_path
 from bqsync.model.names import DatasetName
 
 

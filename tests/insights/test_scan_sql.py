@@ -1,7 +1,12 @@
-"""The scan's query, run by ZetaSQL, since DuckDB accepts SQL that BigQuery does not."""
+"""The scan's query, checked by ZetaSQL, since DuckDB accepts SQL that BigQuery does not."""
+
+import pytest
 
 import bqsync
-from tests.support.analyser import Table, analyser
+from bqsync.model.schema import normal_fields
+from tests.support.analyser import start_analyser
+
+pytestmark = pytest.mark.xdist_group("zetasql")
 
 
 def test_zetasql_accepts_the_query(sandbox):
@@ -15,4 +20,4 @@ def test_zetasql_accepts_the_query(sandbox):
 
     queries = (job["configuration"]["query"]["query"] for job in sandbox.jobs())
     (sql,) = (sql for sql in queries if "sampled" in sql)
-    analyser().check(sql, {"p.d.t": Table(fields)})
+    start_analyser().check(sql.replace("`p.d.t`", "`t`"), {"t": normal_fields(fields)})

@@ -72,7 +72,7 @@ def test_a_marker_of_any_version_stops_any_source_and_is_not_copied(migrated):
     assert not migrated.try_sync(pairs=[f"{other}={migrated.dst}"], allow_mass_delete=True).ok
     migrated.sync(pairs=[f"{migrated.dst}={third}"], dst_location="US")
 
-    assert migrated.bq.get_dataset(third).labels == {}
+    assert [*migrated.bq.get_dataset(third).labels] == ["bqsync-created"]
     migrated.bq.delete_dataset(third, delete_contents=True)
 
 

@@ -83,4 +83,5 @@ def test_a_new_dataset_gets_none_of_the_sources_matching_labels(near, sandbox):
 
     near.sync(pairs=[f"{source}=new-p.fresh"], dst_location="US", keep_labels="env")
 
-    assert sandbox.dataset("new-p.fresh")["labels"] == {"team": "sales"}
+    labels = sandbox.dataset("new-p.fresh")["labels"]
+    assert labels == {"team": "sales", "bqsync-created": labels["bqsync-created"]}
