@@ -21,6 +21,7 @@ __all__ = [
     "Proof",
     "RestoreSpec",
     "Rewrite",
+    "ScanResult",
     "Script",
     "SelfTest",
     "SelfTestSpec",
@@ -36,6 +37,7 @@ __all__ = [
     "apply",
     "cutover",
     "dbt_relations",
+    "destroy",
     "detach",
     "diff",
     "doctor",
@@ -48,11 +50,13 @@ __all__ = [
     "render_sql",
     "restore",
     "rewrite_sql",
+    "scan",
     "self_test",
     "status",
     "sync",
     "usage",
     "verify",
+    "write_rules",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
@@ -61,6 +65,7 @@ if TYPE_CHECKING:
     from bqsync.api import (
         apply,
         cutover,
+        destroy,
         detach,
         diff,
         doctor,
@@ -72,11 +77,13 @@ if TYPE_CHECKING:
         profile,
         render_sql,
         restore,
+        scan,
         self_test,
         status,
         sync,
         usage,
         verify,
+        write_rules,
     )
     from bqsync.config.commands import RestoreSpec, SelfTestSpec
     from bqsync.config.dbt import dbt_relations
@@ -90,6 +97,7 @@ if TYPE_CHECKING:
     from bqsync.model.plan import Plan, State
     from bqsync.model.proof import Proof, Verdict
     from bqsync.model.results import Progress, SyncResult
+    from bqsync.model.scan import ScanResult
     from bqsync.model.status import Status
     from bqsync.script.render import Script
     from bqsync.sql.rewrite import Rewrite, rewrite_sql
@@ -109,6 +117,7 @@ else:
         "model.plan": ("Plan", "State"),
         "model.proof": ("Proof", "Verdict"),
         "model.results": ("Progress", "SyncResult"),
+        "model.scan": ("ScanResult",),
         "model.status": ("Status",),
         "script.render": ("Script",),
         "sql.rewrite": ("Rewrite", "rewrite_sql"),
