@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bqsync.config import values
-from bqsync.config.dbt import exclusion_warnings, read_manifest, select_relations
+from bqsync.config.dbt import exclusion_warnings, read_manifest, reference_rules, select_relations
 from bqsync.config.files import read_toml
 from bqsync.config.history import INSIGHT_OPTIONS
 from bqsync.config.options import Option, options_of
@@ -269,6 +269,8 @@ def _narrow_to_dbt(fields: Layer) -> list[str]:
             raise UsageError(f"{flag} needs --dbt-manifest target/manifest.json")
         return []
     manifest = read_manifest(path)
+    if fields.get("rules"):
+        fields["rules"] = [*fields["rules"], *reference_rules(manifest)]
     selected = select_relations(manifest, selectors, excluded)
     if "only" in fields:
         named = {ObjectName.parse(text) for text in fields["only"]}
