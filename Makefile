@@ -41,9 +41,10 @@ bench: .venv/.dev measured-install .venv-older/.installed $(if $(ONLY),,bench-di
 bench-diff: .venv/.dev measured-install .venv-data-diff/.installed
 	$(BIN)/python benchmarks/row_diff.py --data-diff .venv-data-diff/bin/python $(if $(SIZE),--size $(SIZE))
 
+# The latest dbt, which data-diff would take, downloads from GitHub while it installs.
 .venv-data-diff/.installed:
 	$(PYTHON) -m venv .venv-data-diff
-	.venv-data-diff/bin/pip install -q "data-diff==0.11.2" google-cloud-bigquery
+	.venv-data-diff/bin/pip install -q "data-diff==0.11.2" "dbt-core<1.9" google-cloud-bigquery
 	@touch $@
 
 scale: .venv/.dev measured-install
