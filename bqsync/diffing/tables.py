@@ -47,7 +47,7 @@ def named_pair(session: Session, names: tuple[ObjectName, ObjectName]) -> TableP
         key = settings.destination_query_key if number else settings.source_query_key
         tables.append(table)
         like.append(Query("", resource["location"], key, table.key, reads_source=not number))
-    rules = (rule for name in names for rule in settings.rules_matching(name.name, True))
+    rules = (rule for name in names for rule in settings.rules_matching(name, True))
     return TablePair(
         names=names, tables=(tables[0], tables[1]), like=tuple(like), masked=masked_paths(rules)
     )
@@ -75,7 +75,7 @@ def _selected(session: Session, match: Match) -> Iterator[TablePair]:
     if match.kind is not Kind.TABLE or is_kept or not settings.selects(match):
         return
     copy = Source.of(match.destination) if match.destination else None
-    rules = settings.rules_matching(match.source_name.name, sides.source.case_insensitive)
+    rules = settings.rules_matching(match.source_name, sides.source.case_insensitive)
     pair = TablePair(
         names=(match.source_name, match.destination_name),
         tables=(source, copy),

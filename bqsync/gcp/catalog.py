@@ -40,6 +40,10 @@ class Catalog:
         """Delete a dataset with all that is in it. Only the self-test does, to its own."""
         self._rest.delete("datasets.delete", dataset_path(name), name, {"deleteContents": "true"})
 
+    def delete_empty_dataset(self, name: DatasetName) -> None:
+        """Delete a dataset. BigQuery refuses one that holds anything."""
+        self._rest.delete("datasets.delete", dataset_path(name), name)
+
     def label_dataset(self, name: DatasetName, labels: Json, etag: str | None) -> Json:
         """Set labels, or remove those given as None. No lease is needed: leases are labels."""
         return self._rest.call(

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bqsync.compare.scans import Comparing, RunScans, conclude, together
-from bqsync.gcp.datasets import delete_if_empty
 from bqsync.model import actions
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import DatasetName
@@ -42,7 +41,7 @@ class DeleteDataset(actions.OwnAction):
         return "drop", "delete the empty dataset"
 
     def perform(self, session: Session, step: str) -> None:
-        delete_if_empty(session.connection.catalog, self.dataset)
+        session.connection.catalog.delete_empty_dataset(self.dataset)
         session.leases.forget(self.dataset)
 
 

@@ -63,7 +63,12 @@ def find(text: Any, part: Any, position: int = 1, occurrence: int = 1) -> int:
 
 
 def contains_match(text: str, pattern: str) -> bool:
-    """REGEXP_CONTAINS, run by Arrow, which uses RE2 as BigQuery does."""
+    """REGEXP_CONTAINS, run by Arrow, which uses RE2 as BigQuery does.
+
+    Arrow compiles the pattern for each value, so plain text goes to Python, which caches it.
+    """
+    if text and text.isascii() and text.isprintable() and (regex := _regex_if_any(pattern)):
+        return bool(regex.search(text))
     return bool(pc.match_substring_regex(pa.scalar(text, pa.string()), pattern).as_py())
 
 
@@ -103,6 +108,14 @@ def _regex(pattern: str) -> re.Pattern[str]:
         return re.compile(anchored, re.ASCII)
     except re.error as error:
         raise UnsupportedError(f"extraction with the regular expression {pattern}") from error
+
+
+@lru_cache(maxsize=256)
+def _regex_if_any(pattern: str) -> re.Pattern[str] | None:
+    try:
+        return _regex(pattern)
+    except UnsupportedError:
+        return None
 
 
 @lru_cache(maxsize=256)
