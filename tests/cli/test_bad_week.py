@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bqsync.model.times import instant_text
 
-GUIDE = Path(__file__).resolve().parents[2] / "docs/guides/failover.md"
+GUIDE = Path(__file__).resolve().parents[2] / "docs/guides/replicate.md"
 DAY = 86_400
 ORDERS, REPLICA = "shop-us.sales.orders", "shop-dr.sales.orders"
 

@@ -15,7 +15,7 @@ from bqsync.demo.warehouse import Shop
 
 ROOT = Path(__file__).resolve().parents[2]
 INDEX = ROOT / "docs/README.md"
-STAGING = ROOT / "docs/guides/refresh-staging.md"
+STAGING = ROOT / "docs/guides/stage.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # These serve until they are stopped, and have tests of their own.
