@@ -26,6 +26,8 @@ from bqsync.config.spec import Spec
 from bqsync.diagnosis.assumptions.scratch import Workspace
 from bqsync.diagnosis.doctor import diagnose
 from bqsync.diagnosis.self_test import chosen_assumptions, preview_self_test, run_self_test
+from bqsync.diagnosis.setup import location_groups as find_location_groups
+from bqsync.diagnosis.setup import setup_of, with_mappings
 from bqsync.errors import UsageError
 from bqsync.gcp.connection import Credentials, connect, today
 from bqsync.gcp.credentials import AnyCredentials, identities
@@ -49,6 +51,7 @@ from bqsync.model.proof import Proof
 from bqsync.model.results import SyncResult
 from bqsync.model.scan import ScanResult, WrittenRules
 from bqsync.model.scratch import RunId
+from bqsync.model.setup import LocationGroup, Setup
 from bqsync.model.status import Status
 from bqsync.planning.saved.file import read_plan, write_plan
 from bqsync.planning.saved.intentions import saved_plan_of
@@ -228,6 +231,24 @@ def doctor(
     """Return what is in the way of a sync, with fixes. Writes nothing, and scans no table."""
     with open_session(spec, credentials, on_progress) as session:
         return diagnose(session)
+
+
+def location_groups(spec: Spec, credentials: AnyCredentials | None = None) -> list[LocationGroup]:
+    """Return the spec's pairs in groups that can each be one run."""
+    with open_session(spec, credentials) as session:
+        return find_location_groups(session)
+
+
+def setups(spec: Spec, credentials: AnyCredentials | None = None) -> list[Setup]:
+    """Return each such group with the buckets and mappings that it needs. Writes nothing."""
+    with open_session(spec, credentials) as session:
+        found = [setup_of(session, group) for group in find_location_groups(session)]
+    for index, setup in enumerate(found):
+        if (group := setup.group).source != group.destination:
+            pairs = [str(pair) for pair in group.pairs]
+            part = replace(spec, pairs=pairs, src_location=None, dst_location=group.destination)
+            found[index] = with_mappings(setup, session.settings, read_sources(part, credentials))
+    return found
 
 
 def self_test(

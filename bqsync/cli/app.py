@@ -20,6 +20,7 @@ from bqsync.cli.commands.detach import detach
 from bqsync.cli.commands.diff import diff
 from bqsync.cli.commands.doctor import doctor
 from bqsync.cli.commands.impact import impact
+from bqsync.cli.commands.init import init
 from bqsync.cli.commands.lineage import lineage
 from bqsync.cli.commands.plan import plan
 from bqsync.cli.commands.profile import profile
@@ -43,11 +44,12 @@ from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.version import __version__
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Sync": [doctor, sync, plan, apply, status, verify, diff, restore, cutover, detach],
-    "Environments": [scan, destroy],
+    "Start here": [demo, init, doctor, plan, sync, verify],
+    "Replicas and migrations": [status, diff, apply, restore, cutover, detach],
+    "Staging": [scan, destroy],
     "SQL and dbt": [render_sql, rewrite, dbt_sources],
     "Insights": [lineage, usage, profile, impact],
-    "Try it": [demo, sandbox],
+    "Testing": [sandbox],
 }
 # Typer turns a KeyboardInterrupt into this code.
 _INTERRUPTED = 130
@@ -78,7 +80,9 @@ def _root(
 
     Example:
         bqsync demo
-        bqsync plan shop.sales=shop-dr.sales
+        bqsync init shop.sales=shop-dr.sales
+        bqsync plan
+        bqsync sync
     """
 
 

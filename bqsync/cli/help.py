@@ -68,7 +68,7 @@ def _term(parameter: TyperArgument | TyperOption) -> str:
         # The --no- form is shown only for a switch that is on by default.
         negatives = parameter.secondary_opts if "Default:" in (parameter.help or "") else []
         return ", ".join([*parameter.opts, *negatives])
-    return f"{', '.join(parameter.opts)} {parameter.metavar}"
+    return f"{parameter.opts[0]} {parameter.metavar}"
 
 
 def _drawn(page: Page) -> str:

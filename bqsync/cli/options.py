@@ -15,7 +15,7 @@ from bqsync.cli.logs import Logs
 from bqsync.config.commands import ApplyOptions, RestoreSpec
 from bqsync.config.history import INSIGHT_OPTIONS, PROJECT, HistorySpec, ProfileSpec
 from bqsync.config.options import REQUIRED, Option, Topic, declared_by, option, options_of
-from bqsync.config.spec import OPTIONS, DbtOptions, LogOptions, Spec, run_option
+from bqsync.config.spec import FILTERS, OPTIONS, DbtOptions, LogOptions, Spec, run_option
 from bqsync.config.values import Repeated, excerpt
 from bqsync.errors import UsageError
 
@@ -43,7 +43,9 @@ class ConfigChoice:
     target: str
 
 
-def command(*, unused: Collection[str] = ()) -> Callable[[Callable[..., int]], Callable[..., None]]:
+def command(
+    *, unused: Collection[str] = (), common: Collection[str] = ()
+) -> Callable[[Callable[..., int]], Callable[..., None]]:
     """Make a command from a function that returns its exit code. The docstring is its help.
 
     A parameter is filled according to how it is declared:
@@ -125,9 +127,12 @@ def _flag(option: Option, unused: Collection[str]) -> inspect.Parameter:
     elif option.is_switch:
         # A saved switch needs a negative form, to override a variable or the file.
         negative = f"/--no-{option.flag[2:]}" if option.is_saved or option.default else ""
-        info = typer.Option(option.flag + negative, hidden=hidden, **details)
+        short = ["-n"] if option.name == "dry_run" else []
+        info = typer.Option(option.flag + negative, *short, hidden=hidden, **details)
     else:
-        info = typer.Option(option.flag, metavar=option.metavar, hidden=hidden, **details)
+        # The filters are also known by their fields' names, which are the older tool's.
+        older = [f"--{option.name.replace('_', '-')}"] if option.name in FILTERS else []
+        info = typer.Option(option.flag, *older, metavar=option.metavar, hidden=hidden, **details)
     is_required = option.default is REQUIRED and not option.is_saved
     return inspect.Parameter(
         option.name,

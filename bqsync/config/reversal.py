@@ -14,6 +14,7 @@ _SIDED = ("bucket", "location", "impersonate_service_account", "credentials")
 _NOT_IN_REVERSE = (
     *("days_before_latest_day", "latest_date", "window_shards", "prune_outside_window"),
     *("check_depth", "time_columns", "rules", "require_masks", "clone", "exclude_datasets"),
+    "require_rules",
 )
 
 

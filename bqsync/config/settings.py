@@ -73,7 +73,8 @@ class Settings(ParsedSpec):
 
     @cached_property
     def has_masks(self) -> bool:
-        return any(rule.masks for rule in self.rules)
+        """Whether each column has to be masked or kept by a rule."""
+        return self.require_rules or any(rule.masks for rule in self.rules)
 
     @cached_property
     def changes_rows(self) -> bool:
@@ -156,9 +157,9 @@ class Settings(ParsedSpec):
         if self.table_or_views_to_copy and not any(
             pattern.search(source.name) for pattern in self.table_or_views_to_copy
         ):
-            return "not matched by --table-or-views-to-copy"
+            return "not matched by --include"
         if any(pattern.search(source.name) for pattern in self.table_or_views_to_exclude):
-            return "matched by --table-or-views-to-exclude"
+            return "matched by --exclude"
         if self.only is not None and source not in self.only and not self._is_shard(source):
             return "not selected"
         return None

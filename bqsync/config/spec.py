@@ -84,10 +84,10 @@ class Spec:
         "TYPES", values.texts, parse=parsers.kind, defines_copy=False)
     table_or_views_to_copy: Sequence[str] = option(
         (), Topic.SELECTION, "Only objects whose name contains a match.",
-        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False, alias="include")
     table_or_views_to_exclude: Sequence[str] = option(
         (), Topic.SELECTION, "No objects whose name contains a match.",
-        "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
+        "REGEX", values.texts, parse=parsers.regex, defines_copy=False, alias="exclude")
     only: Collection[str] | None = option(
         None, Topic.SELECTION, "Only these source objects, each project.dataset.name.",
         "OBJECT", values.texts, parse=ObjectName.parse, allow_empty=False, defines_copy=False)
@@ -97,6 +97,9 @@ class Spec:
         "RULE", values.tables, parse=parse_rule, file_only=True)
     require_masks: bool = option(
         False, Topic.READING, "Refuse a table with a policy-tagged column that no rule masks.")
+    require_rules: bool = option(
+        False, Topic.READING,
+        "Refuse a table with a column that no rule masks or keeps, even in a run with no masks.")
     allow_unmasked: bool = option(
         False, Topic.READING, "Allow a run that lacks a mask or a filter of the copy.")
     as_of: datetime | str | None = option(
@@ -356,6 +359,7 @@ class _OlderOptions:
 
 
 SPEC_OPTIONS = options_of(Spec)
+FILTERS = ("table_or_views_to_copy", "table_or_views_to_exclude")
 OPTIONS = {
     name: replace(each, is_saved=True)
     for group in (Spec, DbtOptions, LogOptions, _OlderOptions)

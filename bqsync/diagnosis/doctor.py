@@ -206,6 +206,4 @@ def _fix(outcome: Outcome, others: Sequence[Outcome]) -> str | None:
         return None
     names = "|".join(re.escape(str(o.subject.name).rpartition(".")[2]) for o in (outcome, *others))
     pattern = shlex.quote(f"^({names})$" if others else f"^{names}$")
-    return (
-        f"add --table-or-views-to-exclude {pattern} to go on without {'them' if others else 'it'}"
-    )
+    return f"add --exclude {pattern} to go on without {'them' if others else 'it'}"

@@ -20,7 +20,7 @@ class _Limit(NamedTuple):
     is_bytes: bool = False
 
 
-_SPLIT = "add --table-or-views-to-copy REGEX to copy a part each day, or run again the next day"
+_SPLIT = "add --include REGEX to copy a part each day, or run again the next day"
 _BUCKETS = "add --src-bucket BUCKET --dst-bucket BUCKET"
 _WINDOW = "add --days-before-latest-day N to copy a part each day, or run again the next day"
 _LOADS = _Limit("load jobs", 100_000, _SPLIT)

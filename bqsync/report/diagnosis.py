@@ -19,14 +19,27 @@ _USABLE = _HELD | {True: ("no fault", "green"), False: ("unusable", "bold red")}
 _OBJECTS_SHOWN = 20
 
 
-def show_diagnosis(found: Diagnosis, console: Console) -> None:
-    """Print what was checked, and then the warnings and problems."""
+def show_diagnosis(found: Diagnosis, console: Console, *, verbose: bool = False) -> None:
+    """Print the problems and warnings with their fixes, and if `verbose` all that was checked."""
     page = TerminalText(console)
+    _findings(page, "problem", found.problems, "red")
+    _findings(page, "warning", found.warnings, "yellow")
+    page.gap()
     for caller in found.callers:
         title = f"Caller at the {caller.side}" if len(found.callers) > 1 else "Caller"
         page.line(
             (f"{title}: ", "bold"), (caller.member or "unknown, as it could run no query", "")
         )
+    if verbose:
+        _checks(page, found)
+        page.gap()
+    page.prose(_totals(found), style="bold")
+    if not verbose:
+        page.prose("--verbose shows each permission, cost and quota.", style="dim")
+    page.show()
+
+
+def _checks(page: TerminalText, found: Diagnosis) -> None:
     _permissions(page, found)
     _heading(page, "Buckets, keys and policy tags", found.resources)
     for each in found.resources:
@@ -37,11 +50,6 @@ def show_diagnosis(found: Diagnosis, console: Console) -> None:
         for quota in found.quotas:
             state = ("exceeded", "bold red") if quota.exceeded else ("within", "green")
             _row(page, state, f"{quota.name}: {_share(quota)}", quota.scope)
-    _findings(page, "warning", found.warnings, "yellow")
-    _findings(page, "problem", found.problems, "red")
-    page.gap()
-    page.prose(_totals(found), style="bold")
-    page.show()
 
 
 def diagnosis_document(found: Diagnosis) -> Json:
@@ -139,4 +147,5 @@ def _totals(found: Diagnosis) -> str:
         cost = "Objects, keys, tags and quotas are checked once a plan can be made."
     else:
         cost = f"Highest cost of the sync: {format_dollars(found.estimate.dollars)}."
+    counts += [f"{counted(len(found.skipped), 'object')} skipped"] if found.skipped else []
     return f"{', '.join(counts)}. {cost} Nothing was written."

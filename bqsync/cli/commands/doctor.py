@@ -36,12 +36,13 @@ def doctor(
     logs: Logs,
     self_test: str | None = _SELF_TEST,
     assumption: Sequence[str] = _ASSUMPTION,
+    verbose: bool = option(False, Topic.OUTPUT, "Also show each thing that was checked."),
     as_json: bool = output.JSON,
 ) -> int:
     """Check that a sync could run, and say how to fix what is in its way.
 
-    Give it the sync's options. It shows the caller, permissions, buckets, keys, tags, costs and
-    quotas, and writes nothing. Exits 1 if there is a problem.
+    Give it the sync's options. It checks permissions, buckets, keys, tags, costs and quotas, and
+    writes nothing. Exits 1 if there is a problem.
 
     --self-test checks BigQuery itself, in scratch datasets that it creates and removes. Add
     --dst-location and the two buckets for the cross-region routes.
@@ -63,7 +64,7 @@ def doctor(
     if as_json:
         output.print_document(diagnosis_document(found))
     else:
-        show_diagnosis(found, output.console())
+        show_diagnosis(found, output.console(), verbose=verbose)
     return exit_codes.DONE if found.ok else exit_codes.FAILED
 
 
