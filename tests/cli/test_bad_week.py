@@ -1,4 +1,4 @@
-"""The failover guide runs as printed, with the events of its week between the sections."""
+"""The guide to a replica runs as printed, with a wrong DELETE and an outage between its steps."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ ORDERS, REPLICA = "shop-us.sales.orders", "shop-dr.sales.orders"
 
 
 def test_the_week(sandbox, on_sandbox, clock):
-    setup, thursday, friday, monday = GUIDE.read_text(encoding="utf-8").split("\n## ")
+    _, setup, night, _, recover, over, back = GUIDE.read_text(encoding="utf-8").split("\n## ")
     Path("bqsync.toml").write_text(re.search(r"```toml\n(.*?)```", setup, re.DOTALL)[1])
     sandbox.create_dataset("shop-us.sales")
     sandbox.create_table(ORDERS, "id:INT64", [{"id": n} for n in range(4)])
@@ -36,17 +36,17 @@ def test_the_week(sandbox, on_sandbox, clock):
     def ids(table):
         return sorted(int(row["id"]) for row in sandbox.rows(table))
 
-    run(setup)
+    run(night)
     sandbox.query(f"DELETE `{ORDERS}` WHERE id < 2", "shop-us")
-    run(setup)
+    run(night)
     sandbox.append_rows(ORDERS, [{"id": 4}])
-    assert "2 rows" in run(thursday)
+    assert "2 rows" in run(recover)
     assert (ids("shop-dr.before.orders"), ids(REPLICA)) == ([0, 1, 2, 3], [0, 1, 2, 3, 4])
 
     sandbox.deny("bigquery.datasets.get", "shop-us.sales")
-    assert "recovery point" in run(friday)
+    assert "recovery point" in run(over)
     sandbox.query(f"UPDATE `{REPLICA}` SET id = 9 WHERE id = 0", "shop-dr")
     sandbox.allow_all()
 
-    run(monday)
+    run(back)
     assert ids(ORDERS) == ids(REPLICA) == [1, 2, 3, 4, 9]

@@ -61,12 +61,16 @@ def workplace(sandbox, monkeypatch):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p)) and p != STAGING], ids=name)
 def test_the_examples_run(page, workplace, bqsync, on_sandbox):
+    if page.name == "compare.md":
+        assert on_sandbox("sync", "nyc-us.flights=nyc-eu.flights_eu", "--dst-location=EU").code == 0
     for kind, example in examples(page):
         if kind == "toml":
             Path("bqsync.toml").write_text(example, encoding="utf-8")
         elif kind == "python":
             exec(example, {})
         else:
+            if example[0] in ("init", "diff"):
+                Path("bqsync.toml").unlink(missing_ok=True)  # Each job starts in an empty folder.
             # The last --endpoint wins, so no example can reach another server.
             online = example[0] != "rewrite"
             ran = (on_sandbox if online else bqsync)(*example)
@@ -89,6 +93,12 @@ def production(sandbox):
         ("order_items", "order_id:INT64,quantity:INT64", items),
     ):
         sandbox.create_table(f"store.prod.{table}", schema, rows)
+    sandbox.query(
+        "ALTER TABLE `store.prod.orders` ADD PRIMARY KEY (id) NOT ENFORCED; "
+        "ALTER TABLE `store.prod.order_items` "
+        "ADD FOREIGN KEY (order_id) REFERENCES `store.prod.orders` (id) NOT ENFORCED",
+        "store",
+    )
     return [person[column] for person in people for column in ("contact", "c2")]
 
 
@@ -116,7 +126,10 @@ def test_the_staging_guide_keeps_its_joins_and_leaks_nothing(
             for arguments in commands(language, block) if language == "sh" else ():
                 run(arguments)
 
-    guide, _, rolling = STAGING.read_text(encoding="utf-8").partition("## A rolling week")
+    # The demo's shop has no personal data, so the guide runs on a store that has.
+    text = STAGING.read_text(encoding="utf-8")
+    text = text.replace("shop-us.sales", "store.prod").replace("shop-dev", "store-dev")
+    guide, _, rolling = text.partition("## A rolling week")
     steps = yaml.safe_load(dict(BLOCK.findall(guide))["yaml"])["jobs"]["data"]["steps"]
     create, destroy = (a for step in steps for a in commands("sh", step.get("run", "")))
     sandbox.after_call.append(look)
