@@ -22,8 +22,8 @@ def test_the_week(sandbox, on_sandbox, clock):
     def run(section):
         printed = ""
         blocks = "".join(re.findall(r"```sh(?:ell)?\n(.*?)```", section, re.DOTALL))
-        for line in blocks.replace("\n    ", " ").replace("$BEFORE", before).splitlines():
-            program, *arguments = shlex.split(line)
+        for line in re.sub(r"\\?\n    ", " ", blocks).replace("$BEFORE", before).splitlines():
+            program, *arguments = shlex.split(line, comments=True)
             if program == "bq":
                 sandbox.query(arguments[-1], "shop-us")
                 continue
