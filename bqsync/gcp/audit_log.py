@@ -6,6 +6,7 @@ from functools import partial
 from bqsync.gcp import failures, replies
 from bqsync.gcp.clock import Pacer, Rate
 from bqsync.gcp.connection import Connection
+from bqsync.gcp.endpoint import Endpoint, google_url
 from bqsync.model.schema import Json
 
 # entries.list allows 60 calls a minute. Calls are spread out, to leave some for other users.
@@ -16,11 +17,9 @@ _PAGE_SIZE = 1000
 class AuditLog:
     """A reader of Cloud Logging entries that stays within the API's rate limit."""
 
-    def __init__(self, connection: Connection, project: str) -> None:
-        """Raises UsageError if the client library is not installed."""
-        client = connection.logging_client(project, "reading Cloud Logging")
-        # The client's own pager can neither pace nor retry a page, and sets no timeout.
-        self._api = client._connection
+    def __init__(self, connection: Connection) -> None:
+        url = connection.endpoint or google_url("logging")
+        self._endpoint = Endpoint(connection.session, f"{url}/v2")
         self._clock = connection.clock
         self._pacer = Pacer(connection.clock)
 
@@ -45,7 +44,5 @@ class AuditLog:
     def _page(self, body: Json) -> Json:
         if wait := self._pacer.reserve("entries.list", _RATE):
             self._clock.sleep(wait)
-        page = self._api.api_request(
-            "POST", "/entries:list", data=body, timeout=failures.TIMEOUT_SECONDS
-        )
+        page = self._endpoint.request("POST", "/entries:list", body=body)
         return replies.checked("entries.list", page)

@@ -14,19 +14,19 @@ import google.cloud.storage as storage
 import requests
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
-from google.cloud import bigquery
 from requests.adapters import HTTPAdapter
 
 from bqsync.errors import PreflightError, ServiceError, UsageError
 from bqsync.gcp.catalog import Catalog
 from bqsync.gcp.clock import Clock, ServerClock
 from bqsync.gcp.credentials import Identity
+from bqsync.gcp.endpoint import Endpoint, google_url
 from bqsync.gcp.failures import retrying
 from bqsync.gcp.jobs import Jobs
 from bqsync.gcp.proxies import proxies_from_boto
 from bqsync.gcp.rest import Rest, TwoSidedRest, WriteGuard
 from bqsync.gcp.storage import Storage
-from bqsync.gcp.transfers import HOST, Transfers
+from bqsync.gcp.transfers import Transfers
 from bqsync.model.names import DatasetName
 
 __all__ = ["THREADS", "Connection", "Credentials", "connect", "today"]
@@ -55,7 +55,7 @@ class Connection:
     server_clock: ServerClock
     endpoint: str | None
     credentials: Credentials
-    session: requests.Session
+    session: AuthorizedSession
     stop: Event
     reader: "Connection | None" = None
 
@@ -76,13 +76,14 @@ class Connection:
         if isinstance(self.rest, TwoSidedRest):
             self.rest.set_sources(datasets)
 
-    def logging_client(self, project: str, needed_by: str) -> Any:
+    def logging_client(self, project: str) -> Any:
         """Return Google's Cloud Logging client. Raises UsageError if it is not installed."""
         try:
             from google.cloud.logging_v2 import Client
         except ImportError as error:
             raise UsageError(
-                f"{needed_by} needs Google's logging client; run: pip install 'bqsync[logging]'"
+                "--gcp-logging-monitoring needs Google's logging client; "
+                "run: pip install 'bqsync[logging]'"
             ) from error
         # HTTP, not gRPC, so that it uses the session's proxy.
         return Client(
@@ -152,17 +153,15 @@ def connect(
     def sign_in(identity: Identity, reader: Connection | None) -> Connection:
         session = stack.enter_context(_session(identity, bigquery_url, server_clock, stop))
         given, guard = (project, session.credentials, session), WriteGuard()
-        bigquery_client = bigquery.Client(*given, client_options={"api_endpoint": bigquery_url})
         storage_client = storage.Client(*given, client_options={"api_endpoint": storage_url})
-        # The transfer API differs from BigQuery's only in its host and the start of its paths.
-        schedules = bigquery.Client(*given, client_options={"api_endpoint": bigquery_url or HOST})
-        schedules._connection.API_URL_TEMPLATE = "{api_base_url}/v1{path}"
-        parts = (bigquery_client, clock, guard, stop)
+        bigquery = Endpoint(session, f"{bigquery_url or google_url('bigquery')}/bigquery/v2")
+        schedules = Endpoint(session, f"{bigquery_url or google_url('bigquerydatatransfer')}/v1")
+        parts = (bigquery, clock, guard, stop)
         rest = TwoSidedRest(*parts, reader.rest) if reader else Rest(*parts)
         return Connection(
             catalog=Catalog(rest),
             jobs=Jobs(rest),
-            storage=Storage(storage_client, clock, stop),
+            storage=Storage(storage_client, session, clock, stop),
             transfers=Transfers(Rest(schedules, clock, guard, stop)),
             rest=rest,
             guard=guard,

@@ -42,7 +42,7 @@ def cloud_logging(
 ) -> Iterator[logging.Handler]:
     """Yield a handler that writes to the project's log `bqsync`, and flush it at the end."""
     with connect(project, endpoint, Identity.of(credentials, file, account)) as connection:
-        api = connection.logging_client(project, "--gcp-logging-monitoring").logging_api
+        api = connection.logging_client(project).logging_api
         target = {
             "logger_name": f"projects/{project}/logs/{_LOG_NAME}",
             "resource": {"type": "global", "labels": {"project_id": project}},

@@ -7,12 +7,11 @@ from threading import Event
 from typing import Any
 from urllib.parse import quote
 
-from google.cloud import bigquery
-
 from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp import failures, replies
 from bqsync.gcp.clock import Clock, Pacer, Rate
 from bqsync.gcp.credentials import add_drive_scope
+from bqsync.gcp.endpoint import Endpoint
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
 
@@ -78,12 +77,8 @@ def written_by(configuration: Json) -> DatasetName | None:
 class Rest:
     """The path that every BigQuery API call takes."""
 
-    def __init__(
-        self, client: bigquery.Client, clock: Clock, guard: WriteGuard, stop: Event
-    ) -> None:
-        # The client's own classes drop fields that they do not know, and cannot send row
-        # policies or access conditions. Its connection sends the JSON unchanged.
-        self._connection = client._connection
+    def __init__(self, endpoint: Endpoint, clock: Clock, guard: WriteGuard, stop: Event) -> None:
+        self._endpoint = endpoint
         self._clock = clock
         self._guard = guard
         self._stop = stop
@@ -115,14 +110,7 @@ class Rest:
             self._pace(method)
             if writes:
                 self._guard.check(writes, leased=leased)
-            reply = self._connection.api_request(
-                verb,
-                path,
-                query_params=params,
-                data=body,
-                headers={"If-Match": etag} if etag else None,
-                timeout=failures.TIMEOUT_SECONDS,
-            )
+            reply = self._endpoint.request(verb, path, params, body, etag)
             whole = {} if verb == "DELETE" else replies.checked(method, reply)
             check(whole)
             return whole
@@ -191,7 +179,7 @@ class Rest:
         try:
             return failures.retrying(self._clock, attempt, self._stop)
         except ServiceError as error:
-            if not (failures.is_drive_denial(error) and add_drive_scope(self._connection.http)):
+            if not (failures.is_drive_denial(error) and add_drive_scope(self._endpoint.session)):
                 raise
         return failures.retrying(self._clock, attempt, self._stop)
 
@@ -225,9 +213,9 @@ class TwoSidedRest(Rest):
     """Makes calls as the destination's identity, except those on the source's datasets."""
 
     def __init__(
-        self, client: bigquery.Client, clock: Clock, guard: WriteGuard, stop: Event, source: Rest
+        self, endpoint: Endpoint, clock: Clock, guard: WriteGuard, stop: Event, source: Rest
     ) -> None:
-        super().__init__(client, clock, guard, stop)
+        super().__init__(endpoint, clock, guard, stop)
         self._source = source
         self._source_paths: set[str] = set()
 

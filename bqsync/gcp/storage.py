@@ -9,10 +9,12 @@ from urllib.parse import quote
 
 import google.cloud.storage as storage
 from google.api_core.exceptions import NotFound
+from google.auth.transport.requests import AuthorizedSession
 
 from bqsync.errors import Failure, ServiceError
 from bqsync.gcp import failures, replies
 from bqsync.gcp.clock import Clock
+from bqsync.gcp.endpoint import Endpoint
 from bqsync.model.names import Folder
 from bqsync.model.ordering import batches
 from bqsync.model.schema import Json
@@ -41,8 +43,11 @@ class Bucket:
 class Storage:
     """The API calls on buckets and files. They use our retries, not the client's."""
 
-    def __init__(self, client: storage.Client, clock: Clock, stop: Event) -> None:
+    def __init__(
+        self, client: storage.Client, session: AuthorizedSession, clock: Clock, stop: Event
+    ) -> None:
         self._client = client
+        self._endpoint = Endpoint(session, f"{client.api_endpoint}/storage/v1")
         self._clock = clock
         self._stop = stop
 
@@ -120,16 +125,9 @@ class Storage:
             raise replies.BadReplyError("a batch", "does not answer each call") from error
 
     def _call(self, method: str, verb: str, path: str, **params: object) -> Json:
-        """Make a call as JSON, since the client's classes read an empty reply as no files."""
-
         def attempt() -> Json:
-            reply = self._client._connection.api_request(
-                method=verb,
-                path=path,
-                query_params={name: value for name, value in params.items() if value is not None},
-                timeout=failures.TIMEOUT_SECONDS,
-            )
-            whole = replies.checked(method, reply)
+            given = {name: value for name, value in params.items() if value is not None}
+            whole = replies.checked(method, self._endpoint.request(verb, path, given))
             if whole.get("done") is False:
                 replies.require(method, whole, "rewriteToken")
             return whole

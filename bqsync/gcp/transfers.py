@@ -7,7 +7,6 @@ from bqsync.gcp.rest import Rest, project_path
 from bqsync.model.names import DatasetName
 from bqsync.model.schema import Json
 
-HOST = "https://bigquerydatatransfer.googleapis.com"
 DATA_SOURCE = "scheduled_query"
 
 

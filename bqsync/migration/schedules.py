@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterable, Iterator
 
-from bqsync.gcp.transfers import HOST
+from bqsync.gcp.endpoint import google_url
 from bqsync.model.cutover import Schedule
 from bqsync.model.objects import Kind, Object
 from bqsync.verification.findings import Findings
@@ -24,6 +24,6 @@ def schedules_of(findings: Iterable[Findings]) -> Iterator[Schedule]:
 
 
 def _set_disabled(query: Object, *, disabled: bool) -> str:
-    url = f"{HOST}/v1/{query.resource['name']}?updateMask=disabled"
+    url = f"{google_url('bigquerydatatransfer')}/v1/{query.resource['name']}?updateMask=disabled"
     body = json.dumps({"disabled": disabled})
     return f"{_CURL} {shlex.join(['-H', 'Content-Type: application/json', '-d', body, url])}"

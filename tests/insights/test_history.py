@@ -164,9 +164,11 @@ def test_sql_only_sends_no_query(bqsync, shop, source):
     assert not {"jobs.query", "jobs.insert", "entries.list"} & {c.method for c in shop.calls}
 
 
-def test_the_logging_extra_is_named(bqsync, monkeypatch):
+def test_the_log_is_read_without_the_logging_extra(bqsync, shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "google.cloud.logging_v2", None)
-    assert "bqsync[logging]" in bqsync("usage", "shop.sales", "--source", "logging").err
+    shop.seed_job(project="shop", query=READ)
+    assert bqsync("usage", "shop.sales", "--source", "logging").code == 0
+    assert "entries.list" in {call.method for call in shop.calls}
 
 
 @pytest.mark.parametrize(

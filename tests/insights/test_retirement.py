@@ -1,6 +1,5 @@
 """`impact --exit-code` passes only if it saw every kind of use, and everything has a copy."""
 
-import sys
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -96,13 +95,6 @@ def test_from_python(shop):
     assert not can_retire(exit_code=True)
     assert not can_retire(accept_unseen=["all"])
     assert can_retire(exit_code=True, accept_unseen=["storage-api"])
-
-
-def test_a_log_that_cannot_be_read_without_the_extra(bqsync, monkeypatch):
-    monkeypatch.setitem(sys.modules, "google.cloud.logging_v2", None)
-    result = bqsync(*GATE)
-    assert result.code == 1
-    assert "bqsync[logging]" in result.out
 
 
 @pytest.mark.parametrize("source", ["jobs", "logging"], indirect=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice, pairwise
 
 from bqsync.config.history import HistorySettings, Unseen
@@ -87,10 +87,7 @@ class _LogReader:
     def __init__(self, request: HistoryRequest, coverage: Coverage) -> None:
         self._request, self._coverage = request, coverage
         self.interpreter = AuditInterpreter(request.datasets, coverage)
-
-    @cached_property
-    def _log(self) -> AuditLog:
-        return AuditLog(self._request.connection, self._request.settings.job_project)
+        self._log = AuditLog(request.connection)
 
     def jobs(self, statement: PreparedQuery, _limit: int | None) -> Iterator[HistoryJob]:
         project, coverage = statement.project, self._coverage

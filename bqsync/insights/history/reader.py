@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TypeVar
 
 from bqsync.config.history import HistorySettings, region_qualifier
-from bqsync.errors import Failure, PreflightError, ServiceError, UsageError
+from bqsync.errors import Failure, PreflightError, ServiceError
 from bqsync.insights import table_names
 from bqsync.insights.history import audit_log, information_schema
 from bqsync.insights.history.effects import JobAnalyzer, JobEffect
@@ -225,10 +225,6 @@ class HistoryReader:
                 self.coverage.unseen.append((stream.shows, reason))
             else:
                 self.coverage.failures.append(reason)
-        except UsageError as error:
-            if not stream.shows:
-                raise
-            self.coverage.unseen.append((stream.shows, str(error)))
 
     def _of_chosen_users(self, jobs: Iterable[HistoryJob]) -> Iterable[HistoryJob]:
         pattern = self._settings.users.pattern
