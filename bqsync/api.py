@@ -21,6 +21,7 @@ from bqsync.config.history import (
     parse_pairs,
     parse_unseen,
 )
+from bqsync.config.reversal import reversed_options
 from bqsync.config.settings import Settings, check
 from bqsync.config.spec import Spec
 from bqsync.diagnosis.assumptions.scratch import Workspace
@@ -30,7 +31,7 @@ from bqsync.diagnosis.setup import location_groups as find_location_groups
 from bqsync.diagnosis.setup import setup_of, with_mappings
 from bqsync.errors import UsageError
 from bqsync.gcp.connection import Credentials, connect, today
-from bqsync.gcp.credentials import AnyCredentials, identities
+from bqsync.gcp.credentials import AnyCredentials, SideCredentials, identities
 from bqsync.gcp.log_sink import cloud_logging as cloud_logging
 from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.impact import Impact, expand_pair, find_impact
@@ -105,7 +106,9 @@ def plan(
         context = pipeline.read(datasets)
         made = pipeline.plan(context)
         if out is not None:
-            write_plan(Path(out), saved_plan_of(context, made))
+            saved = saved_plan_of(context, made)
+            # Its settings are swapped already. This tells `apply` to swap the identities too.
+            write_plan(Path(out), replace(saved, spec=replace(saved.spec, reverse=spec.reverse)))
         return with_permission_warnings(session, made, context.inventory)
 
 
@@ -121,9 +124,15 @@ def apply(
 
     `options` are those of `bqsync apply`, such as `impersonate_service_account` or `concurrency`.
     Raises UsageError for any other option, and for a file that is damaged or of a later version.
+    For a plan made with `reverse`, give the identities as they were given to `plan`.
     """
     saved = read_plan(Path(file))
     spec = with_options(saved.spec, options)
+    if spec.reverse:
+        options = reversed_options(options, two_identities=bool(identities(spec, credentials)[1]))
+        spec = with_options(replace(saved.spec, reverse=False), options)
+        if isinstance(sided := credentials, SideCredentials):
+            credentials = SideCredentials(source=sided.destination, destination=sided.source)
     if saved.used_endpoint and not spec.endpoint:
         raise UsageError(f"{file} was planned with --endpoint, which is never saved; give it again")
     with open_session(spec, credentials, on_progress, stop) as session:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Annotated, Any, cast
 
 import typer
@@ -33,7 +33,7 @@ from bqsync.cli.commands.status import status
 from bqsync.cli.commands.sync import sync
 from bqsync.cli.commands.usage import usage
 from bqsync.cli.commands.verify import verify
-from bqsync.cli.help import Command, Group
+from bqsync.cli.help import Command, Group, full_help
 from bqsync.cli.logs import Logs
 from bqsync.cli.output import print_result
 from bqsync.cli.process import checked_streams
@@ -140,6 +140,9 @@ def _explained(error: Exception) -> BqsyncError:
 
 
 def _invoke(group: Group, arguments: list[str], logs: Logs) -> int:
+    if "--help-all" in takewhile("--".__ne__, arguments):
+        typer.echo(full_help(group.commands.get(arguments[0], group)))
+        return exit_codes.DONE
     if arguments[0] in group.commands and arguments[1:] in (["--help"], ["-h"]):
         # Parsing would first load Typer's validators, which doubles the time that help takes.
         command = group.commands[arguments[0]]

@@ -10,7 +10,7 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import typer
@@ -36,7 +36,10 @@ class Page(NamedTuple):
 
 class Command(TyperCommand):
     def get_help(self, ctx: Any) -> str:
-        return _drawn(describe(self))
+        page = describe(self, only=getattr(self.callback, "common", None))
+        more = _count(describe(self)) - _count(page)
+        last = f"\n`bqsync {self.name} --help-all` shows {more} more options." if more else ""
+        return _drawn(page) + last
 
 
 class Group(TyperGroup):
@@ -44,7 +47,16 @@ class Group(TyperGroup):
         return _drawn(describe(self))
 
 
-def describe(command: Any) -> Page:
+def full_help(command: Any) -> str:
+    return _drawn(describe(command))
+
+
+def _count(page: Page) -> int:
+    return sum(map(len, page.panels.values()))
+
+
+def describe(command: Any, only: Collection[str] | None = None) -> Page:
+    """With `only`, the page has just those parameters, and no panel for each topic."""
     prose, *rest = _EXAMPLE.split(inspect.cleandoc(command.help or ""), maxsplit=1)
     example = textwrap.dedent("".join(rest)).strip()
     paragraphs = [" ".join(part.split()) for part in prose.strip().split("\n\n")]
@@ -52,9 +64,11 @@ def describe(command: Any) -> Page:
     for name, child in getattr(command, "commands", {}).items():
         panels.setdefault(child.rich_help_panel, []).append((name, child.help.partition("\n")[0]))
     shown = [parameter for parameter in command.params if not parameter.hidden]
+    shown = [parameter for parameter in shown if only is None or parameter.name in only]
     arguments = [parameter for parameter in shown if isinstance(parameter, TyperArgument)]
     for parameter in (*arguments, *(other for other in shown if other not in arguments)):
-        title = parameter.rich_help_panel or ("Arguments" if parameter in arguments else "Options")
+        topic = parameter.rich_help_panel if only is None else None
+        title = topic or ("Arguments" if parameter in arguments else "Options")
         meaning = _PLAIN_HELP.get(parameter.name, parameter.help or "")
         panels.setdefault(str(title), []).append((_term(parameter), meaning))
     words = [command.name, *map(_term, arguments)] if command.name else ["COMMAND"]
@@ -67,7 +81,7 @@ def _term(parameter: TyperArgument | TyperOption) -> str:
     if parameter.is_flag:
         # The --no- form is shown only for a switch that is on by default.
         negatives = parameter.secondary_opts if "Default:" in (parameter.help or "") else []
-        return ", ".join([*parameter.opts, *negatives])
+        return ", ".join([*sorted(parameter.opts, key=len), *negatives])
     return f"{parameter.opts[0]} {parameter.metavar}"
 
 

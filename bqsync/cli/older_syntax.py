@@ -21,7 +21,7 @@ _FILE_FLAG = re.compile(r"(--?[A-Za-z][\w-]+)(?:\s*=\s*|\s+)(.*)")
 _OLDER_FLAG = re.compile(r"--?(flagfile|src-project-datasets|[a-z]+_\w+)(=|$)")
 # The older tool's manual has this typo, so cron lines copied from it may too.
 _MISSPELT = {"dst_project_datasset": "dst_project_datasets"}
-_ABSEIL_HELP = ("helpshort", "helpfull")
+_ABSEIL_HELP = {"helpshort": "--help", "helpfull": "--help-all"}
 _ABSEIL_LISTS = (values.texts, values.slots)
 _BOOLEAN_WORDS = ("true", "false")
 _MOST_FLAG_FILES = 100
@@ -51,7 +51,10 @@ def translate(arguments: list[str], commands: Mapping[str, Any]) -> list[str]:
     if command := next((word for word in words if word in commands), None):
         words.remove(command)
         return [command, *words]
-    if "--help" in words or words[:1] in (["--install-completion"], ["--show-completion"]):
+    if {"--help", "--help-all"} & {*words} or words[:1] in (
+        ["--install-completion"],
+        ["--show-completion"],
+    ):
         return words
     # One of our own options, with pairs from a config file, must not start a sync by accident.
     if not any(_OLDER_FLAG.match(argument) for argument in arguments):
@@ -76,7 +79,7 @@ def _translated(pending: deque[str], own_flags: Collection[str]) -> Iterator[str
         if name in ("version", "noversion"):
             yield from ["--version"] if name == "version" and _truth(name, value) else []
         elif name in _ABSEIL_HELP:
-            yield "--help"
+            yield _ABSEIL_HELP[name]
         elif name in own_flags:
             yield f"--{name}={_take_value(name, value, pending)}"
         elif found := _option_and_word(name, value, pending):
@@ -114,7 +117,7 @@ def _take_value(name: str, value: str | None, pending: deque[str]) -> str:
     if value is not None:
         return value
     # An empty shell variable would otherwise make the flag swallow, say, --dry-run.
-    if not pending or pending[0].startswith("--"):
+    if not pending or pending[0].startswith("--") or pending[0] == "-n":
         raise UsageError(f"--{name} needs a value; to leave it unset, write --{name}=None")
     return pending.popleft()
 

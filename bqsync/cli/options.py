@@ -11,17 +11,29 @@ from typing import Annotated, Any
 
 import typer
 
+from bqsync.cli.locations import commands_by_location
 from bqsync.cli.logs import Logs
 from bqsync.config.commands import ApplyOptions, RestoreSpec
 from bqsync.config.history import INSIGHT_OPTIONS, PROJECT, HistorySpec, ProfileSpec
 from bqsync.config.options import REQUIRED, Option, Topic, declared_by, option, options_of
 from bqsync.config.spec import FILTERS, OPTIONS, DbtOptions, LogOptions, Spec, run_option
 from bqsync.config.values import Repeated, excerpt
-from bqsync.errors import UsageError
+from bqsync.errors import PreflightError, UsageError
 
 _log = logging.getLogger(__name__)
 
 _INSIGHT_SPECS = {HistorySpec, ProfileSpec}
+_OWN = (Topic.OPTIONS, Topic.OUTPUT)
+# Sets of options, for `common` and `unused`.
+SELECTING = (*FILTERS, "config", "target")
+COPYING = (*SELECTING, "dst_location", "src_bucket", "dst_bucket", "backup_dataset")
+READING_HISTORY = ("datasets", "since", "until", "projects", "max_bytes_billed")
+MOVING = (Topic.TRANSFER, "transfer_price_per_gib", "max_load_bytes", "extract_bytes_per_day")
+GUARDING = (
+    *("allow_overwrite", "allow_shrink", "allow_mass_delete", "max_delete", "max_shrink"),
+    *("allow_reverse", Topic.BACKUPS),
+)
+MAPPING = ("refs", "uris", "connections", "kms_keys", "policy_tags", "on_unmapped_tag")
 _CONFIG = option(
     None,
     Topic.SETTINGS,
@@ -60,7 +72,8 @@ def command(
     - typed `ConfigChoice`: where the settings came from.
 
     `unused` names options and topics to leave out of the help. They are still accepted, so that
-    one set of flags serves every command.
+    one set of flags serves every command. `common` names the options that `--help` shows beside
+    the arguments and the command's own; the rest are left to `--help-all`. By default it shows all.
     """
 
     def decorate(function: Callable[..., int]) -> Callable[..., None]:
@@ -87,12 +100,23 @@ def command(
             if saved := [each for each in options if each.is_saved]:
                 given |= _read_saved(saved, texts, kinds, context.obj)
             arguments = {each.name: _argument(each, given, context.obj) for each in parameters}
-            raise typer.Exit(function(**arguments))
+            try:
+                raise typer.Exit(function(**arguments))
+            except PreflightError as error:
+                spec, typed = given.get(Spec), context.obj.arguments
+                if spec and (advice := commands_by_location(spec, typed, error.problems)):
+                    raise PreflightError(*error.problems, advice) from error
+                raise
 
         kind = inspect.Parameter.KEYWORD_ONLY
         flags = [inspect.Parameter("context", kind, annotation=typer.Context)]
-        flags += [_flag(each, unused) for each in options]
+        flags += [_flag(each, () if each.name in common else unused) for each in options]
         run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        run.common = {  # type: ignore[attr-defined]
+            each.name
+            for each in options
+            if not common or each.positional or each.topic in _OWN or each.name in common
+        }
         run.__annotations__ = {flag.name: flag.annotation for flag in flags}
         return run
 

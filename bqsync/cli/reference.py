@@ -1,4 +1,4 @@
-"""Print docs/reference/cli.md, from the same descriptions as `--help`."""
+"""Print docs/reference/cli.md, from the same descriptions as `--help-all`."""
 
 import re
 import sys

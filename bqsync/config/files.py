@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -95,6 +96,28 @@ def read_text(path: Path, limit: SizeLimit) -> str:
     if "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def text_chunks(path: Path, limit: SizeLimit) -> Iterator[str]:
+    """Yield the file's text in pieces, with no byte order mark. Raises UsageError."""
+    try:
+        with path.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            if not (stat.S_ISREG(status.st_mode) and status.st_size):
+                limit = min(limit, _PIPE, key=lambda each: each.mebibytes)
+            _check_size(status.st_size, str(path), limit)
+            data = stream.read(_MEBIBYTE)
+            decoder, size = codecs.getincrementaldecoder(encoding_of(data))(), 0
+            while data:
+                text = decoder.decode(data)
+                yield text if size else text.removeprefix(BYTE_ORDER_MARK)
+                _check_size(size := size + len(data), str(path), limit)
+                data = stream.read(_MEBIBYTE)
+            decoder.decode(b"", final=True)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from bqsync.config.spec import SPEC_OPTIONS, Spec
 from bqsync.errors import UsageError
 from bqsync.model.names import Pair
 
-_SIDED = ("bucket", "location", "impersonate_service_account", "credentials")
+_IDENTITIES = ("impersonate_service_account", "credentials")
+_SIDED = ("bucket", "location", *_IDENTITIES)
 # These would leave an edit behind, or make the old source less than it was.
 _NOT_IN_REVERSE = (
     *("days_before_latest_day", "latest_date", "window_shards", "prune_outside_window"),
@@ -43,6 +44,15 @@ def reversed_spec(spec: Spec, settings: Settings) -> Spec:
         access="merge" if spec.access == "mirror" else spec.access,
         **changes,
     )
+
+
+def reversed_options(options: Mapping[str, Any], *, two_identities: bool) -> dict[str, Any]:
+    """Swap the sides of the options of `apply`, as `reversed_spec` did for its plan."""
+    names = [(f"src_{name}", f"dst_{name}") for name in _IDENTITIES]
+    if two_identities or options.get("src_analysis_project"):
+        names.append(("src_analysis_project", "analysis_project"))
+    other = dict(names) | {destination: source for source, destination in names}
+    return {other.get(name, name): value for name, value in options.items()}
 
 
 def _swapped(pair: Pair) -> str:

@@ -7,7 +7,7 @@ The rest of bqsync reads it as `settings.NAME`.
 # `ParsedSpec` gives fields of `Spec` other types.
 # mypy: disable-error-code="assignment"
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ class Spec:
     `pairs` and `refs` are `SOURCE=DESTINATION` texts. `only`, if given, limits the run to these
     source objects, each `project.dataset.name` or a prefix of that ending in `*`. `check_depth`
     defaults to "all". Nothing is checked until the spec is used, and then everything that is wrong
-    is reported at once.
+    is reported at once. `include` and `exclude` add to the two `table_or_views_to_` fields.
     """
 
     # field() shows type checkers that this one has no default.
@@ -279,6 +279,15 @@ class Spec:
         None, Topic.JOBS,
         "Send every call to this server, with no credentials; see bqsync sandbox.",
         "URL", allow_empty=False, defines_copy=False)
+
+    include: InitVar[Sequence[str]] = ()
+    exclude: InitVar[Sequence[str]] = ()
+
+    def __post_init__(self, include: Sequence[str], exclude: Sequence[str]) -> None:
+        for name, added in zip(FILTERS, (include, exclude), strict=True):
+            if added:
+                both = ([v] if isinstance(v, str) else v for v in (getattr(self, name), added))
+                object.__setattr__(self, name, [item for items in both for item in items])
 
 
 @dataclass(frozen=True, kw_only=True)

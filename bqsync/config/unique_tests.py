@@ -1,28 +1,11 @@
 """The keys that a dbt project's tests declare."""
 
-import json
 from pathlib import Path
 
 from bqsync.config.dbt import read_manifest
-from bqsync.config.files import DBT_MANIFEST, read_text
 from bqsync.model.names import ObjectName
 
 
 def unique_keys(path: Path) -> dict[ObjectName, list[tuple[str, ...]]]:
     """Return the columns of each relation's tests of uniqueness. Raises UsageError."""
-    nodes = read_manifest(path).nodes
-    keys: dict[ObjectName, list[tuple[str, ...]]] = {}
-    for name, entry in sorted(json.loads(read_text(path, DBT_MANIFEST))["nodes"].items()):
-        test = entry.get("test_metadata") or {}
-        given = test.get("kwargs") or {}
-        columns = {
-            "unique": [entry.get("column_name") or given.get("column_name")],
-            "unique_combination_of_columns": given.get("combination_of_columns"),
-        }.get(test.get("name", ""))
-        # A test with a `where` says nothing of the other rows.
-        if not isinstance(columns, list) or not all(columns) or nodes[name].config.get("where"):
-            continue
-        tested = nodes.get(entry.get("attached_node") or next(iter(nodes[name].parents), ""))
-        if tested and tested.relation:
-            keys.setdefault(tested.relation, []).append(tuple(str(c).strip("`") for c in columns))
-    return keys
+    return dict(read_manifest(path).unique_keys)

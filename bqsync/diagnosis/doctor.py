@@ -45,7 +45,10 @@ def diagnose(session: Session) -> Diagnosis:
         "source": callers[0].member or _UNKNOWN_MEMBER,
         "destination": callers[-1].member or _UNKNOWN_MEMBER,
     }
-    permissions = prober.tested(needed_permissions(settings, inventory.sides, plan))
+    needs = needed_permissions(
+        settings, inventory.sides, plan, creates_backups=prober.creates_backups
+    )
+    permissions = prober.tested(needs)
     protection = [
         *check_keys(session, prober, inventory.sides),
         *check_tags(session, prober, inventory.sides, members),

@@ -21,7 +21,7 @@ _TO_SET_POLICIES = " ".join(
 
 
 def needed_permissions(
-    settings: Settings, all_sides: Sequence[Sides], plan: Plan | None
+    settings: Settings, all_sides: Sequence[Sides], plan: Plan | None, *, creates_backups: bool
 ) -> list[Permission]:
     """Without a plan, or without a pair's datasets, only what the options show is listed."""
     read = {sides.pair: sides for sides in all_sides}
@@ -32,7 +32,7 @@ def needed_permissions(
         needs += _for_jobs(settings, pair)
         needs += _on_source(settings, pair.source, sides)
         needs += _on_destination(settings, pair.destination, sides, steps)
-        needs += _on_backups(settings, pair.destination, sides)
+        needs += _on_backups(settings, pair.destination, sides, is_new=creates_backups)
     if uses_buckets(settings, all_sides):
         needs += _on_buckets(settings)
     merged: dict[object, Permission] = {}
@@ -133,13 +133,21 @@ def _on_destination(
         yield from need(names, "to keep a rebuilt table's grants", _OWNER, required=False)
 
 
-def _on_backups(settings: Settings, name: DatasetName, sides: Sides | None) -> Iterator[Permission]:
+def _on_backups(
+    settings: Settings, name: DatasetName, sides: Sides | None, *, is_new: bool
+) -> Iterator[Permission]:
     if not settings.backup_dataset:
         return
     need, purpose = _Needs("destination", settings.backup_dataset), "to make backups"
-    yield from need(f"datasets.get tables.list {_TO_WRITE} rowAccessPolicies.list", purpose, _OWNER)
-    if sides and _has_policies(sides.destination):
-        yield from need(_TO_SET_POLICIES, purpose, _OWNER)
+    if is_new:
+        to_create = f"to create {settings.backup_dataset}, for backups"
+        project = _Needs("destination", settings.backup_dataset.project)
+        yield from project("datasets.create", to_create, "roles/bigquery.user")
+    else:
+        names = f"datasets.get tables.list {_TO_WRITE} rowAccessPolicies.list"
+        yield from need(names, purpose, _OWNER)
+        if sides and _has_policies(sides.destination):
+            yield from need(_TO_SET_POLICIES, purpose, _OWNER)
     if not sides or sides.destination.resource:
         names = "tables.getIamPolicy rowAccessPolicies.list"
         yield from _Needs("destination", name)(names, purpose, _OWNER)

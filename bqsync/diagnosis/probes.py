@@ -25,6 +25,12 @@ class Prober:
         self._catalog = session.connection.catalog
         self._datasets = {d.name: d for s in all_sides for d in (s.source, s.destination)}
         self._first = self._settings.pairs[0].destination
+        self.creates_backups = False
+        if backups := self._settings.backup_dataset:
+            with suppress(ServiceError):
+                self.creates_backups = self._catalog.dataset(backups) is None
+            if self.creates_backups:
+                self._datasets.setdefault(backups, Dataset(backups, ""))
 
     def callers(self) -> list[Caller]:
         two = self._settings.two_identities

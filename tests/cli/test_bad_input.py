@@ -160,9 +160,7 @@ def test_a_name_that_cannot_be_opened_is_bad_usage(bqsync, flag, name):
 
 
 @pytest.mark.parametrize("pattern", ["a{99999999999}", "(" * 2000 + ")" * 2000], ids=range(2))
-@pytest.mark.parametrize(
-    "flag", ["--table-or-views-to-copy", "--table-or-views-to-exclude", "--time-columns"]
-)
+@pytest.mark.parametrize("flag", ["--include", "--exclude", "--time-columns"])
 def test_a_pattern_that_cannot_be_compiled_is_bad_usage(on_sandbox, shop, flag, pattern):
     ran = on_sandbox("sync", shop, flag, pattern)
     users = on_sandbox("usage", "us.shop", "--user-email-pattern", pattern)
@@ -177,7 +175,7 @@ def test_a_pattern_that_is_too_slow_stops_a_sync_before_it_writes(
     monkeypatch.setattr("bqsync.config.patterns._SECONDS", 0.05)
     sandbox.create_table(f"us.shop.{'a' * 80}b", "id:INT64")
 
-    ran = on_sandbox("sync", shop, "--table-or-views-to-exclude", "(a|aa)+$")
+    ran = on_sandbox("sync", shop, "--exclude", "(a|aa)+$")
 
     assert (ran.code, "took more than" in ran.err) == (2, True)
     assert "3 copied" in on_sandbox("sync", shop).out
@@ -186,7 +184,7 @@ def test_a_pattern_that_is_too_slow_stops_a_sync_before_it_writes(
 def test_a_pattern_that_hangs_in_re_gets_an_answer(on_sandbox, sandbox, shop):
     sandbox.create_table("us.shop.customer_lifetime_value_by_region_2024", "id:INT64")
 
-    ran = on_sandbox("sync", shop, "--table-or-views-to-exclude", r"^(\w+_?)+tmp$")
+    ran = on_sandbox("sync", shop, "--exclude", r"^(\w+_?)+tmp$")
 
     assert (ran.code, "3 copied" in ran.out) == (0, True)
 

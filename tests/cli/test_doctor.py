@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 from pathlib import Path
 
@@ -15,9 +16,40 @@ def test_a_problem_is_printed_with_its_fix(on_sandbox, sandbox, shop):
 
     assert (ran.code, document["ok"]) == (1, False)
     assert "Caller: user:sandbox@example.com" in ran.out
-    assert "missing     bigquery.tables.create" in ran.out
+    assert ran.out.startswith("problem: ")
+    assert len(ran.out.splitlines()) < 15
+    assert "missing     bigquery.tables.create" in on_sandbox("doctor", shop, "--verbose").out
     assert f"fix: {document['problems'][0]['fix']}\n" in ran.out
     assert sandbox.writes == []
+
+
+def test_a_missing_backup_dataset_needs_the_right_to_create_it(on_sandbox, sandbox, shop):
+    arguments = ("doctor", shop, "--backup-dataset", "vault.backups", "--json")
+    sandbox.create_dataset("vault.other")
+    assert on_sandbox(*arguments).code == 0
+    sandbox.deny("bigquery.datasets.create")
+
+    (problem,) = on_sandbox(*arguments).document["problems"]
+
+    assert "lacks bigquery.datasets.create on vault" in problem["message"]
+    sandbox.create_dataset("vault.backups")
+    assert on_sandbox(*arguments).code == 0
+
+
+@pytest.mark.parametrize("command", ["sync", "doctor"])
+def test_several_locations_get_a_command_each(bqsync, on_sandbox, sandbox, shop, command):
+    sandbox.create_dataset("us.paris", location="EU")
+    sandbox.create_table("us.paris.t", "id:INT64", [{"id": 1}])
+
+    ran = on_sandbox(command, "us.*=dr.*", "--exclude", "^tmp")
+
+    lines = [line for line in (ran.out + ran.err).splitlines() if "--src-location=" in line]
+    assert (ran.code, len(lines)) == (1, 2)
+    assert all("--exclude=^tmp" in line for line in lines)
+    assert [bqsync(*shlex.split(line)[1:]).code for line in lines] == [0, 0]
+    if command == "sync":
+        assert sandbox.rows("dr.paris.t") == [{"id": 1}]
+        assert len(sandbox.rows("dr.shop.orders")) == 2
 
 
 def test_the_self_test_announces_itself_and_needs_no_target(on_sandbox):

@@ -18,7 +18,7 @@ _FILE = option(
 )
 
 
-@command()
+@command(common=("impersonate_service_account", "max_bytes_billed", "config", "target"))
 def apply(
     options: ApplyOptions,
     logs: Logs,
@@ -30,7 +30,7 @@ def apply(
 
     Work that has arisen since is counted and left. An object is refused if its destination or its
     definition has changed, or if it would lose more than the plan showed. An apply that is stopped
-    is finished by the next.
+    is finished by the next. A plan made with --reverse swaps the identities, as it did then.
 
     Example:
         bqsync apply plan.json

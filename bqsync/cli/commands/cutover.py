@@ -4,12 +4,12 @@ from pathlib import Path
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import COPYING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
 
-@command(unused=("check_depth", "time_columns", "as_of", "copy_data"))
+@command(unused=("check_depth", "time_columns", "as_of", "copy_data"), common=COPYING)
 def cutover(
     spec: Spec,
     logs: Logs,

@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from bqsync.cli import exit_codes, output
-from bqsync.cli.options import command
+from bqsync.cli.options import MAPPING, MOVING, SELECTING, command
 from bqsync.config import values
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
@@ -16,12 +16,12 @@ _log = logging.getLogger(__name__)
 
 _OUT = option(None, Topic.OUTPUT, "Write this file instead of printing.", "FILE", values.path)
 _UNUSED = (
-    *(Topic.TRANSFER, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING),
-    *("refs", "dst_location", "price_per_tib", "transfer_price_per_gib", "concurrency"),
+    *(*MOVING, *MAPPING, Topic.READING, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING),
+    *(Topic.BACKUPS, "dst_location", "price_per_tib", "concurrency"),
 )
 
 
-@command(unused=_UNUSED)
+@command(unused=_UNUSED, common=SELECTING)
 def dbt_sources(spec: Spec, out: Path | None = _OUT, as_json: bool = output.JSON) -> int:
     """Write a dbt sources.yml for the destination datasets.
 

@@ -1,17 +1,17 @@
 """`bqsync destroy`."""
 
 from bqsync.cli import exit_codes, output
-from bqsync.cli.options import command
+from bqsync.cli.options import MAPPING, MOVING, SELECTING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
 _UNUSED = (
-    *(Topic.READING, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING, Topic.BACKUPS),
-    *("refs", "dst_location", "clone", "transfer_price_per_gib"),
+    *(*MOVING, *MAPPING, Topic.READING, Topic.COMPARISON, Topic.WRITING, Topic.BACKUPS),
+    "dst_location",
 )
 
 
-@command(unused=_UNUSED)
+@command(unused=_UNUSED, common=(*SELECTING, "allow_overwrite"))
 def destroy(
     spec: Spec,
     yes: bool = option(False, Topic.OUTPUT, "Remove it. Without this, nothing is written."),

@@ -1,17 +1,17 @@
 """`bqsync detach`."""
 
 from bqsync.cli import exit_codes, output
-from bqsync.cli.options import command
+from bqsync.cli.options import MAPPING, MOVING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
 _UNUSED = (
-    *(Topic.TRANSFER, Topic.SELECTION, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING),
-    *("refs", "dst_location", "max_bytes_billed", "price_per_tib", "transfer_price_per_gib"),
+    *(*MOVING, *MAPPING, Topic.SELECTION, Topic.READING, Topic.COMPARISON, Topic.WRITING),
+    *(Topic.BACKUPS, "dst_location", "max_bytes_billed", "price_per_tib"),
 )
 
 
-@command(unused=_UNUSED)
+@command(unused=_UNUSED, common=("reverse", "config", "target"))
 def detach(
     spec: Spec,
     undo: bool = option(False, Topic.OUTPUT, "Let syncs write to the destination again."),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import MOVING, SELECTING, command
 from bqsync.config import values
 from bqsync.config.diff import DiffOptions
 from bqsync.config.options import Topic, option
@@ -30,10 +30,14 @@ _FORMAT = option(
     alias="format",
 )
 _SQL_ONLY = option(False, Topic.OUTPUT, "Print the first queries, and read no rows.")
-_UNUSED = ("dst_location", "do_day_partition_deep_check", "check_depth", "time_columns")
+_UNUSED = (
+    *(*MOVING, Topic.WRITING, Topic.BACKUPS, "dst_location", "do_day_partition_deep_check"),
+    *("check_depth", "time_columns", "uris", "connections", "kms_keys", "policy_tags"),
+    "on_unmapped_tag",
+)
 
 
-@command(unused=(Topic.TRANSFER, Topic.WRITING, Topic.BACKUPS, *_UNUSED))
+@command(unused=_UNUSED, common=("key", "ignore", "where", "tolerance", "limit", *SELECTING))
 def diff(
     spec: Spec,
     options: DiffOptions,

@@ -6,8 +6,9 @@ from dataclasses import fields
 from functools import partial
 
 from bqsync.cli import exit_codes, output
+from bqsync.cli.locations import commands_by_location
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import COPYING, command
 from bqsync.config import values
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import SPEC_OPTIONS, Spec
@@ -30,7 +31,7 @@ _ASSUMPTION = option(
 )
 
 
-@command()
+@command(common=COPYING)
 def doctor(
     spec: Spec,
     logs: Logs,
@@ -61,10 +62,13 @@ def doctor(
 
     with showing_progress(live=logs.has_terminal) as on_progress:
         found = api.doctor(spec, on_progress=on_progress)
+    messages = (problem.message for problem in found.problems)
+    advice = commands_by_location(spec, logs.arguments, messages)
     if as_json:
         output.print_document(diagnosis_document(found))
     else:
         show_diagnosis(found, output.console(), verbose=verbose)
+        print(f"\n{advice}\n" if advice else "", end="")
     return exit_codes.DONE if found.ok else exit_codes.FAILED
 
 

@@ -33,7 +33,7 @@ _ACCEPT_UNSEEN = option(
 )
 
 
-@command()
+@command(common=("since", "dst_location", "dbt_manifest"))
 def impact(
     spec: HistorySpec,
     logs: Logs,

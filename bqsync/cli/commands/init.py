@@ -30,7 +30,7 @@ _DBT_PROJECT, _MANIFEST = Path("dbt_project.yml"), Path("target/manifest.json")
 
 
 @command(
-    unused=(Topic.SETTINGS,),
+    unused=(Topic.SETTINGS, "reverse"),
     common=("dst_location", "src_bucket", "dst_bucket", "table_or_views_to_exclude", "endpoint"),
 )
 def init(spec: Spec, dbt: DbtOptions, chosen: ConfigChoice, job: str | None = _FOR) -> int:

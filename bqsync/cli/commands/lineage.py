@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bqsync.cli import exit_codes, insights, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import READING_HISTORY, command
 from bqsync.config.history import HistorySpec
 from bqsync.config.options import Topic, option
 
@@ -20,7 +20,7 @@ _DOWNSTREAM = option(None, Topic.OPTIONS, "Show only what this object feeds.", "
 _QUERIES = option(False, Topic.OUTPUT, "Show each edge's SQL. JSON and OpenLineage always hold it.")
 
 
-@command()
+@command(common=READING_HISTORY)
 def lineage(
     spec: HistorySpec,
     logs: Logs,

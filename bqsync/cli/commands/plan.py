@@ -8,7 +8,7 @@ import typer
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import COPYING, command
 from bqsync.config import values
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
@@ -38,7 +38,7 @@ class PlanOutput:
     verbose: bool = False
 
 
-@command()
+@command(common=COPYING)
 def plan(
     spec: Spec,
     logs: Logs,

@@ -9,7 +9,7 @@ import typer
 
 from bqsync.cli import exit_codes, output, sql_files
 from bqsync.cli.golden import OutputFolder
-from bqsync.cli.options import command
+from bqsync.cli.options import SELECTING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 from bqsync.report.text import one_line
@@ -25,7 +25,10 @@ _FULL = option(
 _NUMBERED = re.compile(r"[0-9]{2,}-[\w-]+\.sql")
 
 
-@command()
+@command(
+    unused=("concurrency", "price_per_tib", "transfer_price_per_gib"),
+    common=(*SELECTING, "dst_location"),
+)
 def render_sql(
     spec: Spec,
     folder: OutputFolder,

@@ -9,7 +9,7 @@ from bqsync.config.commands import RestoreSpec
 from bqsync.config.options import Topic, option
 
 
-@command()
+@command(common=("backup_dataset", "only", "to", "config", "target"))
 def restore(
     spec: RestoreSpec,
     logs: Logs,

@@ -1,19 +1,18 @@
 """`bqsync scan`."""
 
 from bqsync.cli import exit_codes, insights, output
-from bqsync.cli.options import ConfigChoice, command
+from bqsync.cli.options import MAPPING, MOVING, SELECTING, ConfigChoice, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
 _UNUSED = (
-    *(Topic.TRANSFER, Topic.READING, Topic.COMPARISON, Topic.PROTECTION, Topic.WRITING),
-    *(Topic.BACKUPS, "refs", "dst_location", "state_dataset", "transfer_price_per_gib"),
-    *("max_load_bytes", "extract_bytes_per_day", "dst_credentials"),
-    "dst_impersonate_service_account",
+    *(*MOVING, *MAPPING, Topic.READING, Topic.COMPARISON, Topic.WRITING, Topic.BACKUPS),
+    *("reverse", "dst_location", "state_dataset"),
+    *("dst_credentials", "dst_impersonate_service_account"),
 )
 
 
-@command(unused=_UNUSED)
+@command(unused=_UNUSED, common=(*SELECTING, "max_bytes_billed"))
 def scan(
     spec: Spec,
     chosen: ConfigChoice,

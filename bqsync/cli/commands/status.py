@@ -2,12 +2,14 @@
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
-from bqsync.config.options import Topic
+from bqsync.cli.options import GUARDING, MOVING, SELECTING, command
 from bqsync.config.spec import Spec
 
 
-@command(unused=(Topic.TRANSFER, Topic.WRITING, "dst_location", "do_day_partition_deep_check"))
+@command(
+    unused=(*MOVING, *GUARDING, "dst_location", "do_day_partition_deep_check"),
+    common=(*SELECTING, "max_lag"),
+)
 def status(spec: Spec, logs: Logs, as_json: bool = output.JSON) -> int:
     """Show how far each destination is behind its source.
 

@@ -11,7 +11,7 @@ from bqsync.cli.commands.plan import NO_SCAN, VERBOSE, PlanOutput, print_plan
 from bqsync.cli.commands.render_sql import print_sql
 from bqsync.cli.golden import OutputFolder
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import COPYING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bqsync.model.results import SyncResult
 
 
-@command()
+@command(common=(*COPYING, "allow_overwrite", "max_bytes_billed"))
 def sync(
     spec: Spec,
     logs: Logs,

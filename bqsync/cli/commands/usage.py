@@ -2,12 +2,12 @@
 
 from bqsync.cli import exit_codes, insights, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
+from bqsync.cli.options import READING_HISTORY, command
 from bqsync.config.history import HistorySpec
 from bqsync.config.options import Topic, option
 
 
-@command()
+@command(common=READING_HISTORY)
 def usage(
     spec: HistorySpec,
     logs: Logs,

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
-from bqsync.cli.options import command
-from bqsync.config.options import Topic
+from bqsync.cli.options import GUARDING, MOVING, SELECTING, command
 from bqsync.config.spec import Spec
 
 
-@command(unused=(Topic.TRANSFER, Topic.WRITING, "dst_location", "do_day_partition_deep_check"))
+@command(
+    unused=(*MOVING, *GUARDING, "dst_location", "do_day_partition_deep_check"),
+    common=(*SELECTING, "only", "check_depth", "days_before_latest_day", "max_bytes_billed"),
+)
 def verify(
     spec: Spec, logs: Logs, report: Path | None = output.REPORT, as_json: bool = output.JSON
 ) -> int:

@@ -68,6 +68,7 @@ class Manifest:
     `files` are the root project's own files, as far as the manifest names them. `missing` holds an
     error message for each field that is absent, and that only some selectors need.
     `renames_pointers` says that a macro of the project's names the latest-version views.
+    `unique_keys` has the columns of each relation's tests of uniqueness.
     """
 
     nodes: Mapping[str, Node]
@@ -76,6 +77,7 @@ class Manifest:
     files: frozenset[str]
     missing: Mapping[str, str]
     renames_pointers: bool
+    unique_keys: Mapping[ObjectName, list[tuple[str, ...]]]
     relationships: tuple[Relationship, ...] = ()
 
     def require(self, field: str) -> None:

@@ -2,20 +2,25 @@
 
 A manifest is judged by the fields that bqsync needs, not by its version: dbt Fusion has given one
 shape two labels. Fusion also omits fields that are null, and may leave `parent_map` empty.
+
+The file is read one entry at a time, since most of it is SQL and documentation that is not needed.
 """
 
 import gc
 import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from sys import intern
 from typing import Any
 
 from bqsync.config.dbt.graph import Exposure, Manifest, Node, reachable
 from bqsync.config.dbt.relationships import relationships
-from bqsync.config.files import DBT_MANIFEST, read_text
+from bqsync.config.dbt.unique_tests import unique_keys
+from bqsync.config.files import DBT_MANIFEST, text_chunks
+from bqsync.config.json_stream import LONGEST_VALUE, JsonStream, TooLongError
 from bqsync.errors import UsageError
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
@@ -27,6 +32,10 @@ _SECTIONS = (
     *("metrics", "semantic_models", "saved_queries", "unit_tests"),
 )
 _RELATIONS = ("model", "seed", "snapshot", "source", "function")
+_WITH_FILES = ("macros", "docs", "groups", "disabled")
+_KEY_TESTS = ("relationships", "unique", "unique_combination_of_columns")
+# What is kept of those tests, and of exposures, until every node is known.
+_DETAILS = ("test_metadata", "column_name", "attached_node", "type", "owner", "url")
 _POINTER_MACRO = "generate_latest_version_pointer_alias"
 # Later versions build a view over each model's latest version unless they are told not to.
 _NO_DEFAULT_POINTERS = ("0.", "1.", "2.0.0-beta.")
@@ -41,7 +50,12 @@ def read_manifest(path: Path) -> Manifest:
     """Read `target/manifest.json`. Raises UsageError, naming a needed field that is missing."""
     try:
         with _collector_paused():
-            return _manifest(json.loads(read_text(path, DBT_MANIFEST)), path)
+            return _manifest(_Parts(JsonStream(text_chunks(path, DBT_MANIFEST))), path)
+    except TooLongError as error:
+        raise UsageError(
+            f"{path} is damaged, or has an entry past the limit of {LONGEST_VALUE >> 20} MiB; "
+            f"{_REMEDY}"
+        ) from error
     except _FieldError as error:
         raise UsageError(f"{path} is not a dbt manifest that bqsync can use: {error}") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -60,33 +74,101 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _manifest(document: Json, path: Path) -> Manifest:
-    metadata = document.get("metadata") or {}
+class _Parts:
+    """What bqsync needs of a manifest, whose sections may come in any order.
+
+    `fault` is the first bad entry's. It waits, since the metadata may tell a better reason.
+    """
+
+    def __init__(self, stream: JsonStream) -> None:
+        self.metadata: Json = {}
+        self.sections: set[str] = set()
+        self.nodes: dict[str, Node] = {}
+        self.details: dict[str, Json] = {}
+        self.files: dict[str | None, set[str]] = {}
+        self.absent: dict[str, str] = {}
+        self.renames_pointers = False
+        self.fault: Exception | None = None
+        self._configs: dict[int, Json] = {}
+        for section in stream.keys():  # noqa: SIM118
+            if section == "metadata":
+                self.metadata = stream.value() or {}
+            elif stream.peek() == "{":
+                self.sections.add(section)
+                for key in stream.keys():  # noqa: SIM118
+                    entry = stream.value()
+                    try:
+                        self._add(section, intern(key), entry)
+                    except (_FieldError, TypeError, AttributeError) as error:
+                        self.fault = self.fault or error
+            elif stream.value() and section in (*_SECTIONS[2:], *_WITH_FILES):
+                self.fault = self.fault or ValueError(f"{section} is no object")
+        if stream.peek():
+            raise ValueError("there is text after the end")
+
+    def _add(self, section: str, key: str, entry: Any) -> None:
+        if section in _SECTIONS:
+            node = self.nodes[key] = _node(key, entry, self._shared(entry.get("config") or {}))
+            test = (entry.get("test_metadata") or {}).get("name")
+            if node.kind == "exposure" or test in _KEY_TESTS:
+                self.details[key] = _compact({f: entry[f] for f in _DETAILS if f in entry})
+            if not node.path:
+                self.absent["original_file_path"] = key
+            if node.kind not in ("source", "seed") and entry.get("depends_on") is None:
+                self.absent["depends_on"] = key
+        elif section not in _WITH_FILES:
+            return
+        if section == "macros" and key.endswith(f".{_POINTER_MACRO}"):
+            self.renames_pointers |= not key.startswith("macro.dbt.")
+        for each in entry if section == "disabled" else [entry]:
+            files = (_file(each, field) for field in ("original_file_path", "patch_path"))
+            self.files.setdefault(each.get("package_name"), set()).update(filter(None, files))
+
+    def _shared(self, config: Json) -> Json:
+        """Most nodes have the same config as many others, so one copy serves them."""
+        digest = hash(repr(config))
+        if self._configs.get(digest) != config:
+            self._configs[digest] = _compact(config)
+        return self._configs[digest]
+
+
+def _compact(value: Any) -> Any:
+    """Return an equal value whose texts are shared with other entries."""
+    if isinstance(value, dict):
+        return {intern(key): _compact(item) for key, item in value.items()}
+    return intern(value) if isinstance(value, str) else value
+
+
+def _manifest(parts: _Parts, path: Path) -> Manifest:
+    metadata, nodes, entries = parts.metadata, parts.nodes, parts.details
     if _OTHER_ARTIFACT.search(metadata.get("dbt_schema_version") or ""):
         raise ValueError("another of dbt's artifacts")
     if (adapter := metadata.get("adapter_type")) not in (None, "bigquery"):
         raise UsageError(f"{path} was made for {adapter}; run `dbt parse` with a BigQuery target")
     for section in ("nodes", "sources"):
-        if not isinstance(document.get(section), dict):
+        if section not in parts.sections:
             raise _FieldError(_lacks("it", section))
-    entries = {key: e for section in _SECTIONS for key, e in (document.get(section) or {}).items()}
+    if parts.fault:
+        raise parts.fault
     by_default = not str(metadata.get("dbt_version") or "1.").startswith(_NO_DEFAULT_POINTERS)
-    nodes = {key: _node(key, e, entries, default_pointers=by_default) for key, e in entries.items()}
+    for key, node in nodes.items():
+        parents = tuple(parent for parent in node.parents if parent in nodes)
+        pointer = _pointer(node, default_pointers=by_default)
+        if pointer or parents != node.parents:
+            nodes[key] = replace(node, parents=parents, pointer=pointer)
     exposures = (_exposure(n, entries[n.id], nodes) for n in nodes.values() if n.kind == "exposure")
     project = _project_name(metadata, {node.package for node in nodes.values()})
     missing = {} if project else {"project_name": _lacks("its metadata", "project_name")}
-    missing |= {field: _lacks(key, field) for key, field in _absent_fields(nodes, entries)}
+    missing |= {field: _lacks(key, field) for field, key in parts.absent.items()}
     return Manifest(
         nodes=nodes,
         exposures=tuple(sorted(exposures, key=lambda exposure: exposure.name)),
         project=project,
         relationships=tuple(sorted(set(relationships(nodes, entries)))),
-        files=frozenset(_own_files(document, entries, project)),
+        unique_keys=unique_keys(nodes, entries),
+        files=frozenset().union(*(parts.files.get(package, ()) for package in (project, None))),
         missing={field: f"{path}: {message}" for field, message in missing.items()},
-        renames_pointers=any(
-            key.endswith(f".{_POINTER_MACRO}") and not key.startswith("macro.dbt.")
-            for key in document.get("macros") or ()
-        ),
+        renames_pointers=parts.renames_pointers,
     )
 
 
@@ -94,13 +176,15 @@ def _lacks(owner: str, field: str) -> str:
     return f"{owner} has no usable field {field!r}; {_REMEDY}"
 
 
-def _node(key: str, entry: Json, known: Mapping[str, object], *, default_pointers: bool) -> Node:
+def _node(key: str, entry: Json, config: Json) -> Node:
+    """Return a node with no pointer yet, and with parents that may prove unknown."""
+
     def text(field: str) -> str:
         if not isinstance(value := entry.get(field), str) or not value:
             raise _FieldError(_lacks(key, field))
-        return value
+        return intern(value)
 
-    kind, config = text("resource_type"), entry.get("config") or {}
+    kind = text("resource_type")
     if not (fqn := _texts(key, "fqn", entry.get("fqn"))):
         raise _FieldError(_lacks(key, "fqn"))
     relation = None
@@ -113,7 +197,7 @@ def _node(key: str, entry: Json, known: Mapping[str, object], *, default_pointer
         id=key,
         kind=kind,
         name=text("name"),
-        package=str(entry.get("package_name") or fqn[0]),
+        package=intern(str(entry.get("package_name") or fqn[0])),
         source_name=text("source_name") if kind == "source" else "",
         fqn=fqn,
         path=_file(entry, "original_file_path"),
@@ -124,18 +208,18 @@ def _node(key: str, entry: Json, known: Mapping[str, object], *, default_pointer
         version=_version(entry.get("version")),
         latest_version=_version(entry.get("latest_version")),
         relation=relation,
-        pointer=relation and _pointer(entry, relation, default_pointers=default_pointers),
-        parents=tuple(parent for parent in parents if parent in known),
+        pointer=None,
+        parents=parents,
     )
 
 
-def _pointer(entry: Json, relation: ObjectName, *, default_pointers: bool) -> ObjectName | None:
+def _pointer(node: Node, *, default_pointers: bool) -> ObjectName | None:
     """Return the view over a model's latest version, unless dbt cannot have built one.
 
     If the model does not say, a project flag decides, which the manifest does not record.
     """
-    version, config = _version(entry.get("version")), entry.get("config") or {}
-    if version is None or version != _version(entry.get("latest_version")):
+    relation, config = node.relation, node.config
+    if relation is None or node.version is None or node.version != node.latest_version:
         return None
     if "latest_version_pointer" not in config and not default_pointers:
         return None
@@ -143,13 +227,13 @@ def _pointer(entry: Json, relation: ObjectName, *, default_pointers: bool) -> Ob
     setting = setting if isinstance(setting, dict) else {"enabled": setting}
     if setting.get("enabled") is False:
         return None
-    return relation.parent.child(str(setting.get("alias") or "").strip() or entry["name"])
+    return relation.parent.child(str(setting.get("alias") or "").strip() or node.name)
 
 
 def _texts(key: str, field: str, value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | None) or not all(isinstance(v, str) for v in value or ()):
         raise _FieldError(_lacks(key, field))
-    return tuple(value or ())
+    return tuple(map(intern, value or ()))
 
 
 def _version(value: object) -> str | None:
@@ -159,17 +243,7 @@ def _version(value: object) -> str | None:
 def _file(entry: Json, field: str) -> str:
     """Return a path with forward slashes, and without a leading `package://` or `./`."""
     path: str = entry.get(field) or ""
-    return path.replace("\\", "/").rpartition("://")[2].removeprefix("./")
-
-
-def _absent_fields(
-    nodes: Mapping[str, Node], entries: Mapping[str, Json]
-) -> Iterator[tuple[str, str]]:
-    for key, node in nodes.items():
-        if not node.path:
-            yield key, "original_file_path"
-        if node.kind not in ("source", "seed") and entries[key].get("depends_on") is None:
-            yield key, "depends_on"
+    return intern(path.replace("\\", "/").rpartition("://")[2].removeprefix("./"))
 
 
 def _project_name(metadata: Json, packages: set[str]) -> str:
@@ -178,16 +252,6 @@ def _project_name(metadata: Json, packages: set[str]) -> str:
         return str(name)
     hashes = {hashlib.md5(p.encode(), usedforsecurity=False).hexdigest(): p for p in packages}
     return min(packages) if len(packages) == 1 else hashes.get(metadata.get("project_id", ""), "")
-
-
-def _own_files(document: Json, entries: Mapping[str, Json], project: str) -> Iterator[str]:
-    disabled = (entry for group in (document.get("disabled") or {}).values() for entry in group)
-    others = (
-        e for part in ("macros", "docs", "groups") for e in (document.get(part) or {}).values()
-    )
-    for entry in (*entries.values(), *disabled, *others):
-        if entry.get("package_name", project) == project:
-            yield from filter(None, (_file(entry, f) for f in ("original_file_path", "patch_path")))
 
 
 def _exposure(node: Node, entry: Json, nodes: Mapping[str, Node]) -> Exposure:
