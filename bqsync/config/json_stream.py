@@ -15,15 +15,20 @@ LONGEST_VALUE = 64 * 2**20
 _LOOKAHEAD = 3
 
 
+class BadJsonError(ValueError):
+    """The text is not JSON. The message says on which line."""
+
+
 class TooLongError(Exception):
     """No value ends within `LONGEST_VALUE` characters."""
 
 
 class JsonStream:
-    """A position in JSON text that arrives in chunks. Its methods raise ValueError for bad JSON."""
+    """A position in JSON text that arrives in chunks. Its methods raise BadJsonError."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks, self._text, self._at = chunks, "", 0
+        self._lines_dropped = 0
 
     def peek(self) -> str:
         """Return the next character that is no space, or "" at the end."""
@@ -42,7 +47,7 @@ class JsonStream:
             if not is_first:
                 self._take(",")
             if self.peek() != '"':
-                raise ValueError("expected a key")
+                raise self.error("expected a key")
             key, is_first = self.value(), False
             self._take(":")
             yield key
@@ -51,21 +56,26 @@ class JsonStream:
     def value(self) -> Any:
         """Return the next value, whole."""
         if not (first := self.peek()) or first not in '{["-0123456789tfnNI':
-            raise ValueError("expected a value")
+            raise self.error("expected a value")
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError:
+            except json.JSONDecodeError as error:
                 if not self._read_more():
-                    raise
+                    self._at = error.pos
+                    raise self.error(error.msg.removesuffix(" at").lower()) from error
             else:
                 if end + _LOOKAHEAD <= len(self._text) or not self._read_more():
                     self._at = end
                     return value
 
+    def error(self, what: str) -> BadJsonError:
+        line = self._lines_dropped + self._text.count("\n", 0, self._at) + 1
+        return BadJsonError(f"bad JSON on line {line:,} ({what})")
+
     def _take(self, character: str) -> None:
         if self.peek() != character:
-            raise ValueError(f"expected {character}")
+            raise self.error(f"expected {character}")
         self._at += 1
 
     def _read_more(self) -> bool:
@@ -78,5 +88,6 @@ class JsonStream:
             if (length := length + len(chunk)) > min(len(unread), LONGEST_VALUE - len(unread)):
                 break
         if length:
+            self._lines_dropped += self._text.count("\n", 0, self._at)
             self._text, self._at = "".join([unread, *more]), 0
         return bool(length)

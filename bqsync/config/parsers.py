@@ -135,3 +135,9 @@ def connection(text: str) -> str:
     if not (found := connection_id(text)):
         raise UsageError(f"{text!r} is not a connection; write PROJECT.LOCATION.NAME")
     return found
+
+
+def location(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9-]*", text):
+        raise UsageError(f"{text!r} is not a location; write it as US, EU or europe-west1")
+    return text

@@ -58,10 +58,10 @@ class Spec:
         "REGEX", values.texts, parse=parsers.regex, defines_copy=False)
     src_location: str | None = option(
         None, Topic.DATASETS, "Let a * match only datasets in this location.",
-        "LOCATION", defines_copy=False)
+        "LOCATION", parse=parsers.location, defines_copy=False)
     dst_location: str | None = option(
         None, Topic.DATASETS, "Create missing destination datasets in this location.",
-        "LOCATION", defines_copy=False)
+        "LOCATION", parse=parsers.location, defines_copy=False)
     state_dataset: str | None = option(
         None, Topic.DATASETS, "Keep the ledger in this dataset. Default: in each destination.",
         "PROJECT.DATASET", parse=DatasetName.parse, allow_empty=False, defines_copy=False)

@@ -52,7 +52,9 @@ def test_an_endless_input_is_refused_within_a_memory_cap(limit):
     code, err = in_a_process(*LIMITS[limit], "/dev/zero")
 
     assert (code, err.count("\n")) == (2, 1)
-    assert "/dev/zero is larger than the limit of" in err and limit in err
+    # A manifest is streamed, so its first byte gives it away.
+    is_too_large = "/dev/zero is larger than the limit of" in err and limit in err
+    assert "bad JSON on line 1" in err if "--dbt-manifest" in LIMITS[limit] else is_too_large
 
 
 @pytest.mark.parametrize("limit", LIMITS)

@@ -78,6 +78,7 @@ def test_each_location_gets_a_target(bqsync, on_sandbox, sandbox, shop):
 
 def test_no_file_is_overwritten_or_left_by_a_failure(on_sandbox, shop):
     assert "us.typo does not exist" in on_sandbox("init", "us.typo=dr.shop").err
+    assert "not a location" in on_sandbox("init", "us.shop=dr.new", "--dst-location", "EU.").err
     assert not FILE.exists()
     FILE.write_text("# mine\n")
     assert on_sandbox("init", shop).code == 2

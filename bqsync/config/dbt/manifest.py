@@ -20,7 +20,7 @@ from bqsync.config.dbt.graph import Exposure, Manifest, Node, reachable
 from bqsync.config.dbt.relationships import relationships
 from bqsync.config.dbt.unique_tests import unique_keys
 from bqsync.config.files import DBT_MANIFEST, text_chunks
-from bqsync.config.json_stream import LONGEST_VALUE, JsonStream, TooLongError
+from bqsync.config.json_stream import LONGEST_VALUE, BadJsonError, JsonStream, TooLongError
 from bqsync.errors import UsageError
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
@@ -58,6 +58,10 @@ def read_manifest(path: Path) -> Manifest:
         ) from error
     except _FieldError as error:
         raise UsageError(f"{path} is not a dbt manifest that bqsync can use: {error}") from error
+    except BadJsonError as error:
+        raise UsageError(
+            f"{path} is not a dbt manifest, or is cut short: {error}; {_REMEDY}"
+        ) from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(f"{path} is not a dbt manifest; {_REMEDY}") from error
 
@@ -104,7 +108,7 @@ class _Parts:
             elif stream.value() and section in (*_SECTIONS[2:], *_WITH_FILES):
                 self.fault = self.fault or ValueError(f"{section} is no object")
         if stream.peek():
-            raise ValueError("there is text after the end")
+            raise stream.error("text after the end")
 
     def _add(self, section: str, key: str, entry: Any) -> None:
         if section in _SECTIONS:
@@ -184,7 +188,10 @@ def _node(key: str, entry: Json, config: Json) -> Node:
             raise _FieldError(_lacks(key, field))
         return intern(value)
 
-    kind = text("resource_type")
+    kind, by_id = text("resource_type"), key.partition(".")[0]
+    # An unknown kind is let through for later versions of dbt, but must not hide a relation.
+    if by_id in (*_RELATIONS, "exposure") and kind != by_id:
+        raise _FieldError(_lacks(key, "resource_type"))
     if not (fqn := _texts(key, "fqn", entry.get("fqn"))):
         raise _FieldError(_lacks(key, "fqn"))
     relation = None

@@ -6,6 +6,7 @@ import pytest
 
 from bqsync.config.dbt import read_manifest
 from bqsync.config.json_stream import JsonStream, TooLongError
+from bqsync.errors import UsageError
 
 TEXT = """ {"a": 1e+10, "b\\"": {"c": [1, "}"]}, "d": -Infinity, "e": 123456789012345678901234,
 "f": "\\ud83d\\ude00", "g": {}, "h": 1.25} """
@@ -25,6 +26,17 @@ def test_a_text_that_is_cut_anywhere_is_refused():
     for end in range(len(TEXT.rstrip())):
         with pytest.raises(ValueError):
             members(TEXT[:end], 7)
+
+
+def test_an_error_names_its_line():
+    with pytest.raises(ValueError, match="line 2 "):
+        members(TEXT.replace("{}", "{,}"), 5)
+
+
+def test_a_misspelt_kind_does_not_hide_a_model(tmp_path):
+    (path := tmp_path / "m.json").write_text(MANIFEST.read_text().replace('"model"', '"Model"'))
+    with pytest.raises(UsageError, match="resource_type"):
+        read_manifest(path)
 
 
 def test_a_value_has_a_limit(monkeypatch):
