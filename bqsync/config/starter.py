@@ -124,7 +124,8 @@ def _add_buckets(file: Starter, setup: Setup) -> None:
     sides = {"src_bucket": (first.source.project, group.source)}
     if group.source != group.destination:
         sides["dst_bucket"] = (first.destination.project, group.destination)
-    comment, creations = "Rows pass through Cloud Storage, and are removed from it after.", []
+    comment = "Rows pass through Cloud Storage, and are then removed from it."
+    creations: list[str] = []
     for option, (project, location) in sides.items():
         suffix = f"-bqsync-{location.lower()}"
         bucket = re.sub(r"[^a-z0-9]+", "-", project.lower())[: _LONGEST_BUCKET - len(suffix)]
