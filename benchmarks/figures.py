@@ -32,6 +32,7 @@ FIGURES: dict[str, Callable[[Result], float | None]] = {
     "API calls": lambda result: result.run.calls,
     "Writes": lambda result: result.run.writes,
     "Jobs": lambda result: result.run.jobs,
+    "Jobs in a row": lambda result: result.run.jobs_in_a_row,
     "Table bytes scanned": lambda result: result.run.usage["table_bytes_scanned"],
     "Scanned / source bytes": lambda result: _share(
         result.run.usage["table_bytes_scanned"], result.source_bytes

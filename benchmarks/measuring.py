@@ -12,10 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox_process import Cloud
+from warehouses import DESTINATION, SOURCE
 
 DIFFERENCES_FOUND = 3
-# The scheduler's 40, and a few that renew leases.
+# The scheduler's 40, and those that renew leases.
 MOST_THREADS = 56
+# With PYTHONPATH, every install would run the checkout's code.
+OWN_CODE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 _SAMPLE_SECONDS = 0.02
 
 
@@ -46,6 +49,7 @@ class Run:
     sandbox_cpu_seconds: float
     usage: dict
     writes: int
+    jobs_in_a_row: int
 
     @property
     def calls(self) -> int:
@@ -66,9 +70,10 @@ def measure(cloud: Cloud, command: Sequence[str | Path], conditions: Conditions)
     cloud.control("POST", "usage:reset")
     sandbox_cpu = cloud.control("GET", "process")["cpu_seconds"]
     with tempfile.TemporaryFile("w+") as log:
+        began_ms = int(time.time() * 1000)
         began, peaks = time.monotonic(), Counter[str]()
         arguments = [*command, f"--endpoint={cloud.url}"]
-        with subprocess.Popen(arguments, stdout=log, stderr=log) as process:
+        with subprocess.Popen(arguments, stdout=log, stderr=log, env=OWN_CODE) as process:
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
                 peaks |= _status(process.pid)
                 time.sleep(_SAMPLE_SECONDS)
@@ -85,9 +90,22 @@ def measure(cloud: Cloud, command: Sequence[str | Path], conditions: Conditions)
             sandbox_cpu_seconds=cloud.control("GET", "process")["cpu_seconds"] - sandbox_cpu,
             usage=cloud.control("GET", "usage"),
             writes=sum(call["mutates"] for call in cloud.control("GET", "calls")["calls"]),
+            # This makes calls of its own, so it comes after the counters.
+            jobs_in_a_row=in_a_row(
+                [job for side in (SOURCE, DESTINATION) for job in cloud.job_times(side, began_ms)]
+            ),
         )
     Conditions().apply(cloud)
     return run
+
+
+def in_a_row(jobs: Sequence[tuple[int, int]]) -> int:
+    """Count the longest series of jobs in which each was created after the one before had ended."""
+    count = free_at = 0
+    for created, ended in sorted(jobs, key=lambda job: job[1]):
+        if created >= free_at:
+            count, free_at = count + 1, ended
+    return count
 
 
 def machine() -> str:

@@ -89,6 +89,14 @@ class Cloud:
         rows = self.query(dataset.partition(".")[0], sql)
         return {(table, partition): (int(size), at) for table, partition, size, at in rows}
 
+    def job_times(self, project: str, since_ms: int) -> list[tuple[int, int]]:
+        """Return when each finished job was created and when it ended."""
+        path, wanted = f"/bigquery/v2/projects/{project}/jobs", {"minCreationTime": since_ms}
+        jobs = self._pages(path, "jobs", stateFilter="done", maxResults=1000, **wanted)
+        return [
+            (int(j["statistics"]["creationTime"]), int(j["statistics"]["endTime"])) for j in jobs
+        ]
+
     def _pages(self, path: str, key: str, **params: object) -> list[dict]:
         items = []
         while True:

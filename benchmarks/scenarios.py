@@ -53,6 +53,22 @@ class Scenario:
     at_most: Mapping[str, float] = field(default_factory=dict)
 
 
+def many_datasets(cloud: Cloud, size: float) -> Warehouse:
+    """The copies are slow, so that every lease falls due while the scheduler is at work."""
+    names = [f"sales_{number}" for number in range(max(round(40 * size), 2))]
+    warehouse = Warehouse(cloud, names).create()
+    cloud.create_tables([t for name in names for t in small_tables(f"{SOURCE}.{name}", 3)])
+    slow = {"effect": "slow_job", "resource": f"{DESTINATION}.*.table_*", "seconds": 25}
+    cloud.control("POST", "faults", slow)
+    return warehouse
+
+
+def one_large_dataset(cloud: Cloud, size: float) -> Warehouse:
+    warehouse = Warehouse(cloud, ["sales"]).create()
+    cloud.create_tables(small_tables(f"{SOURCE}.sales", max(round(1000 * size), 30)))
+    return warehouse
+
+
 def many_tables(cloud: Cloud, size: float, view_count: int = 0) -> Warehouse:
     names = [f"sales_{number}" for number in range(max(round(10 * size), 1))]
     warehouse = Warehouse(cloud, names).create()
@@ -106,9 +122,9 @@ def local_times(cloud: Cloud, size: float) -> Warehouse:
     return warehouse
 
 
-def both_estates(cloud: Cloud, size: float) -> Warehouse:
+def estates(cloud: Cloud, size: float, projects: Sequence[str]) -> Warehouse:
     warehouse = Warehouse(cloud, ESTATE_DATASETS).create()
-    for project in (SOURCE, DESTINATION):
+    for project in projects:
         for tables in estate(project, size):
             cloud.create_tables(tables)
     return warehouse
@@ -145,6 +161,12 @@ def edit_a_few(warehouse: Warehouse, tables: int = 1) -> None:
         cloud.query(DESTINATION, f"DELETE FROM `{DESTINATION}.{name}.table_0007` WHERE id = 0")
 
 
+def edit_ten_tables(warehouse: Warehouse) -> None:
+    for number in range(1, 11):
+        sql = f"UPDATE `{SOURCE}.sales.table_{number:04}` SET {_BUMP} WHERE id = 0"
+        warehouse.cloud.query(SOURCE, sql)
+
+
 def _window(latest: int) -> list[str]:
     return [f"--latest-date={day(latest)}", "--days-before-latest-day=1"]
 
@@ -152,7 +174,7 @@ def _window(latest: int) -> list[str]:
 # bqsync copies a rebuilt table of under 2.5 MiB unread, since a query is billed for 10 MiB at
 # least. At this price it treats the small tables here as it does large ones.
 _LARGE = ["--price-per-tib=0.00001"]
-_OVERWRITE = ["--allow-overwrite"]
+OVERWRITE = ["--allow-overwrite"]
 _FIRST_COPY = Night()
 _EDITED = (_FIRST_COPY, Night(edit_three_partitions))
 _BUSY = {"arrange": tables_and_views, "floor": {"API calls": 5}, "at_most": {"API calls": 120}}
@@ -165,13 +187,35 @@ SCENARIOS = {
         floor={"API calls": 2, "Time, s": None},
         shares={"API calls": 10, "Time, s": 3},
         exactly={"Table bytes scanned": 0, "Writes": 0},
+        at_most={"API calls": 70},
+    ),
+    "new-option": Scenario(
+        title="The same, on the first night with an option that could change every copy",
+        arrange=many_tables,
+        nights=(_FIRST_COPY, Night(options=["--keep-labels=owner"])),
+        floor={"API calls": 2},
+        at_most={"API calls": 70},
+    ),
+    "ten": Scenario(
+        title="10 of 1,000 tables changed, in one dataset",
+        arrange=one_large_dataset,
+        nights=(_FIRST_COPY, Night(edit_ten_tables)),
+        floor={"API calls": 12, "Jobs in a row": 1},
+        at_most={"API calls": 120},
+    ),
+    "datasets": Scenario(
+        title="First copy of 40 datasets with 3 tables each, by jobs of 25 s",
+        arrange=many_datasets,
+        floor={"Peak threads": None},
+        at_most={"Peak threads": MOST_THREADS},
     ),
     "usual": Scenario(
         title="Usual night: 3 of a table's 1,000 daily partitions edited in place",
         arrange=daily_events,
         nights=_EDITED,
-        floor={"Table bytes scanned": 0, "API calls": 5},
+        floor={"Table bytes scanned": 0, "API calls": 5, "Jobs in a row": 1},
         shares={"Table bytes scanned": 100},
+        at_most={"API calls": 42},
         exactly={"Partitions rewritten": 3},
     ),
     "regions": Scenario(
@@ -203,7 +247,7 @@ SCENARIOS = {
     ),
     "busy": Scenario(
         title="Busy night: of 100 tables and 100 views, a table, a view and a copy changed",
-        nights=(_FIRST_COPY, Night(edit_a_few, _OVERWRITE)),
+        nights=(_FIRST_COPY, Night(edit_a_few, OVERWRITE)),
         **_BUSY,
     ),
     "busy-window": Scenario(
@@ -211,14 +255,14 @@ SCENARIOS = {
         nights=(
             _FIRST_COPY,
             Night(options=_window(0)),
-            Night(edit_a_few, _OVERWRITE + _window(-1)),
+            Night(edit_a_few, OVERWRITE + _window(-1)),
         ),
         **_BUSY,
     ),
     "busy-large": Scenario(
         title="Busy night: 2% of 1,000 tables and views changed, in all 5 datasets",
         arrange=partial(tables_and_views, datasets=5),
-        nights=(_FIRST_COPY, Night(partial(edit_a_few, tables=2), _OVERWRITE)),
+        nights=(_FIRST_COPY, Night(partial(edit_a_few, tables=2), OVERWRITE)),
         floor={"API calls": 22},
         shares={"API calls": 10},
     ),
@@ -241,13 +285,21 @@ SCENARIOS = {
         floor={"API calls": 1302, "Time, s": None},
         shares={"Time, s": 2},
         exactly={"Refusals": 0},
-        at_most={"API calls": 6000},
+        at_most={"API calls": 4500},
     ),
     "planning": Scenario(
         title="Planning 5,000 tables and 2,000 views, full destination",
-        arrange=both_estates,
+        arrange=partial(estates, projects=(SOURCE, DESTINATION)),
         plans_only=True,
         floor={"CPU, s": None, "Peak memory, MB": None, "API calls": 2},
         at_most={"CPU, s": 20, "Peak memory, MB": 500},
+    ),
+    "planning-synced": Scenario(
+        title="Planning those 7,000 objects after a sync",
+        arrange=partial(estates, projects=(SOURCE,)),
+        nights=(_FIRST_COPY, Night()),
+        plans_only=True,
+        floor={"CPU, s": None, "Peak memory, MB": None, "API calls": 2},
+        at_most={"API calls": 200, "CPU, s": 9},
     ),
 }

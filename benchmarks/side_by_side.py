@@ -8,16 +8,24 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from figures import FIGURES, Result, figure, number, ratio
-from measuring import DIFFERENCES_FOUND, LIKE_BIGQUERY, Conditions, machine, markdown, measure
+from measuring import (
+    DIFFERENCES_FOUND,
+    LIKE_BIGQUERY,
+    OWN_CODE,
+    Conditions,
+    machine,
+    markdown,
+    measure,
+)
 from sandbox_process import MEASURED, Cloud, sandbox
-from scenarios import SCENARIOS, Scenario
+from scenarios import OVERWRITE, SCENARIOS, Night, Scenario
 from warehouses import DESTINATION, SOURCE, Warehouse
 
 _COLUMNS = ["bqsync", "older tool", "other bqsync", "floor", "/ older", "/ other", "/ floor"]
@@ -29,10 +37,19 @@ class Tool:
 
     sync: Sequence[str | Path]
     plan: Sequence[str | Path] = ()
+    lacks: Collection[str] = ()
 
     @classmethod
     def bqsync(cls, command: str | Path) -> "Tool":
-        return cls([command, "sync"], [command, "plan"])
+        # A version without the option overwrites an edited copy unasked.
+        asked = subprocess.run(
+            [command, "sync", *OVERWRITE, "--help"], capture_output=True, check=False, env=OWN_CODE
+        )
+        return cls([command, "sync"], [command, "plan"], OVERWRITE if asked.returncode else ())
+
+    def command(self, warehouse: Warehouse, night: Night) -> list[str | Path]:
+        options = (option for option in night.options if option not in self.lacks)
+        return [*self.sync, *warehouse.arguments, *options]
 
 
 @dataclass(frozen=True)
@@ -79,18 +96,17 @@ def play(scenario: Scenario, tool: Tool, size: float, conditions: Conditions) ->
         return None
     with sandbox() as url:
         warehouse = scenario.arrange(Cloud(url), size)
-        if scenario.plans_only:
-            return _plan(warehouse, tool)
         *earlier, last = scenario.nights
         for night in earlier:
             night.edit(warehouse)
-            command = [*tool.sync, *warehouse.arguments, *night.options]
-            measure(warehouse.cloud, command, Conditions())
+            measure(warehouse.cloud, tool.command(warehouse, night), Conditions())
+        if scenario.plans_only:
+            return _plan(warehouse, tool)
         if earlier and (fault := next(warehouse.faults(), None)):
             print(f"{tool.sync[0]} left a wrong copy to start from: {fault}", file=sys.stderr)
         last.edit(warehouse)
         priced = _priced_bytes(warehouse, tool) if scenario.priced and tool.plan else None
-        result = _sync(warehouse, [*tool.sync, *warehouse.arguments, *last.options], conditions)
+        result = _sync(warehouse, tool.command(warehouse, last), conditions)
     if result.verdict != "right":
         print(f"{result.run.log[-1000:]}\nIt exited with {result.run.exit_code}.", file=sys.stderr)
     return replace(result, priced_bytes=priced)
@@ -117,7 +133,7 @@ def _plan(warehouse: Warehouse, tool: Tool) -> Result:
 
 def _priced_bytes(warehouse: Warehouse, tool: Tool) -> int:
     command = [*tool.plan, "--json", *warehouse.arguments, f"--endpoint={warehouse.cloud.url}"]
-    plan = subprocess.run(command, capture_output=True, check=False).stdout
+    plan = subprocess.run(command, capture_output=True, check=False, env=OWN_CODE).stdout
     return json.loads(plan)["estimate"]["bytes_moved"]
 
 

@@ -19,6 +19,7 @@ from bqsync.model.schema import Fields, Json, normal_fields
 # Lets job history tell bqsync's jobs from those of people and pipelines.
 JOB_LABELS = {"bqsync": "true"}
 _WAIT_MS = 10_000
+_LISTED = 1000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Every other type stays the text that BigQuery sent.
 _READERS: dict[str, Callable[[str], object]] = {
@@ -127,6 +128,14 @@ class Jobs:
         params = {"stateFilter": ["pending", "running"], "projection": "minimal"}
         listed = self._rest.listing("jobs.list", f"{project_path(project)}/jobs", params)
         return (JobId.of(job["jobReference"]) for job in listed)
+
+    def latest(self, project: str, since_ms: int) -> list[Job]:
+        """Return one page of the caller's newest jobs, without their configurations."""
+        params = {"minCreationTime": since_ms, "projection": "minimal", "maxResults": _LISTED}
+        page = self._rest.call("jobs.list", "GET", f"{project_path(project)}/jobs", params=params)
+        # A listed job has its error in two places, and neither is promised.
+        listed = (job for job in page.get("jobs", ()) if not job.get("errorResult"))
+        return [Job.of(job) for job in listed if job["jobReference"].get("projectId")]
 
     def dry_run(self, project: str, query: Query, parameters: Sequence[Json] = ()) -> Job:
         # A dry run may join a session, but must not start one.

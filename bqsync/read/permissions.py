@@ -89,20 +89,22 @@ def _lacking_on_tables(
     def sample(sides: Sides, dataset: Dataset) -> list[ObjectName]:
         return sample_tables(settings, sides.source.name, tables.get(dataset.name, ()))
 
-    needed: dict[ObjectName, tuple[str, ...]] = {}
+    probes: dict[DatasetName, tuple[list[ObjectName], Sequence[str]]] = {}
     for sides in all_sides:
         to_read = _TO_EXTRACT if settings.needs_files(sides) and settings.buckets else _TO_READ
-        needed |= dict.fromkeys(sample(sides, sides.source), to_read)
-        needed |= dict.fromkeys(sample(sides, sides.destination), _TO_WRITE)
-    missing: dict[ObjectName, set[str]] = {name: set() for name in needed}
+        probes[sides.source.name] = sample(sides, sides.source), to_read
+        probes[sides.destination.name] = sample(sides, sides.destination), _TO_WRITE
+    lacking: dict[DatasetName, Sequence[str]] = dict.fromkeys(probes, ())
 
-    def test(name: ObjectName) -> None:
-        missing[name].update(session.connection.catalog.missing_permissions(name, needed[name]))
+    def test(dataset: DatasetName) -> None:
+        names, missing = probes[dataset]
+        for name in names:
+            # One table that has a permission settles it, so most datasets take one call.
+            if not (missing := session.connection.catalog.missing_permissions(name, missing)):
+                return
+        lacking[dataset] = missing if names else ()
 
-    session.run_all("reading", [Task(id=str(name), work=partial(test, name)) for name in needed])
-    lacking: dict[DatasetName, set[str]] = {}
-    for name, permissions in missing.items():
-        lacking[name.parent] = lacking.get(name.parent, permissions) & permissions
+    session.run_all("reading", [Task(id=str(name), work=partial(test, name)) for name in probes])
     sources = {pair.source for pair in settings.pairs}
     return [
         f"{_caller(session, dataset in sources)} lacks {', '.join(sorted(permissions))} "

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from bqsync.errors import ServiceError
-from bqsync.model.names import ObjectName
+from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.ordering import batches
 from bqsync.model.source import Source
@@ -93,11 +93,16 @@ def probed(session: Session, all_sides: Iterable[Sides]) -> list[Object]:
     return found
 
 
-def may_have_policies(session: Session, sides: Sides, tables: Sequence[Object]) -> bool:
-    """Whether a free dry run shows any sign of a row policy on these tables of one dataset."""
+def may_have_policies(
+    session: Session, sides: Sides, tables: Sequence[Object], like: DatasetName | None = None
+) -> bool:
+    """Whether a free dry run shows any sign of a row policy on these tables.
+
+    They lie in one dataset of the pair, or in several that are queried `like` one of them.
+    """
     for batch in batches(tables, metadata.TABLES_PER_QUERY):
         sql = metadata.row_policy_probe([(table.name, _filter_column(table)) for table in batch])
-        query = session.settings.query(sides, batch[0].name.parent, sql)
+        query = session.settings.query(sides, like or batch[0].name.parent, sql)
         job = session.jobs.dry_run(sides.destination.name, query)
         if job.error or job.row_filtered or job.figure("query", "totalBytesProcessed") is None:
             return True

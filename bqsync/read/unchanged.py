@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS
+from bqsync.model.actions import Query
 from bqsync.model.ledger import Entry, Record, Version, columns_digest, is_same
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
+from bqsync.model.ordering import batches
+from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from bqsync.model.schema import Json, added_columns
 from bqsync.model.scratch import digest
 from bqsync.model.source import Source
@@ -31,6 +34,10 @@ _DEFINING = [
     n for n, each in SPEC_OPTIONS.items() if each.defines_copy and n not in ("pairs", "refs")
 ]
 _DEFINITIONS = (Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.ROUTINE)
+_DATASETS_PER_QUERY = 20
+
+# A pair's check, and one of its two datasets.
+_Side = tuple["_TimesCheck", DatasetName]
 
 
 def may_skip_unchanged(settings: Settings, sides: Sides) -> bool:
@@ -102,7 +109,12 @@ def unchanged_objects(
         if may_skip_unchanged(settings, sides) and not settings.do_day_partition_deep_check
         if (candidates := [m for m in matches if may_be_unchanged(settings, m)])
     ]
-    session.run_all("reading", [task for check in checks for task in check.tasks()])
+    if not finds_streams:
+        _read_times_together(session, checks)
+    session.run_all("reading", [task for check in checks for task in check.reads()])
+    checks = [check for check in checks if check.is_read]
+    _probe_together(session, checks)
+    session.run_all("reading", [Task(id=str(c.sides.pair), work=c.conclude) for c in checks])
     return [replace(o, unchanged=True) for c in checks for m in c.unchanged for o in m.objects]
 
 
@@ -122,30 +134,76 @@ def views_between(
     return [view for view in views if _folded(view.destination_name) in named]
 
 
+def _read_times_together(session: Session, checks: Sequence["_TimesCheck"]) -> None:
+    """Read the times of many datasets in one query. If it fails, each is left to its own."""
+
+    def read(batch: Sequence[_Side]) -> Work[None]:
+        (first, dataset), names = batch[0], [name for _, name in batch]
+        sql = metadata.all_modified_times_query(names)
+        query = session.settings.query(first.sides, dataset, sql)
+        billed = len(batch) * MINIMUM_BILLED_BYTES
+        rows = yield from session.jobs.select(first.sides.destination.name, query, billed)
+        for number, (check, name) in enumerate(batch):
+            check.add_times(name, [row for row in rows if row["dataset_number"] == number])
+
+    wanted = [(c, d.name) for c in checks for d in (c.sides.source, c.sides.destination)]
+    shared = [b for group in _alike(session, wanted) for b in batches(group, _DATASETS_PER_QUERY)]
+    tasks = [Task(id=str(n), work=partial(read, b)) for n, b in enumerate(shared) if len(b) > 1]
+    session.run_all("reading", tasks)
+
+
+def _probe_together(session: Session, checks: Sequence["_TimesCheck"]) -> None:
+    """Probe many datasets for row policies at once. At any sign, each is left to its own probe."""
+
+    def probe(group: Sequence[_Side]) -> None:
+        tables = [table for check, name in group for table in check.to_probe[name]]
+        if not may_have_policies(session, group[0][0].sides, tables, like=group[0][1]):
+            for check, name in group:
+                del check.to_probe[name]
+
+    wanted = [(check, name) for check in checks for name in check.to_probe]
+    shared = [group for group in _alike(session, wanted) if len(group) > 1]
+    session.run_all(
+        "reading", [Task(id=str(n), work=partial(probe, g)) for n, g in enumerate(shared)]
+    )
+
+
+def _alike(session: Session, wanted: Iterable[_Side]) -> list[list[_Side]]:
+    """Group the datasets whose queries have one identity, project, location and key."""
+    settings, groups = session.settings, dict[tuple[str, Query], list[_Side]]()
+    for check, name in wanted:
+        query = settings.query(check.sides, name, "")
+        project = settings.job_project(check.sides.destination.name, query.reads_source)
+        groups.setdefault((project, query), []).append((check, name))
+    return list(groups.values())
+
+
 class _TimesCheck:
-    """The check of one pair's times and rows. `unchanged` stays empty if any task fails."""
+    """The check of one pair's times and rows. `unchanged` stays empty if any part fails."""
 
     def __init__(
         self, session: Session, sides: Sides, matches: Sequence[Match], finds_streams: bool
     ) -> None:
         self._finds_streams = finds_streams
         self._streamed: set[ObjectName] = set()
-        self._session, self._sides, self._matches = session, sides, matches
+        self._session, self.sides, self._matches = session, sides, matches
+        self._names = sides.source.name, sides.destination.name
         self._figures: dict[DatasetName, dict[str, Json]] = {}
         self.unchanged: list[Match] = []
 
-    def tasks(self) -> list[Task]:
-        source, destination = self._sides.source.name, self._sides.destination.name
-        reads = [
-            Task(id=f"{destination}: times of {name}", work=partial(self._read_times, name))
-            for name in (source, destination)
-        ]
-        needs = [read.id for read in reads]
-        return [*reads, Task(id=f"{destination}: compare", work=self._compare, needs=needs)]
+    @property
+    def is_read(self) -> bool:
+        return all(name in self._figures for name in self._names)
 
-    def _read_times(self, dataset: DatasetName) -> Work[None]:
-        query = self._session.settings.query(self._sides, dataset, self._times_query(dataset))
-        rows = yield from self._session.jobs.metadata(self._sides.destination.name, query)
+    def reads(self) -> list[Task]:
+        """Return a task for each side whose times are not known yet."""
+        return [
+            Task(id=f"{self.sides.pair}: times of {name}", work=partial(self._read_times, name))
+            for name in self._names
+            if name not in self._figures
+        ]
+
+    def add_times(self, dataset: DatasetName, rows: Sequence[Json]) -> None:
         self._streamed.update(dataset.child(r["table_id"]) for r in rows if r.get("streamed"))
         self._figures[dataset] = {
             row["table_id"]: {
@@ -155,23 +213,38 @@ class _TimesCheck:
             for row in rows
         }
 
+    @cached_property
+    def to_probe(self) -> dict[DatasetName, list[Object]]:
+        """The tables that have yet to be shown to have no row policy, by dataset."""
+        tables = [match for match in self._in_sync if match.kind is Kind.TABLE]
+        source, destination = self._names
+        # Adding a row policy may leave the table's time alone. The destination's own would stay.
+        found: dict[DatasetName, list[Object]] = {source: [m.source for m in tables if m.source]}
+        if self._session.settings.access == "mirror":
+            found[destination] = [match.destination for match in tables if match.destination]
+        return found
+
+    def conclude(self) -> None:
+        probed = self.to_probe.values()
+        if not any(may_have_policies(self._session, self.sides, side) for side in probed):
+            self.unchanged = self._in_sync
+
+    @cached_property
+    def _in_sync(self) -> list[Match]:
+        return [match for match in self._matches if self._is_as_recorded(match)]
+
+    def _read_times(self, dataset: DatasetName) -> Work[None]:
+        query = self._session.settings.query(self.sides, dataset, self._times_query(dataset))
+        rows = yield from self._session.jobs.metadata(self.sides.destination.name, query)
+        self.add_times(dataset, rows)
+
     def _times_query(self, dataset: DatasetName) -> str:
         if not self._finds_streams:
             return metadata.modified_times_query(dataset)
-        sides = self._sides
+        sides = self.sides
         side = sides.source if dataset == sides.source.name else sides.destination
         since_ms = min(match.record.recorded_ms for match in self._matches if match.record)
         return metadata.streamed_times_query(dataset, side.location, since_ms)
-
-    def _compare(self) -> None:
-        in_sync = [match for match in self._matches if self._is_as_recorded(match)]
-        tables = [match for match in in_sync if match.kind is Kind.TABLE]
-        # Adding a row policy may leave the table's time alone. The destination's own would stay.
-        probed: list[Sequence[Object]] = [[match.source for match in tables if match.source]]
-        if self._session.settings.access == "mirror":
-            probed.append([match.destination for match in tables if match.destination])
-        if not any(may_have_policies(self._session, self._sides, side) for side in probed):
-            self.unchanged = in_sync
 
     def _is_as_recorded(self, match: Match) -> bool:
         assert match.record

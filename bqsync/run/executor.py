@@ -155,6 +155,7 @@ class Executor:
                 ledger.note_job(step, (yield from rows.copy(step, action)))
             case actions.Clone():
                 yield from rows.run_ddl(step, action.query)
+                tables.record_clone(action.table)
             case actions.CopyToStaging():
                 yield from rows.copy_to_staging(step, action)
             case actions.Extract():

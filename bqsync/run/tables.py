@@ -33,6 +33,7 @@ class TableWriter:
         self._catalog = session.connection.catalog
         self._read: dict[ObjectName, Json] = {}
         self._as_planned: dict[ObjectName, Json] = {}
+        self._unmarked: set[ObjectName] = set()
         self.patched_ms: dict[ObjectName, int] = {}
         self.warnings: list[str] = []
 
@@ -111,6 +112,7 @@ class TableWriter:
         yield from self._patch(action.table, next_patch, self._get(action.table))
 
     def mark_ready(self, action: actions.MarkReady) -> Work[None]:
+        self._unmarked.discard(action.staging)
         is_table = action.kind is Kind.TABLE
         if is_table:
             self.check_rename(action.staging)
@@ -149,9 +151,14 @@ class TableWriter:
             # There all partitions share the table's time, which no job's end accounts for now.
             self.patched_ms[name] = int(self._get(name).get("lastModifiedTime", 0))
 
+    def record_clone(self, table: ObjectName) -> None:
+        """Save the table's removal a read: only `mark_ready` can make it worth keeping."""
+        self._unmarked.add(table)
+
     def drop_staging(self, table: ObjectName) -> None:
-        found = self._catalog.table(table)
-        if found and not is_ready(found):
+        if table in self._unmarked or (
+            (found := self._catalog.table(table)) and not is_ready(found)
+        ):
             self._catalog.delete_table(Piece(table))
 
     def _patch(

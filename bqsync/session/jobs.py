@@ -1,7 +1,7 @@
 """Run BigQuery jobs: rate-limit, name and poll them, and retry those known to have failed."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -18,6 +18,7 @@ from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId, job_prefix
 from bqsync.session.budget import Budget
+from bqsync.session.job_list import JobList
 from bqsync.session.scheduler import StoppedError, Work
 from bqsync.sql.masks import RULE_MARKER, SALT_PARAMETER
 
@@ -44,6 +45,8 @@ class JobOrder:
     The job's id is made from `step` and the destination `dataset`. `writes` is the table or
     partition whose rate limit applies. A job that only `reads_source` runs as that side's identity.
     One that `has_salt` runs in that side's project too, out of sight of the destination's users.
+    One that is `listable` may be polled by jobs.list, which is not known to show whether a row
+    policy or a mask applied.
     """
 
     step: str
@@ -52,6 +55,7 @@ class JobOrder:
     writes: Piece | None = None
     reads_source: bool = False
     has_salt: bool = False
+    listable: bool = False
 
 
 class JobRunner:
@@ -75,6 +79,7 @@ class JobRunner:
         self._projects_that_demand_keys: set[str] = set()
         # For each kind of job, the fewest seconds that one has taken.
         self._quickest: dict[str, float] = {}
+        self._lists: dict[str, JobList] = {}
         self.pacer = Pacer(connection.clock)
         self.maybe_running: dict[str, DatasetName] = {}
         self.salt: str | None = None
@@ -217,7 +222,9 @@ class JobRunner:
                 elif clock.now() > give_up_at:
                     raise StoppedError(f"{stop}; job {job.id.name} may still be running") from stop
             try:
-                job, last_seen = _poll(jobs, job.id), clock.now()
+                listing = None if give_up_at else self._lists.get(job.id.project)
+                job = (listing and listing.poll(job)) or _poll(jobs, job.id)
+                last_seen = clock.now()
             except ServiceError as error:
                 may_recover = error.failure in (Failure.TRANSIENT, Failure.NOT_FOUND)
                 if not may_recover or clock.now() > last_seen + _POLL_RETRY_SECONDS:
@@ -277,13 +284,17 @@ class JobRunner:
             raise
         self._budget.spend(jobs=1)
         self.maybe_running[order.step] = order.dataset
-        job = yield from self.watch(job, order.reads_source, kind)
+        with self._list_of(job.id.project).watching(job) if order.listable else nullcontext():
+            job = yield from self.watch(job, order.reads_source, kind)
         del self.maybe_running[order.step]
         if job.error:
             self._note_quota(job.error, order, kind)
         elif created_ms := job.figure("creationTime"):
             self._note_duration(kind, (job.ended_ms - created_ms) / 1000)
         return _shown(job.error, job_id, configuration) if job.error else job
+
+    def _list_of(self, project: str) -> JobList:
+        return self._lists.setdefault(project, JobList(self._jobs(False), project, self._clock))
 
     def _jobs(self, reads_source: bool) -> Jobs:
         return (self._connection.source if reads_source else self._connection).jobs

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 
 from bqsync.errors import BqsyncError, Failure, PreflightError, ServiceError
-from bqsync.gcp.connection import THREADS, Connection
+from bqsync.gcp.connection import Connection
 from bqsync.gcp.failures import etag_attempts
 from bqsync.model.names import DatasetName
 from bqsync.model.schema import Json
@@ -21,6 +21,8 @@ _RENEW_AFTER_SECONDS = 20
 _LONGEST_OUTAGE_SECONDS = 5 * 60
 _LONGEST_WAIT_MINUTES = 15
 _LOOK_AGAIN_SECONDS = 5
+# These run beside the scheduler's threads.
+_RENEWING_THREADS = 12
 
 
 class Leases:
@@ -36,6 +38,8 @@ class Leases:
         self._clock = connection.server_clock
         self._stop = connection.stop
         self._renewed: dict[DatasetName, float] = {}
+        # Each dataset as this run's last write of its lease left it.
+        self._written: dict[DatasetName, Json] = {}
         self._lock = Lock()
         self.unavailable: dict[DatasetName, str] = {}
         # Those of them that the caller may not update.
@@ -148,7 +152,7 @@ class Leases:
     def _renew_due(self) -> None:
         if not self.lost and (due := self._older_than(_RENEW_AFTER_SECONDS)):
             # One after another, a hundred datasets would take longer than a lease lasts.
-            with ThreadPoolExecutor(THREADS, thread_name_prefix="bqsync-lease") as pool:
+            with ThreadPoolExecutor(_RENEWING_THREADS, thread_name_prefix="bqsync-lease") as pool:
                 times = dict(zip(due, pool.map(self._renew, due), strict=True))
             self._renewed = self._renewed | times
 
@@ -168,7 +172,7 @@ class Leases:
     def _write_if_ours(self, dataset: DatasetName, lease: Lease | None) -> bool:
         for attempt in etag_attempts(dataset):
             with attempt:
-                resource = self._read(dataset)
+                resource = self._as_written(dataset) or self._read(dataset)
                 found = _lease_of(resource)
                 is_ours = found is not None and found.run == self._run
                 if is_ours and found != lease:
@@ -177,7 +181,15 @@ class Leases:
         return is_ours
 
     def _write(self, dataset: DatasetName, lease: Lease | None, resource: Json) -> None:
-        self._catalog.label_dataset(dataset, lease_patch(lease), resource["etag"])
+        patch = lease_patch(lease)
+        self._written[dataset] = self._catalog.label_dataset(dataset, patch, resource["etag"])
+
+    def _as_written(self, dataset: DatasetName) -> Json | None:
+        """Save a read, once, while no other run may take the lease. The etag shows any change."""
+        resource = self._written.pop(dataset, {})
+        lease = _lease_of(resource)
+        is_safe = lease and lease.expires > self._clock.now() + _RENEW_AFTER_SECONDS
+        return resource if is_safe and "etag" in resource else None
 
     def _read(self, dataset: DatasetName) -> Json:
         resource = self._catalog.dataset(dataset)

@@ -58,6 +58,11 @@ def modified_times_query(dataset: DatasetName) -> str:
     return render("list_modified_times", dataset=dataset)
 
 
+def all_modified_times_query(datasets: Sequence[DatasetName]) -> str:
+    """Return `modified_times_query` of several datasets. `dataset_number` counts them from 0."""
+    return render("list_all_modified_times", datasets=datasets)
+
+
 def streamed_times_query(dataset: DatasetName, location: str, since_ms: int) -> str:
     """Return `modified_times_query` with a column `streamed`, since streaming moves no time."""
     region = f"region-{location.lower()}"

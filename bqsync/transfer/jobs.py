@@ -76,7 +76,7 @@ class RowMover:
             "writeDisposition": "WRITE_APPEND" if action.sources[0].partition else "WRITE_TRUNCATE",
             **encrypted_with(action.key),
         }
-        order = _order(step, action.location, Piece(action.table))
+        order = replace(_order(step, action.location, Piece(action.table)), listable=True)
         job = yield from self._jobs.job(order, lambda _: {"copy": settings})
         yield from self._check_copy(step, job, action.expected, Piece(action.table))
 
@@ -147,7 +147,7 @@ class RowMover:
     def _write(
         self, step: Step, action: actions.Copy | actions.Load, kind: str, settings: Json
     ) -> Work[Job]:
-        order = _order(step, action.location, action.destination)
+        order = replace(_order(step, action.location, action.destination), listable=kind == "copy")
         settings = settings | _destination(action)
         try:
             return (yield from self._jobs.job(order, lambda _: {kind: settings}))
@@ -169,7 +169,7 @@ class RowMover:
         """Run a statement that is not billed, and so needs no share of the budget."""
         settings = {"query": query.sql, "useLegacySql": False}
         renamed = Piece(step.action.staging) if isinstance(step.action, actions.Rename) else None
-        order = _order(step, query.location, renamed)
+        order = replace(_order(step, query.location, renamed), listable=True)
         return (yield from self._jobs.job(order, lambda _: {"query": settings}))
 
     def copy_into_place(self, step: Step, action: actions.CopyIntoPlace) -> Work[Job]:

@@ -18,6 +18,7 @@ ODD = SALES.child("it's `odd` \\ too")
     [
         metadata.partitions_query(SALES, ["orders", ODD.name]),
         metadata.modified_times_query(SALES),
+        metadata.all_modified_times_query([SALES, DatasetName("p", "other")]),
         metadata.streamed_times_query(SALES, "europe-west2", 1),
         metadata.row_policies_query(SALES),
         metadata.row_policy_probe([(ODD, None), (SALES.child("t"), "order")]),
@@ -29,6 +30,7 @@ ODD = SALES.child("it's `odd` \\ too")
     ids=[
         "partitions",
         "times",
+        "all times",
         "streams",
         "policies",
         "probe",
