@@ -13,7 +13,7 @@ from google.cloud import bigquery
 from sandbox_process import COMMAND, check
 
 MONTH = 2
-GUIDE = Path(__file__).resolve().parents[1] / "docs/guides/refresh-staging.md"
+GUIDE = Path(__file__).resolve().parents[1] / "docs/guides/stage.md"
 SOURCE, STAGING = "nyc-us.flights", "nyc-staging.flights"
 
 
