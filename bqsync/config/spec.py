@@ -147,7 +147,7 @@ class Spec:
         "SRC=DST", values.pairs, parse=parsers.kms_key, alias="kms_key")
     query_cmek: Sequence[str | None] = option(
         (), Topic.PROTECTION, "Keys for query results. Default: none, unless BigQuery demands one.",
-        "SRC_KEY,DST_KEY", values.slots, parse=parsers.optional_kms_key)
+        "SRC_KEY,DST_KEY", values.slots, parse=parsers.optional_kms_key, defines_copy=False)
     policy_tags: Mapping[str, str] = option(
         {}, Topic.PROTECTION,
         "The destination's policy tag for a source tag, each by its full name.",

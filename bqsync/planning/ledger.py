@@ -230,7 +230,7 @@ def planned_record(context: Context, plan: ObjectPlan) -> Record | None:
         given=plan.given,
         intent=_intent(context, match, plan, steps) if steps else None,
         reaches_ms=recovery_limit_ms(context.settings, plan, record),
-        options=options_digest(context.settings, match.sides, record) if _may_skip(plan) else "",
+        options=_options_to_skip_under(context.settings, match, plan),
     )
     return _as_restored(context, match, record) if context.settings.is_restore else record
 
@@ -348,15 +348,16 @@ def _writes(steps: Sequence[Step], table: ObjectName) -> Iterator[Write]:
             yield Write(digest(step.id), names)
 
 
-def _may_skip(plan: ObjectPlan) -> bool:
-    """Whether the next run may go by this object's modified times alone.
+def _options_to_skip_under(settings: Settings, match: Match, plan: ObjectPlan) -> str:
+    """Return the digest of the options if the next run may go by modified times alone.
 
     Each run must repeat a warning. Row policies and foreign keys can change while times stay.
     """
-    assert plan.match
-    objects = plan.match.objects
-    plain = all(o.row_policies == () and not diff.foreign_keys(o.resource) for o in objects)
-    return plain and plan.in_sync and not plan.outcome.warnings
+    plain = all(o.row_policies == () and not diff.foreign_keys(o.resource) for o in match.objects)
+    if not plain or not plan.in_sync or plan.outcome.warnings:
+        return ""
+    has_key = any(found.key for found in match.objects)
+    return options_digest(settings, match, is_protected=has_key or is_protected(match))
 
 
 def _as_restored(context: Context, match: Match, record: Record) -> Record | None:

@@ -94,7 +94,7 @@ def held(match: Match, what: str) -> HeldError:
     if match.record and match.record.copy:
         keep = "to keep the edit, run `bqsync detach`, or carry it back with --reverse"
         return HeldError(EDITED, f"it was edited at the destination ({what}); {keep}; {way_out}")
-    keep = "to keep it, rename it or give --table-or-views-to-exclude"
+    keep = "to keep it, rename it or give --exclude"
     return HeldError(
         NOT_OURS, f"this pair never wrote it, and it differs from {source}; {keep}; {way_out}"
     )

@@ -18,11 +18,11 @@ def filter_warnings(settings: Settings, all_sides: Sequence[Sides]) -> list[str]
     matches = [match for sides in all_sides for match in match_objects(sides)]
     warnings = list(_unknown_objects(settings, {str(match.source_name) for match in matches}))
     for flag, patterns in (
-        ("copy", settings.table_or_views_to_copy),
+        ("include", settings.table_or_views_to_copy),
         ("exclude", settings.table_or_views_to_exclude),
     ):
         warnings += [
-            f"--table-or-views-to-{flag} {pattern.text} matches no object"
+            f"--{flag} {pattern.text} matches no object"
             for pattern in patterns
             if not any(pattern.search(match.source_name.name) for match in matches)
         ]

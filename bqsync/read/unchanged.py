@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from bqsync.config.settings import Settings
 from bqsync.config.spec import SPEC_OPTIONS
 from bqsync.model.actions import Query
-from bqsync.model.ledger import Entry, Record, Version, columns_digest, is_same
+from bqsync.model.ledger import Entry, Version, columns_digest, is_same
 from bqsync.model.matches import Match
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object, Sides
@@ -30,9 +30,11 @@ SKIPPED_KINDS = (Kind.TABLE, Kind.VIEW)
 _STRICTNESS = 1
 # The same, for runs with masks or filters only.
 _RULES_STRICTNESS = 1
-_DEFINING = [
-    n for n, each in SPEC_OPTIONS.items() if each.defines_copy and n not in ("pairs", "refs")
-]
+# These define only a copy that has a key, a policy tag or a row policy, on either side.
+_OF_PROTECTION = ("kms_keys", "policy_tags", "on_unmapped_tag", "access", "allow_public_access")
+# Of these, only the part that bears on an object goes into its digest.
+_PER_OBJECT = ("pairs", "refs", "keep_labels")
+_DEFINING = [n for n, each in SPEC_OPTIONS.items() if each.defines_copy and n not in _PER_OBJECT]
 _DEFINITIONS = (Kind.VIEW, Kind.MATERIALIZED_VIEW, Kind.ROUTINE)
 _DATASETS_PER_QUERY = 20
 
@@ -52,20 +54,26 @@ def may_skip_unchanged(settings: Settings, sides: Sides) -> bool:
     return sum(found.kind in SKIPPED_KINDS for found in selected) >= MANY_OBJECTS
 
 
-def options_digest(settings: Settings, sides: Sides, record: Record) -> str:
+def options_digest(settings: Settings, match: Match, *, is_protected: bool) -> str:
     """Return a digest of the options that decide what this object's copy should be.
 
-    A kind that every run reads has none.
+    A kind that every run reads has none. Defaults are left out, so a new option changes no digest.
     """
-    if record.kind not in SKIPPED_KINDS:
+    if match.kind not in SKIPPED_KINDS:
         return ""
-    values = [settings.given[name] for name in _DEFINING]
-    values = [list(value) if isinstance(value, tuple) else value for value in values]
-    if record.kind is Kind.VIEW:
+    values: list[object] = [
+        (name, list(value) if isinstance(value, tuple) else value)
+        for name in _DEFINING
+        if is_protected or name not in _OF_PROTECTION
+        if ((value := settings.given[name]) or None) != (SPEC_OPTIONS[name].default or None)
+    ]
+    labels = {key for found in match.objects for key in found.labels}
+    values.append(sorted(k for k in labels if any(p.search(k) for p in settings.keep_labels)))
+    if match.kind is Kind.VIEW:
         values.append(sorted(settings.mapping.items()))
     values += [_RULES_STRICTNESS] if settings.changes_rows else []
-    datasets = sides.source.case_insensitive, sides.destination.default_key
-    return digest(_STRICTNESS, settings.salt, *datasets, *values, length=12)
+    datasets = match.sides.source.case_insensitive, match.sides.destination.default_key
+    return digest(_STRICTNESS, is_protected, settings.salt, *datasets, *values, length=12)
 
 
 def may_be_unchanged(settings: Settings, match: Match) -> bool:
@@ -73,7 +81,9 @@ def may_be_unchanged(settings: Settings, match: Match) -> bool:
     record, source, copy = match.record, match.source, match.destination
     if not (record and source and copy and source.kind is copy.kind and copy.kind in SKIPPED_KINDS):
         return False
-    if record.intent or record.options != options_digest(settings, match.sides, record):
+    # A listing shows no protection. The digest tells which there was, and new times any change.
+    digests = (options_digest(settings, match, is_protected=each) for each in (False, True))
+    if record.intent or record.options not in digests:
         return False
     window, layout = settings.window, source.partitioning
     if any(window is None or window.covers(layout, name) for name in record.behind):

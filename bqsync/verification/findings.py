@@ -105,7 +105,7 @@ def examine(
     try:
         desired = translator.desired(match, source)
     except UnsyncableError as error:
-        advice = "; or leave it out with --table-or-views-to-exclude"
+        advice = "; or leave it out with --exclude"
         return Findings(
             match, obstacles=[f"{error}{advice if error.state is State.SKIPPED else ''}"]
         )

@@ -192,7 +192,7 @@ def test_excluded_objects_are_named_and_need_no_copy(bqsync, shop, clock, monkey
     monkeypatch.setenv("BQSYNC_TABLE_OR_VIEWS_TO_EXCLUDE", "^scratch$")
     result = bqsync(*GATE, "--json")
     assert result.code == 0
-    assert uncopied(result, "excluded") == {"scratch": "matched by --table-or-views-to-exclude"}
+    assert uncopied(result, "excluded") == {"scratch": "matched by --exclude"}
     assert "shop.sales.scratch" in bqsync(*GATE).out
 
 

@@ -5,12 +5,15 @@ from unittest.mock import patch
 
 import pytest
 
+from bqsync.model.objects import key_of
 from bqsync.model.plan import EDITED, State
 from bqsync.read import unchanged
 from bqsync.read.unchanged import MANY_OBJECTS
 from bqsync.sandbox import Fault
 from bqsync.sandbox.warehouse.table import StoredTable
+from tests.support.protection import set_tag
 from tests.support.site import outcome
+from tests.support.tables import encrypted, kms_key, resource, tag, tags_of
 
 MIB = 2**20
 SCHEMA = "id:INT64,day:DATE,updated_time:TIMESTAMP"
@@ -257,13 +260,52 @@ def test_a_default_run_finds_what_a_shallow_one_passed(synced):
     "options",
     [
         {"do_day_partition_deep_check": True},
-        {"access": "mirror"},
+        {"require_masks": True},
     ],
     ids=lambda options: next(iter(options)),
 )
 def test_a_deep_check_or_other_settings_read_everything(synced, options):
     synced.sync(**options)
     assert read_in_full(synced) == EVERYTHING
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"access": "mirror"},
+        {"keep_labels": ["owner"]},
+        {"kms_keys": {kms_key("us"): kms_key("us", "b")}},
+        {"on_unmapped_tag": "strip"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_option_that_bears_on_no_object_reads_none(synced, options):
+    assert_nothing_read_or_written(synced, **options)
+
+
+def test_a_new_mapping_reaches_the_tables_with_a_tag_or_a_key(shop):
+    set_tag(shop, "{src}.plain", "id", tag("us"))
+    shop.table("{src}.keyed", SCHEMA, ROWS, **encrypted(kms_key("us")))
+    shop.sync()
+    shop.sync(policy_tags={tag("us"): tag("us", 2)}, kms_keys={kms_key("us"): kms_key("us", "b")})
+    assert read_in_full(shop) == {"plain", "keyed"}
+    assert tags_of(shop, "{dst}.plain") == {"id": tag("us", 2)}
+    assert key_of(resource(shop, "{dst}.keyed")) == kms_key("us", "b")
+
+
+def test_mirror_reaches_a_tag_that_only_the_copy_has(synced):
+    set_tag(synced, "{dst}.plain", "id", tag("us"))
+    synced.sync()
+    synced.sync(access="mirror")
+    assert (read_in_full(synced), tags_of(synced, "{dst}.plain")) == ({"plain"}, {})
+
+
+def test_a_label_that_is_no_longer_kept_goes(synced):
+    synced.patch("{dst}.plain", labels={"owner": "us"})
+    synced.sync(keep_labels=["owner"])
+    assert_nothing_read_or_written(synced, keep_labels=["owner"])
+    synced.sync()
+    assert (read_in_full(synced), synced.get("{dst}.plain").labels) == ({"plain"}, {})
 
 
 def test_another_ref_reads_the_views_again(synced):
