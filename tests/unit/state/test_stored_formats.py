@@ -127,7 +127,7 @@ def test_the_latest_row_of_an_object_holds():
     [
         (2, "2", "a later bqsync"),
         (1, None, "damaged"),
-        (5, "index", "damaged"),
+        (5, "no such kind", "damaged"),
         (8, "{", "damaged"),
         (9, RESULT_ROW[9][:40], "damaged"),
     ],
