@@ -63,6 +63,7 @@ measured-install:
 
 reference: .venv/.dev
 	$(BIN)/python -m bqsync.cli.reference > docs/reference/cli.md
+	$(BIN)/python -m bqsync.diagnosis.assumptions.reference > docs/reference/assumptions.md
 
 # dbt has an environment of its own, since it would downgrade Google's clients in ours.
 dbt-check: .venv/.dev .venv-dbt/bin/dbt

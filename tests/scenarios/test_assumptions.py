@@ -10,6 +10,7 @@ import pytest
 
 import bqsync
 from bqsync.diagnosis.assumptions import ASSUMPTIONS
+from bqsync.diagnosis.assumptions.reference import reference
 from tests.support.analyser import start_analyser
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/assumptions.md"
@@ -50,19 +51,11 @@ def test_every_assumption_that_can_be_tried_holds(far, request):
             start_analyser().parse(sql)
 
 
-def row(assumption):
-    cells = [f"`{assumption.id}`", assumption.claim, assumption.if_wrong, assumption.needs]
-    return f"| {' | '.join(filter(None, cells))} |"
+def test_the_manual_is_current_and_lists_each_assumption():
+    manual = MANUAL.read_text(encoding="utf-8")
 
-
-def test_the_manual_lists_each_assumption_as_the_self_test_reports_it():
-    tables = MANUAL.read_text(encoding="utf-8")
-    listed = re.findall(r"^\| (?!Id \|).*", tables, re.MULTILINE)
-    wanted = [row(each) for each in ASSUMPTIONS.values()]
-
-    assert [line for line in wanted if line not in listed] == [], "add these rows to the manual"
-    assert [line for line in listed if line not in wanted] == [], "see CONTRIBUTING.md"
-    assert listed == wanted
+    assert manual == reference(), "run `make reference`"
+    assert re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE) == list(ASSUMPTIONS)
 
 
 def test_each_assumption_has_a_check_or_a_reason_to_have_none():

@@ -1,22 +1,24 @@
-"""The assumptions, in the order of docs/reference/assumptions.md. Importing this registers them."""
+"""The assumptions, in one module for each topic. Importing this registers them."""
 
 from importlib import import_module
 
 from bqsync.diagnosis.assumptions.registry import ASSUMPTIONS
 
-__all__ = ["ASSUMPTIONS"]
+__all__ = ["ASSUMPTIONS", "TOPICS"]
 
-for _topic in (
-    "changes",
-    "ledger",
-    "rows",
-    "types",
-    "readings",
-    "metadata",
-    "protection",
-    "backups",
-    "scripts",
-    "estate",
-    "untried",
-):
-    import_module(f"{__name__}.{_topic}")
+# Each module that has checks, and its heading in the manual.
+TOPICS = {
+    "changes": "Finding changes",
+    "ledger": "The ledger",
+    "rows": "Moving rows",
+    "types": "Column types",
+    "readings": "Rules and time travel",
+    "metadata": "Schemas, views and routines",
+    "protection": "Row policies, keys and tags",
+    "backups": "Backups",
+    "scripts": "Scripts",
+    "estate": "What lives around the tables",
+}
+
+for _module in (*TOPICS, "untried"):
+    import_module(f"{__name__}.{_module}")
