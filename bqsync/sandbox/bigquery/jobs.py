@@ -90,7 +90,7 @@ def list_jobs(cloud: Cloud, request: HttpRequest) -> Json:
         and earliest <= job.created_ms <= latest
         and job.statistics.get("parentJobId") == request.params.get("parentJobId")
     }
-    hidden = () if request.params.get("projection") == "full" else ("configuration",)
+    hidden = () if request.params.get("projection") == "full" else ("configuration", "status")
 
     def summary(key: str) -> Json:
         resource = newest_first[key]

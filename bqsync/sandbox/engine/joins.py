@@ -82,9 +82,11 @@ def _item(node: Node, scope: NameScope) -> str:
             return f"({compile_from(node.this, [], scope)})"
         relation, alias = aliased(queries.compile_query(node, outer), name), node.alias
     elif isinstance(node, exp.Table):
-        allow_only(node, "this", "db", "catalog", "alias", "joins", "version")
+        allow_only(node, "this", "db", "catalog", "alias", "joins", "version", "sample")
         path = path_of(node)
         alias = alias_of(node)
+        if sample := node.args.get("sample"):
+            _check_sample(node, sample, scope)
         if version := node.args.get("version"):
             relation = time_travel.open_past(path, version, name, outer)
         elif isinstance(node.this, exp.Anonymous):
@@ -104,6 +106,23 @@ def _item(node: Node, scope: NameScope) -> str:
         raise UnsupportedError(f"{node.sql('bigquery')[:80]} in a FROM clause")
     scope.add(alias, relation)
     return relation.sql
+
+
+def _check_sample(node: Node, sample: Node, scope: NameScope) -> None:
+    """Refuse what BigQuery cannot sample. A small table is one block, so a sample is all of it."""
+    path = path_of(node)
+    if sample.text("method").upper() != "SYSTEM" or not sample.args.get("percent"):
+        raise invalid_query("TABLESAMPLE takes SYSTEM (n PERCENT)")
+    table = tables.find_table(path, scope) if len(path) > 1 else None
+    uses = sum(path_of(other) == path for other in node.root().find_all(exp.Table))
+    if (
+        table is None
+        or table.type not in ("TABLE", "SNAPSHOT")
+        or table.row_policies
+        or uses > 1
+        or node.find_ancestor(exp.In)
+    ):
+        raise invalid_query(f"Sampling of table {'.'.join(path)} is not supported")
 
 
 def _is_array_path(node: Node, scope: NameScope) -> bool:

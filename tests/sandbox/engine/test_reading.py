@@ -2,6 +2,7 @@ from datetime import date
 
 import pytest
 
+from bqsync.sandbox.errors import ApiError
 from bqsync.sandbox.warehouse import Rows, TableId
 
 MIB = 2**20
@@ -149,3 +150,18 @@ def test_job_history_is_read_in_its_own_region(bq):
 
     assert bq.rows(sql) == [("j", "ads")]
     assert "cannot be queried from location EU" in bq.refusal(sql, location="EU")
+
+
+def test_a_sample_of_a_small_table_is_all_of_it_and_has_the_documented_limits(bq):
+    bq.run("CREATE TABLE d.t AS SELECT 1 AS a UNION ALL SELECT 2")
+    bq.run("CREATE VIEW d.v AS SELECT a FROM d.t")
+    sampled = "SELECT a FROM d.{} TABLESAMPLE SYSTEM (1 PERCENT)".format
+
+    assert sorted(bq.column(sampled("t"))) == [1, 2]
+    for sql in (
+        sampled("v"),
+        f"{sampled('t')} UNION ALL SELECT a FROM d.t",
+        f"SELECT 1 IN ({sampled('t')})",
+    ):
+        with pytest.raises(ApiError, match="Sampling"):
+            bq.run(sql)
