@@ -10,7 +10,7 @@ from itertools import chain, count
 
 from bqsync.diagnosis.assumptions import ASSUMPTIONS
 from bqsync.diagnosis.assumptions.registry import Assumption, NotGivenError, NotHeldError
-from bqsync.diagnosis.assumptions.scratch import EXPIRY_HOURS, PREFIX, Scratch, Workspace
+from bqsync.diagnosis.assumptions.scratch import EXPIRY_HOURS, PREFIX, SCHEDULE, Scratch, Workspace
 from bqsync.errors import BqsyncError, Failure, PreflightError, ServiceError, UsageError
 from bqsync.gcp import failures
 from bqsync.model.commands import bq_name
@@ -97,7 +97,7 @@ def run_self_test(
 
 
 def _check_options(scratch: Scratch) -> None:
-    """Raise PreflightError for a project, key, tag or bucket that would fail sound assumptions."""
+    """Raise PreflightError for a project or an option that would fail sound assumptions."""
     columns = [{"name": "id", "type": "INT64"}]
     empty = scratch.table("empty", columns)
     uses: dict[str, Callable[[], object]] = {
@@ -107,6 +107,7 @@ def _check_options(scratch: Scratch) -> None:
         "--test-tag": lambda: scratch.table(
             "tagged", [columns[0] | {"policyTags": {"names": [scratch.tag]}}]
         ),
+        "--connection": lambda: scratch.remote_function("remote"),
         "--src-bucket": lambda: scratch.extract(empty),
     }
     problems = []
@@ -163,7 +164,7 @@ def _judged(error: Exception) -> tuple[Result, str]:
 
 
 def _remove_all(workspace: Workspace) -> Iterator[str]:
-    """Remove the datasets and files, and yield what has to be removed by hand."""
+    """Remove the datasets, scheduled queries and files. Yield what has to be removed by hand."""
     connection = workspace.connection
     if workspace.datasets and not connection.stop.is_set():
         workspace.datasets.update(_abandoned(workspace))
@@ -180,10 +181,21 @@ def _remove_all(workspace: Workspace) -> Iterator[str]:
 
 
 def _remove(workspace: Workspace, name: DatasetName) -> str | None:
+    connection = workspace.connection
+    command = f"bq rm -r -f -d {bq_name(name)}"
     try:
-        workspace.connection.catalog.delete_dataset(name)
+        if name.dataset.endswith(f"_{SCHEDULE}") and (found := connection.catalog.dataset(name)):
+            for config in workspace.schedules(name, found["location"]):
+                connection.transfers.delete(name, config["name"])
     except ServiceError as error:
-        command = f"bq rm -r -f -d {bq_name(name)}"
+        # The dataset stays, so that a later self-test finds the query by it.
+        return (
+            f"the scheduled query {name.dataset} was not removed ({error}); delete it in the "
+            f"console, and run `{command}`"
+        )
+    try:
+        connection.catalog.delete_dataset(name)
+    except ServiceError as error:
         return f"{name} was not removed ({error}); run `{command}`"
     return None
 

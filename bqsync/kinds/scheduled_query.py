@@ -5,7 +5,7 @@ writes to, or else reads. They have no labels, so a copy is known by its display
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -67,13 +67,7 @@ class CreateSchedule(OwnAction):
                 raise BqsyncError(f"{found['name']} has its display name; rename or delete that")
             return _body(found) == _body(config)
 
-        # That `disabled` alone prevents the first run is not documented.
-        stopped = config | {"disabled": True, _OPTIONS: config.get(_OPTIONS, {}) | {_MANUAL: True}}
-        made = transfers.create(dataset, self.location, stopped, is_it)
-        if _is_manual(made):
-            transfers.patch(
-                dataset, made["name"], config | {"disabled": True}, ["disabled", _OPTIONS]
-            )
+        create_disabled(transfers, dataset, self.location, config, is_it)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -89,7 +83,7 @@ class UpdateSchedule(OwnAction):
     def perform(self, session: Session, step: str) -> None:
         if (found := HANDLER.get(session, self.name)) is None:
             raise BqsyncError(f"{self.name} was deleted during the run; run again")
-        if keys := _changed(found, self.config):
+        if keys := changed_keys(found, self.config):
             config = _keeping_state(found, self.config)
             session.connection.transfers.patch(self.name.parent, found["name"], config, keys)
 
@@ -176,7 +170,7 @@ class ScheduledQueries(Handler):
             builder.then("create", create, NO_COPY, Risk.ADD)
             builder.conclude(State.CREATED, NO_COPY)
             builder.warn("it arrives disabled, and once enabled runs as the account that synced it")
-        elif keys := _changed(old.resource, config):
+        elif keys := changed_keys(old.resource, config):
             reason = f"{', '.join(_WORDS[key] for key in keys)} changed"
             builder.then("update", UpdateSchedule(name=name, config=config), reason, Risk.OVERWRITE)
             before, after = (c.get("params", {}).get("query", "") for c in (old.resource, config))
@@ -185,7 +179,7 @@ class ScheduledQueries(Handler):
             )
 
     def differences(self, source: Source, destination: Object, desired: Desired) -> list[str]:
-        keys = _changed(destination.resource, desired.resource)
+        keys = changed_keys(destination.resource, desired.resource)
         return [f"it differs in its {_WORDS[key]}" for key in keys]
 
     def why_kept(self, destination: Object) -> str | None:
@@ -204,6 +198,21 @@ class ScheduledQueries(Handler):
 
 
 HANDLER = ScheduledQueries()
+
+
+def create_disabled(
+    transfers: Transfers,
+    dataset: DatasetName,
+    location: str,
+    config: Json,
+    is_it: Callable[[Json], bool],
+) -> None:
+    """Create a query that does not run, unless one `is_it`, and only then set its schedule."""
+    # That `disabled` alone prevents the first run is not documented.
+    stopped = config | {"disabled": True, _OPTIONS: config.get(_OPTIONS, {}) | {_MANUAL: True}}
+    made = transfers.create(dataset, location, stopped, is_it)
+    if _is_manual(made):
+        transfers.patch(dataset, made["name"], config | {"disabled": True}, ["disabled", _OPTIONS])
 
 
 def datasets_of(config: Json, project: str) -> list[DatasetName]:
@@ -278,7 +287,8 @@ def _keeping_state(destination: Json, desired: Json) -> Json:
     return without(desired, *kept) | {key: own[key] for key in kept if key in own}
 
 
-def _changed(destination: Json, desired: Json) -> list[str]:
+def changed_keys(destination: Json, desired: Json) -> list[str]:
+    """Return the properties of a copy that a sync would patch."""
     old, new = _carried(destination), _keeping_state(destination, desired)
     same = {"params"} if _body(old) == _body(new) else set()
     return [key for key in _WORDS if old.get(key) != new.get(key) and key not in same]

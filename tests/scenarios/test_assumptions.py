@@ -16,6 +16,7 @@ from tests.support.analyser import start_analyser
 MANUAL = Path(__file__).parents[2] / "docs/reference/assumptions.md"
 KEY = "projects/k/locations/us/keyRings/r/cryptoKeys/a"
 TAG = "projects/t/locations/us/taxonomies/1/policyTags/2"
+CONNECTIONS = {"old-p.us.lake": "new-p.eu.lake"}
 
 
 @pytest.mark.xdist_group("zetasql")
@@ -26,6 +27,7 @@ def test_every_assumption_that_can_be_tried_holds(far, request):
         dst_location="EU",
         test_key=KEY if far.sandbox else given("--live-key"),
         test_tag=TAG if far.sandbox else given("--live-tag"),
+        connections=CONNECTIONS if far.sandbox else {},
         assumptions=given("--assumption"),
         **{name: value for name, value in far.options.items() if name != "pairs"},
     )

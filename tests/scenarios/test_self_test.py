@@ -12,11 +12,14 @@ from bqsync.sandbox import Fault
 from bqsync.sandbox.gateway import Gateway
 from tests.support.broken_assumptions import BREAKS
 from tests.support.changed_source import sample
+from tests.support.estate import transfers
 from tests.support.identities import Account
 
 KEY = "projects/k/locations/us/keyRings/r/cryptoKeys/a"
 TAG = "projects/t/locations/us/taxonomies/1/policyTags/2"
+CONNECTIONS = {"lab-p.us.lake": "lab-p.eu.lake"}
 BYSTANDER = "json-member-order"
+BY_CONNECTION = ("connection-reads-back", "iceberg-by-query")
 ACROSS = {"dst_location": "EU", "src_bucket": "us-stage", "dst_bucket": "eu-stage"}
 
 
@@ -35,6 +38,11 @@ def datasets(near):
     return [dataset.dataset_id for dataset in near.bq.list_datasets("lab-p")]
 
 
+def schedules(near):
+    path = "projects/lab-p/locations/us/transferConfigs"
+    return transfers(near, "GET", path).get("transferConfigs", [])
+
+
 def results(test):
     return {trial.id: trial.result for trial in test.trials}
 
@@ -49,26 +57,75 @@ def test_a_broken_assumption_is_named(far, run, monkeypatch, broken):
     monkeypatch.setattr(Gateway, "_answer_call", lambda *call: BREAKS[broken](real, *call))
     other = "stale-etag" if broken == BYSTANDER else BYSTANDER
 
-    test = run(broken, other, test_key=KEY, test_tag=TAG, **ACROSS)
+    test = run(broken, other, test_key=KEY, test_tag=TAG, connections=CONNECTIONS, **ACROSS)
 
     assert results(test) == {broken: "failed", other: "held"}
     assert (test.ok, test.count("failed")) == (False, 1)
-    assert datasets(far) == far.files() == []
+    assert datasets(far) == far.files() == schedules(far) == []
     document = json.dumps(self_test_document(test))
     assert not [name for name in ("lab-p", "bqsync_self_test", "stage", "@") if name in document]
 
 
 def test_a_check_that_needs_an_option_is_not_tried_and_creates_nothing(sandbox, run):
-    test = run("rename-keeps-key", "types-by-avro", "load-by-name", "drive-scope")
+    test = run("rename-keeps-key", "types-by-avro", "load-by-name", "drive-scope", *BY_CONNECTION)
 
     assert [trial.reason for trial in test.trials] == [
         "it needs --src-bucket",
         "it needs --dst-location, --src-bucket and --dst-bucket",
         "it needs --test-key",
+        *["it needs --connection, with one in the source's location"] * 2,
         "it needs a file in Drive",
     ]
     assert test.ok
     assert [call.method for call in sandbox.writes].count("datasets.insert") == 1
+
+
+def test_a_connection_that_cannot_be_used_is_named(sandbox, run):
+    sandbox.inject(Fault("error", "routines.insert", reason="accessDenied"))
+
+    with pytest.raises(bqsync.BqsyncError, match="--connection cannot be used in US"):
+        run(*BY_CONNECTION, connections={"lab-p.eu.lake": "lab-p.us.lake"})
+
+
+@pytest.mark.parametrize("stopped_at", ["", "transferConfigs.create"])
+def test_its_scheduled_query_is_never_enabled_and_is_deleted(near, sandbox, run, stopped_at):
+    stop = Event()
+    theirs = {"displayName": "theirs", "dataSourceId": "scheduled_query", "params": {"query": "1"}}
+    transfers(near, "POST", "projects/lab-p/locations/us/transferConfigs", theirs)
+    sandbox.reset_usage()
+    sandbox.after_call.append(lambda call: call.method == stopped_at and stop.set())
+
+    run("schedule-reads-back", stop=stop)
+
+    sent = [call.body for call in sandbox.calls if "displayName" in (call.body or {})]
+    assert sent and all(body["disabled"] for body in sent)
+    assert [config["displayName"] for config in schedules(near)] == ["theirs"]
+    assert datasets(near) == []
+
+
+@pytest.mark.parametrize("denied", ["get", "update"])
+def test_without_the_transfer_api_that_check_is_not_tried(near, sandbox, run, denied):
+    sandbox.deny(f"bigquery.transfers.{denied}")
+
+    test = run("schedule-reads-back")
+
+    assert test.ok and "the Data Transfer API" in test.trials[0].reason
+    assert datasets(near) == []
+
+
+def test_a_scheduled_query_that_stays_is_named_and_a_later_run_deletes_it(
+    near, sandbox, clock, run
+):
+    sandbox.inject(Fault("error", "transferConfigs.delete", reason="accessDenied"))
+    test = run("schedule-reads-back")
+    (left,) = schedules(near)
+    assert not test.ok and f"the scheduled query {left['displayName']} was not" in test.left[0]
+    sandbox.clear_faults()
+    clock.sleep(25 * 3600)
+
+    run(BYSTANDER)
+
+    assert schedules(near) == datasets(near) == []
 
 
 def test_the_role_bigquery_user_is_enough(near, sandbox):

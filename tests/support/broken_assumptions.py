@@ -60,6 +60,12 @@ def ignoring_etags(real, gateway, sent):
     return real(gateway, sent)
 
 
+def deleting_contents(real, gateway, sent):
+    if sent.verb == "DELETE":
+        sent.params["deleteContents"] = "true"
+    return real(gateway, sent)
+
+
 def _matches(pattern, sent):
     return re.search(pattern, f"{sent.verb} {sent.path} {json.dumps(sent.body)}")
 
@@ -79,6 +85,7 @@ BREAKS = {
     "equal-sizes": requests_with(r"(total_logical_bytes)", r"ASCII(table_name) AS \1"),
     "label-patch-times": after("PATCH .*/tables/", UNDATED),
     "tables-listing": refusing("__TABLES__"),
+    "tables-union": refusing("__TABLES__.*UNION ALL"),
     "view-times": requests_with("(last_modified_time)", r"creation_time AS \1"),
     "creation-times": requests_with("(creation_time)", r"1 AS \1"),
     "streaming-timelines": refusing("WRITE_API_TIMELINE"),
@@ -100,6 +107,8 @@ BREAKS = {
     "load-keeps-iam": after('"load"', without("bindings")),
     "failed-job-id": after("/tables .*absent", requests_with('"jobId": "', '"jobId": "x')),
     "stale-etag": ignoring_etags,
+    "patch-etag": replies_with(r'"etag":"[^"]*"', '"etag":"old"'),
+    "listed-copy-rows": replies_with(r'(jobList".*)"copiedRows"', r'\1"other"'),
     "copy-statement-layout": KEEPS_LABELS,
     "copy-statement-policies": after("COPY", NO_POLICIES),
     "copy-statement-key": after("COPY", NO_KEY),
@@ -112,6 +121,8 @@ BREAKS = {
     "parameter-in-insert": refusing("@word"),
     "parameter-in-export": refusing("@word"),
     "rules-sync": requests_with("id != 2", "TRUE"),
+    "subset-sync": refusing(r"(IN|EXISTS) \((\\n| )*SELECT"),
+    "mask-subqueries": refusing("ARRAY.SELECT.*SELECT"),
     "as-of-sync": NO_PAST,
     "as-of-clock": requests_with("AS now_ms", "+ 60000 AS now_ms"),
     "as-of-too-early": NO_PAST,
@@ -159,4 +170,13 @@ BREAKS = {
     "script-wait": requests_with("< resume_at", "IS NULL"),
     "index-statement": refusing("PROPERTY_GRAPHS"),
     "snapshot-of-staging": without("baseTableReference"),
+    "schedule-reads-back": after("PATCH .*transferConfigs", without("disabled")),
+    "connection-reads-back": replies_with(r"projects/[\w-]+(/locations/\w+/conn)", r"projects/1\1"),
+    "iceberg-by-query": refusing("FARM_FINGERPRINT"),
+    "diff-sessions": refusing('"dryRun": true.*_SESSION'),
+    "diff-session-key": refusing("TEMP TABLE.*kms_key_name"),
+    "dry-run-tables": without("referencedTables"),
+    "sample-read-twice": refusing("TABLESAMPLE.*UNION ALL"),
+    "sample-snapshot": refusing(r"\.s` AS _row TABLESAMPLE"),
+    "delete-with-routine": deleting_contents,
 }

@@ -46,7 +46,8 @@ def doctor(
     writes nothing. Exits 1 if there is a problem.
 
     --self-test checks BigQuery itself, in scratch datasets that it creates and removes. Add
-    --dst-location and the two buckets for the cross-region routes.
+    --dst-location and the two buckets for the cross-region routes, and --connection with
+    --src-bucket for external and Iceberg tables.
 
     Example:
         bqsync doctor shop.sales=shop-dr.sales

@@ -18,6 +18,7 @@ TOPICS = {
     "backups": "Backups",
     "scripts": "Scripts",
     "estate": "What lives around the tables",
+    "commands": "Diff, scan and destroy",
 }
 
 for _module in (*TOPICS, "untried"):

@@ -85,6 +85,14 @@ def tables_listing(scratch: Scratch) -> None:
         expect(listed == scratch.read(table).modified_ms, "tables.get gave another time")
 
 
+@assumption("tables-union", if_wrong="Each dataset is read by a query of its own")
+def tables_union(scratch: Scratch) -> None:
+    """One query can read the `__TABLES__` of several datasets, by `UNION ALL`."""
+    scratch.clone(scratch.table("t", "id INT64"))
+    rows = scratch.rows(metadata.all_modified_times_query([scratch.source, scratch.destination]))
+    expect(sorted(row["dataset_number"] for row in rows) == [0, 1], "it listed other tables")
+
+
 @assumption("view-times", if_wrong="A changed view is missed until a deep check")
 def view_times(scratch: Scratch) -> None:
     """A view's time in `__TABLES__` follows a change to its query."""

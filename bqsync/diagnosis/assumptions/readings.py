@@ -6,6 +6,7 @@ from bqsync.diagnosis.assumptions.registry import assumption, expect, refusal
 from bqsync.diagnosis.assumptions.scratch import Scratch
 from bqsync.errors import Failure
 from bqsync.model.actions import Piece
+from bqsync.sql.masks import MASKS, SALT_PARAMETER
 from bqsync.sql.readings import current_time_query
 from bqsync.sql.templates import identifier, string
 
@@ -47,7 +48,7 @@ def rules_sync(scratch: Scratch) -> None:
 
 @assumption("subset-sync", if_wrong="A table that refers to a filtered one fails")
 def subset_sync(scratch: Scratch) -> None:
-    """A subquery can read a parent at the instant of its child, and the masks' subqueries run."""
+    """A subquery can read a parent at the instant of its child."""
     scratch.days()
     scratch.table("parent", "id INT64", "(1), (2)")
     rules = [
@@ -56,6 +57,20 @@ def subset_sync(scratch: Scratch) -> None:
     ]
     scratch.sync(scratch.destination, rules=rules)
     expect(_copied_ids(scratch) == [-1], "other rows arrived")
+
+
+@assumption("mask-subqueries", if_wrong="A table with a `card` or `digits` mask fails")
+def mask_subqueries(scratch: Scratch) -> None:
+    """The correlated subqueries of `card` and `digits` run, also on each element of an array."""
+    one = {"name": "one", "type": "STRING", "mode": "NULLABLE"}
+    many = {"name": "many", "type": "STRING", "mode": "REPEATED"}
+    scratch.table("t", [one, many], "('12-34', ['12-34'])")
+    for name, length in (("card", 16), ("digits", 5)):
+        columns = (f"{MASKS[name].sql(f['name'], f, 0)} AS {f['name']}" for f in (one, many))
+        salt = _PARAMETER | {"name": SALT_PARAMETER}
+        job = scratch.run_with(f"SELECT {', '.join(columns)} FROM {{t}}", salt)
+        (row,) = scratch.connection.jobs.rows(job.id)
+        expect(len(row["one"]) == length and row["many"] == [row["one"]], "it gave other values")
 
 
 @assumption("as-of-sync", if_wrong="A table that has changed since the instant fails")

@@ -1,6 +1,6 @@
 """Assumptions about the jobs that move rows."""
 
-from bqsync.diagnosis.assumptions.registry import assumption, expect, refusal
+from bqsync.diagnosis.assumptions.registry import NotHeldError, assumption, expect, refusal
 from bqsync.diagnosis.assumptions.scratch import Scratch
 from bqsync.errors import Failure
 from bqsync.model.names import ObjectName
@@ -10,6 +10,7 @@ from bqsync.model.schema import policy_tags
 from bqsync.sql import metadata, transfer
 
 _GAINED = "If a source gains that during a first copy of many tables, its copy lacks it for a while"
+_LISTINGS = 10
 
 
 @assumption("small-sync", if_wrong="A sync fails, or copies what has not changed")
@@ -127,6 +128,27 @@ def stale_etag(scratch: Scratch) -> None:
     scratch.catalog.label_dataset(scratch.source, {"writer": "first"}, etag)
     with refusal(Failure.STALE, otherwise="the second patch was accepted"):
         scratch.catalog.label_dataset(scratch.source, {"writer": "second"}, etag)
+
+
+@assumption("patch-etag", if_wrong="The dataset is read again for each renewal of its lease")
+def patch_etag(scratch: Scratch) -> None:
+    """The reply to a dataset patch has the etag that the next patch needs."""
+    reply = scratch.catalog.label_dataset(scratch.source, {"writer": "first"}, None)
+    expect(reply.get("etag"), "the reply had no etag")
+    scratch.catalog.label_dataset(scratch.source, {"writer": "second"}, reply["etag"])
+
+
+@assumption("listed-copy-rows", if_wrong="Each job is polled by a call of its own")
+def listed_copy_rows(scratch: Scratch) -> None:
+    """Within seconds, a minimal `jobs.list` shows that a copy job has ended, and its rows."""
+    job = scratch.copy(scratch.table("t", "id INT64", "(1)"), scratch.source.child("copied"))
+    for _ in range(_LISTINGS):
+        listed = scratch.connection.jobs.latest(job.id.project, job.figure("creationTime") or 0)
+        if ended := [each for each in listed if each.id == job.id and each.done and each.ended_ms]:
+            expect(ended[0].figure("copy", "copiedRows") == 1, "it did not show the rows")
+            return
+        scratch.connection.clock.sleep(1)
+    raise NotHeldError("it did not show the job as ended")
 
 
 @assumption("copy-statement-layout", if_wrong="If it is refused, the table is copied by a pin")

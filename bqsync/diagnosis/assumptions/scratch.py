@@ -1,10 +1,11 @@
 """What a check works with: datasets of its own, made on first use, and short ways to use them."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from bqsync.config.commands import SelfTestSpec
@@ -14,9 +15,10 @@ from bqsync.diagnosis.assumptions.registry import NotGivenError, NotHeldError, e
 from bqsync.errors import BqsyncError, Failure, PreflightError, ServiceError
 from bqsync.gcp.connection import Connection
 from bqsync.gcp.jobs import Job, JobId, query_settings
+from bqsync.kinds.scheduled_query import create_disabled
 from bqsync.model.actions import Query
 from bqsync.model.commands import iam_member
-from bqsync.model.names import DatasetName, Folder, ObjectName
+from bqsync.model.names import DatasetName, Folder, ObjectName, same_location
 from bqsync.model.objects import Kind, Object, Partitions, RowPolicy
 from bqsync.model.plan import Outcome
 from bqsync.model.proof import Proof, Verdict
@@ -28,10 +30,12 @@ from bqsync.session.scheduler import StoppedError
 from bqsync.session.session import BaseSession
 from bqsync.sql import metadata
 from bqsync.sql.metadata import caller_query
-from bqsync.sql.templates import identifier
+from bqsync.sql.templates import identifier, render
 
 PREFIX = "bqsync_self_test_"
 EXPIRY_HOURS = 24
+# The role of a dataset that may have a scheduled query, whose display name is the dataset's name.
+SCHEDULE = "schedule"
 BY_DAY = {"type": "DAY", "field": "day"}
 _PLACEHOLDER = re.compile(r"(?<!')\{(\w*)\}")
 _PREVENTED = re.compile(
@@ -55,6 +59,14 @@ class Workspace:
 
     def folder(self, bucket: Folder) -> Folder:
         return files_root(bucket).child(f"{PREFIX}{self.run}")
+
+    def schedules(self, dataset: DatasetName, location: str) -> list[Json]:
+        """Return the scheduled queries that were created for a scratch dataset."""
+        return [
+            config
+            for config in self.connection.transfers.queries(dataset.project, location)
+            if config["displayName"] == config.get("destinationDatasetId") == dataset.dataset
+        ]
 
 
 class Scratch:
@@ -93,6 +105,13 @@ class Scratch:
     @property
     def tag(self) -> str:
         return _given(self._workspace.settings.test_tag, "--test-tag")
+
+    @property
+    def cloud_connection(self) -> str:
+        """The first connection that `--connection` names in the source's location."""
+        named = chain.from_iterable(self._workspace.settings.connections.items())
+        here = (name for name in named if same_location(name.rsplit(".", 2)[1], self.location))
+        return _given(next(here, None), "--connection, with one in the source's location")
 
     @property
     def folder(self) -> Folder:
@@ -156,6 +175,43 @@ class Scratch:
         values = "(1, DATE '2024-01-01'), (2, DATE '2024-01-02'), (3, NULL)"
         return self.table(name, "id INT64, day DATE", values, timePartitioning=BY_DAY)
 
+    def remote_function(self, name: str) -> Json:
+        """Create a function with the connection, and read it back. Nothing ever calls it."""
+        project, location, own_name = self.cloud_connection.rsplit(".", 2)
+        options = {
+            "connection": f"projects/{project}/locations/{location}/connections/{own_name}",
+            "endpoint": f"https://us-central1-{project}.cloudfunctions.net/bqsync-self-test",
+        }
+        resource = {"routineType": "SCALAR_FUNCTION", "returnType": {"typeKind": "INT64"}}
+        function = self.source.child(name)
+        self.catalog.put_routine(
+            function, resource | {"remoteFunctionOptions": options}, exists=False
+        )
+        return self.catalog.routine(function) or {}
+
+    def schedule(self, config: Json) -> tuple[Json, Json]:
+        """Create a disabled scheduled query as a sync does. Return it as sent, and as listed."""
+        transfers = self.connection.transfers
+        try:
+            # Without this right the query could not be found again, to be deleted.
+            transfers.queries(self._spec.project, self.location)
+            dataset = self.dataset(SCHEDULE)
+            name = dataset.dataset
+            sent = config | {"displayName": name, "destinationDatasetId": name}
+            create_disabled(
+                transfers, dataset, self.location, sent, lambda c: c["displayName"] == name
+            )
+        except ServiceError as error:
+            # A person's first scheduled query needs a consent that only the console can give.
+            if error.failure is Failure.DENIED or "credential" in str(error).lower():
+                raise NotGivenError(
+                    "it needs the Data Transfer API, and a caller who may schedule queries"
+                ) from error
+            raise
+        listed = self._workspace.schedules(dataset, self.location)
+        expect(len(listed) == 1, "it was not listed once")
+        return sent, listed[0]
+
     def read(self, table: ObjectName) -> Object:
         resource = self.catalog.table(table)
         if resource is None:
@@ -189,9 +245,25 @@ class Scratch:
         )
 
     def run(self, sql: str, *, key: str | None = None, location: str | None = None) -> Job:
-        query = Query(self.sql(sql), location or self.location, key)
+        return self.query(Query(self.sql(sql), location or self.location, key))
+
+    def query(self, query: Query) -> Job:
         work = self.session.jobs.query(self._order(query.location), lambda _: query)
         return self.session.scheduler.complete(work)
+
+    @contextmanager
+    def bigquery_session(self, key: str | None = None) -> Iterator[Callable[[str], Query]]:
+        """Start a session as `diff` does, and end it. Yield a function that puts SQL in it."""
+        first = Query(render("diff/start_session"), self.location, key, session="")
+        started = self.query(first).statistics.get("sessionInfo", {}).get("sessionId")
+        expect(started, "no session was started")
+        like = Query(render("diff/end_session"), self.location, session=started)
+        try:
+            yield lambda sql: replace(like, sql=self.sql(sql))
+        finally:
+            # Failing that, BigQuery ends it after a day.
+            with suppress(BqsyncError):
+                self.connection.jobs.start(self.job_id(), {"query": query_settings(like)})
 
     def run_with(self, sql: str, *parameters: Json) -> Job:
         return self.job(query=query_settings(Query(self.sql(sql), self.location), parameters))
@@ -199,8 +271,9 @@ class Scratch:
     def rows(self, sql: str, *, location: str | None = None) -> list[Json]:
         return list(self.connection.jobs.rows(self.run(sql, location=location).id))
 
-    def dry_run(self, sql: str) -> Job:
-        return self.connection.jobs.dry_run(self._project, Query(self.sql(sql), self.location))
+    def dry_run(self, sql: str | Query) -> Job:
+        query = sql if isinstance(sql, Query) else Query(self.sql(sql), self.location)
+        return self.connection.jobs.dry_run(self._project, query)
 
     def job(self, **configuration: Json) -> Job:
         """Run a job that is given as the API's JSON, as in `job(extract={...})`."""

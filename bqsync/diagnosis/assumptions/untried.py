@@ -142,26 +142,32 @@ untried(
     needs="a second project",
 )
 untried(
-    "schedule-reads-back",
-    "A scheduled query reads back as it was sent, and stays disabled when its schedule is set",
-    if_wrong="Each run patches it again, or it runs before you enable it",
-    needs="the Data Transfer API, and a query that outlives the scratch datasets",
+    "schedule-job-text",
+    "The jobs of a scheduled query have its text, or that of one of its statements",
+    if_wrong="`impact` lists them under their account",
+    needs="a scheduled query that has run",
 )
 untried(
-    "connection-reads-back",
-    "An external table or routine names its connection as it was sent",
-    if_wrong="Each run replaces it",
-    needs="a connection",
-)
-untried(
-    "iceberg-by-query",
-    "A query can count, hash and export an Iceberg table by partition",
-    if_wrong="The table fails",
-    needs="a connection, and a bucket for its files",
-)
-untried(
-    "diff-sessions",
-    "A session's temporary table serves later queries and dry runs, with no right but to run jobs",
+    "diff-session-rights",
+    "A session's temporary table needs no right but to run jobs",
     if_wrong="Across locations, `diff` reports the table as not checked",
     needs="an account that can only read and run jobs",
+)
+untried(
+    "sample-estimate",
+    "A dry run with `TABLESAMPLE` counts only the sample's bytes",
+    if_wrong="`scan` shows too high a cost, and `--max-bytes-billed` leaves large tables unknown",
+    needs="a table of several gigabytes",
+)
+untried(
+    "replaced-column-access",
+    "`SELECT * REPLACE` needs no access to a tagged column that it replaces with NULL",
+    if_wrong="A table with a `null` mask on that column fails",
+    needs="a policy tag that the caller may not read",
+)
+untried(
+    "delete-with-model",
+    "Without `deleteContents`, a dataset that holds only a model or a graph is not deleted",
+    if_wrong="`destroy` removes a property graph, or a model that was added while it ran",
+    needs="a trained model, and a property graph",
 )
