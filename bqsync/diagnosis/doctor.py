@@ -58,6 +58,7 @@ def diagnose(session: Session) -> Diagnosis:
     problems = [
         *_from_preflight([*found, *unplanned]),
         *_from_permissions(permissions, members, required=True),
+        *map(_enable_transfers, sorted(prober.without_transfer_api)),
         *filter(None, (problem for _, problem in (*protection, *quotas))),
         *hidden.values(),
         *check_files(session, inventory.sides),
@@ -174,6 +175,13 @@ def _from_permissions(
             f"{members[first.side]} lacks {names} on {first.resource}, needed {purposes}",
             commands.grant(members[first.side], first.role, first.resource),
         )
+
+
+def _enable_transfers(project: str) -> Finding:
+    return Finding(
+        f"the Data Transfer API is not enabled for {project}, and scheduled queries need it",
+        f"gcloud services enable bigquerydatatransfer.googleapis.com --project={project}",
+    )
 
 
 def _from_plan(

@@ -30,6 +30,7 @@ def needed_permissions(
         sides = read.get(pair)
         steps = [s for s in plan.steps if s.subject.dataset == pair.destination] if plan else []
         needs += _for_jobs(settings, pair)
+        needs += _for_schedules(settings, pair)
         needs += _on_source(settings, pair.source, sides)
         needs += _on_destination(settings, pair.destination, sides, steps)
         needs += _on_backups(settings, pair.destination, sides, is_new=creates_backups)
@@ -76,6 +77,16 @@ def _for_jobs(settings: Settings, pair: Pair) -> Iterator[Permission]:
         yield from need("jobs.create", "to run jobs", "roles/bigquery.user")
         purpose = "to wait for a killed run's jobs"
         yield from need("jobs.list", purpose, "roles/bigquery.user", required=False)
+
+
+def _for_schedules(settings: Settings, pair: Pair) -> Iterator[Permission]:
+    """With `jobs.create`, this also lets a caller create and change its own scheduled queries."""
+    if Kind.SCHEDULED_QUERY in settings.copy_types:
+        for need in (
+            _Needs("source", pair.source.project),
+            _Needs("destination", pair.destination.project),
+        ):
+            yield from need("transfers.get", "to copy scheduled queries", "roles/bigquery.user")
 
 
 def _on_source(settings: Settings, name: DatasetName, sides: Sides | None) -> Iterator[Permission]:

@@ -1,5 +1,6 @@
 """Find out who the caller is and what it may do, by reads, permission tests and dry runs."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,9 @@ from bqsync.read.permissions import list_tables, sample_tables
 from bqsync.session.session import Session
 from bqsync.sql.metadata import BY_DRY_RUN, caller_query, permission_probe
 
+# Google denies a call to an API that is not enabled, whatever the caller's roles.
+_API_IS_OFF = re.compile("has not been used in project|SERVICE_DISABLED")
+
 
 class Prober:
     """Tests permissions. BigQuery has no test for those on a dataset, so some stay unknown."""
@@ -25,6 +29,7 @@ class Prober:
         self._catalog = session.connection.catalog
         self._datasets = {d.name: d for s in all_sides for d in (s.source, s.destination)}
         self._first = self._settings.pairs[0].destination
+        self.without_transfer_api: set[str] = set()
         self.creates_backups = False
         if backups := self._settings.backup_dataset:
             with suppress(ServiceError):
@@ -91,11 +96,23 @@ class Prober:
     def _on_project(self, side: Side, project: str, name: str) -> bool | None:
         if name == "bigquery.jobs.list":
             return _may(lambda: self._connection(side).jobs.unfinished(project))
+        if name == "bigquery.transfers.get":
+            return self._may_list_schedules(side, project)
         if name == "bigquery.jobs.create":
             query = Query(caller_query(), self._location(side))
             return _shows(self.dry_run(side, project, query), name)
         missing = (d for d in self._datasets.values() if d.resource is None)
         return self._by_dry_run(name, next(d for d in missing if d.name.project == project))
+
+    def _may_list_schedules(self, side: Side, project: str) -> bool | None:
+        try:
+            self._connection(side).transfers.queries(project, self._location(side))
+        except ServiceError as error:
+            if _API_IS_OFF.search(str(error)):
+                self.without_transfer_api.add(project)
+                return None
+            return False if error.failure is Failure.DENIED else None
+        return True
 
     def _on_dataset(self, name: DatasetName, names: list[str]) -> dict[str, bool | None]:
         catalog = self._catalog

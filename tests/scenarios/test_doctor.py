@@ -137,6 +137,33 @@ def test_backups_and_table_access_add_their_permissions(near, sandbox, doctor):
     assert len(found.problems) == 2
 
 
+def test_a_backup_dataset_that_does_not_exist_needs_the_right_to_create_it(near, sandbox, doctor):
+    assert held(doctor(near, backup_dataset="new-p.backups"), "new-p")["bigquery.datasets.create"]
+    sandbox.deny("bigquery.datasets.create")
+
+    (problem,) = doctor(near, backup_dataset="new-p.backups").problems
+
+    assert "to create new-p.backups" in problem.message
+
+
+def test_scheduled_queries_need_the_transfer_api_in_both_projects(near, sandbox, doctor):
+    asked = {"copy_types": ["SCHEDULEDQUERY"], "pairs": [f"{near.src}=new-p.absent"]}
+    asked |= {"dst_location": "US"}
+    assert held(doctor(near, **asked), "old-p")["bigquery.transfers.get"] is True
+    sandbox.deny("bigquery.transfers.get", "new-p")
+    assert doctor(near).ok
+
+    (problem,) = doctor(near, **asked).problems
+    assert "lacks bigquery.transfers.get on new-p" in problem.message
+
+    off = "BigQuery Data Transfer API has not been used in project 1 before or it is disabled"
+    fault = {"reason": "accessDenied", "message": off, "resource": "new-p"}
+    sandbox.inject(Fault("error", "transferConfigs.list", **fault))
+    assert [problem.fix for problem in doctor(near, **asked).problems] == [
+        "gcloud services enable bigquerydatatransfer.googleapis.com --project=new-p"
+    ]
+
+
 def test_what_is_missing_comes_with_the_command_that_creates_it(far, sandbox, doctor):
     pairs = [f"{far.src}=new-p.absent"]
 
