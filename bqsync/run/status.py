@@ -33,6 +33,10 @@ _PENDING = (
     PartitionState.REMOVED,
     PartitionState.FAILED,
 )
+_ICEBERG = (
+    "it shows no change since its last sync, but the metadata of an Iceberg table cannot rule one "
+    "out; `bqsync verify` compares its rows"
+)
 
 
 def read_status(session: Session) -> Status:
@@ -187,7 +191,22 @@ class _Changes:
             return replace(status, state=Standing.NEVER_SYNCED)
         if edits := list(self._edit_times(destination)):
             return replace(status, state=Standing.EDITED, since=earliest(map(_time, edits)))
+        if self._is_quiet_iceberg:
+            unknown = replace(status, since=None, waiting_since=None, rows_waiting=0)
+            return replace(unknown, state=Standing.SKIPPED, reason=_ICEBERG, bytes_waiting=0)
         return status
+
+    @property
+    def _is_quiet_iceberg(self) -> bool:
+        """Whether an Iceberg table's time, rules and row counts are those of its last sync."""
+        source, record, copy = self.source, self.match.record, self.match.destination
+        if not (source.is_iceberg and record and copy and self.outcome.state is State.UNDECIDED):
+            return False
+        return (
+            source.modified_ms == record.original.modified_ms
+            and rules_label(source) == record.rules
+            and all(self.outcome.partitions[n] is PartitionState.UNDECIDED for n in self._pending)
+        )
 
     @property
     def _is_in_sync(self) -> bool:

@@ -11,8 +11,12 @@ from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import Pair
 from bqsync.model.objects import Inventory, Kind, Sides
 from bqsync.model.partitioning import Window
+from bqsync.model.plan import Outcome, State, Subject
 from bqsync.model.proof import Exclusion, ObjectProof, Proof, Verdict
 from bqsync.planning import access
+from bqsync.planning.builder import ObjectPlan, PlanBuilder
+from bqsync.planning.context import Context
+from bqsync.planning.datasets import plan_metadata
 from bqsync.planning.desired import Translator
 from bqsync.planning.exposure import why_stale_shard
 from bqsync.read.destinations import Orphans, find_orphans, is_copy
@@ -23,6 +27,7 @@ from bqsync.read.selection import filter_warnings, is_pruned_shard
 from bqsync.read.source import Purpose, fix_instant, with_readings
 from bqsync.run.pipeline import with_caller
 from bqsync.session.session import Session
+from bqsync.state.labels import is_detached
 from bqsync.verification.findings import Findings, examine
 from bqsync.verification.orphans import add_orphaned_rows
 
@@ -61,13 +66,16 @@ def examine_all(session: Session, *, reuses: bool) -> tuple[Proof, Inventory, li
         warnings.append("no rows were compared, because of --no-copy-data")
     if not findings:
         warnings.append("no object was compared")
+    context = Context(
+        settings=settings, inventory=inventory, translator=translator, run=session.run, now=0
+    )
     proof = Proof(
         started=started,
         ended=session.now(),
         pairs=settings.pairs,
         depth=depth_name(settings.depth),
         objects=(
-            *_dataset_proofs(settings, inventory, unread),
+            *_dataset_proofs(context, unread),
             *_orphan_proofs(session, orphans),
             *(found.proof() for found in findings),
         ),
@@ -115,22 +123,11 @@ def _why_excluded(settings: Settings, match: Match) -> str | None:
     return settings.why_not_selected(match)
 
 
-def _dataset_proofs(
-    settings: Settings, inventory: Inventory, unread: dict[Pair, str]
-) -> Iterator[ObjectProof]:
-    """Give a verdict, as `dataset.*`, on one that is unreadable, absent or due a revocation."""
-    for sides in inventory.sides:
+def _dataset_proofs(context: Context, unread: dict[Pair, str]) -> Iterator[ObjectProof]:
+    """Give a verdict, as `dataset.*`, on one that is unreadable, absent or different."""
+    for sides in context.inventory.sides:
         problem = unread.get(sides.pair)
-        reasons = (
-            [problem]
-            if problem
-            else [
-                f"{entry.get('role', 'access')} for {access.grantee(entry)} is due to be revoked"
-                for entry in access.revocations(settings, sides)
-            ]
-        )
-        if not problem and sides.destination.resource is None:
-            reasons = [f"{sides.destination.name} does not exist"]
+        reasons = [problem] if problem else [*_dataset_differences(context, sides)]
         if reasons:
             yield ObjectProof(
                 kind=Kind.DATASET,
@@ -139,6 +136,22 @@ def _dataset_proofs(
                 verdict=Verdict.NOT_CHECKED if problem else Verdict.DIFFERENT,
                 reasons=tuple(reasons),
             )
+
+
+def _dataset_differences(context: Context, sides: Sides) -> Iterator[str]:
+    name = sides.destination.name
+    if sides.destination.resource is None:
+        yield f"{name} does not exist"
+        return
+    for entry in access.revocations(context.settings, sides):
+        yield f"{entry.get('role', 'access')} for {access.grantee(entry)} is due to be revoked"
+    # No sync updates a detached dataset, whose settings are its own.
+    if not is_detached(sides.destination.labels):
+        subject = Subject(Kind.DATASET, name)
+        outcome = Outcome(subject=subject, source=sides.source.name, state=State.UNCHANGED)
+        builder = PlanBuilder(ObjectPlan(outcome=outcome))
+        plan_metadata(builder, context, sides, after=())
+        yield from (f"the dataset's {step.reason}" for step in builder.steps)
 
 
 def _orphan_proofs(session: Session, orphans: Orphans) -> Iterator[ObjectProof]:

@@ -225,6 +225,50 @@ def test_an_iceberg_table_is_compared_by_its_rows(near):
     assert back.ok and outcome(back, "ice").state is State.SKIPPED
 
 
+def test_status_calls_an_iceberg_table_behind_only_when_it_shows_a_change(near, clock):
+    near.options["copy_types"] = ["TABLE", "ICEBERG"]
+    near.table("{src}.ice", "id:INT64", biglakeConfiguration=ICEBERG)
+    near.sql("INSERT INTO `{src}.ice` VALUES (1)")
+
+    def next_day():
+        clock.sleep(86_400)
+        status = bqsync.status(near.spec(max_lag="1h"))
+        (ice,) = (each for each in status.objects if each.subject.kind == "table")
+        assert status.ok and ("cannot rule one out" in ice.reason) is (ice.state == "skipped")
+        return ice.state, status.is_late
+
+    near.sync()
+    assert next_day() == ("skipped", False)
+    # The second update changes only the table's time.
+    for _ in range(2):
+        near.sql("UPDATE `{src}.ice` SET id = 2 WHERE TRUE")
+        assert next_day() == ("behind", True)
+        near.sync()
+        assert next_day() == ("skipped", False)
+    near.sql("UPDATE `{dst}.ice` SET id = 3 WHERE TRUE")
+    assert next_day()[0] == "edited"
+
+
+def test_verify_reports_the_settings_of_a_dataset_that_a_sync_would_change(near):
+    near.options["keep_labels"] = ["^env$"]
+    near.table("{src}.t", NOTES)
+    near.sync()
+
+    def reasons():
+        return [reason for each in near.verify().objects for reason in each.reasons]
+
+    describe(near, "{dst}", friendlyName="Ours", labels={"env": "dr"})
+    assert reasons() == []
+    describe(near, "{src}", description="Sales", labels={"a": "b"}, defaultCollation="und:ci")
+    assert reasons() == ["the dataset's default collation, description, labels changed"]
+    near.sync()
+    assert reasons() == []
+    describe(near, "{src}", description=None)
+    assert near.verify().verdict is Verdict.DIFFERENT
+    bqsync.detach(near.spec())
+    assert reasons() == []
+
+
 def test_a_datasets_settings_follow_its_source_and_expire_nothing(near, sandbox):
     near.options["keep_labels"] = ["^env$"]
     by_day = {"timePartitioning": {"type": "DAY", "field": "day"}}
