@@ -4,6 +4,7 @@ import shlex
 from datetime import UTC, datetime
 
 import pytest
+import requests
 
 from tests.insights.documents import by_name
 
@@ -53,6 +54,35 @@ def test_jobs_are_grouped_by_system(bqsync, source, shop, ran):
     ]
     assert {each["project"] for each in systems} == {"shop"}
     assert (systems[6]["views"], systems[6]["last_run"]) == (["shop.bi.v"], systems[4]["last_run"])
+
+
+@pytest.mark.parametrize("source", ["jobs", "logging"], indirect=True)
+def test_scheduled_queries_are_systems_by_their_display_names(bqsync, source, shop, ran):
+    purge = "DELETE sales.totals WHERE TRUE"
+    texts = {"Read": READ, "Read some": f"{READ} LIMIT 1", "Purge": f"SELECT 1;\n{purge};"}
+    for name, sql in texts.items():
+        config = {"displayName": name, "dataSourceId": "scheduled_query", "params": {"query": sql}}
+        url = f"{shop.url}/v1/projects/shop/locations/us/transferConfigs"
+        requests.post(url, json=config, timeout=10).raise_for_status()
+    for number, sql in enumerate((READ, READ, texts["Read some"], f"{READ} LIMIT 2")):
+        ran(sql, job_id=f"scheduled_query_{number}")
+    ran(purge, job_id="script_job_0", parent="scheduled_query_9")
+
+    systems = bqsync("impact", MOVE, "--json", *source()).json["systems"]
+
+    assert {each["kind"] for each in systems} == {"Scheduled query"}
+    jobs = {each["name"]: each["jobs"] for each in systems}
+    assert jobs == {"Purge": 1, "Read": 2, "Read some": 1, "ann@example.com": 1}
+
+
+def test_property_graphs_are_named_as_left_behind(bqsync, shop):
+    shop.query("CREATE PROPERTY GRAPH sales.web NODE TABLES (sales.orders)", "shop")
+
+    (graph,) = bqsync("impact", MOVE, "--json").json["blockers"]
+    capped = bqsync("impact", MOVE, "--json", "--max-bytes-billed", "1000000000")
+
+    assert (graph["name"], graph["kind"]) == ("shop.sales.web", "property graph")
+    assert capped.code == 0 and "property graphs were not listed" in capped.out
 
 
 def test_waves_hold_what_is_joined_and_can_be_pasted(bqsync, shop, ran):

@@ -5,6 +5,7 @@ uses         what one job does to the moved datasets
 gate         signs of use that name no table, and what the history cannot show
 copies       the source objects that have no copy
 systems      what to point at the copies
+schedules    the scheduled queries, and which of them ran a job
 waves        which datasets move together, and in what order
 blockers     what a sync will not carry
 size         bytes, daily change, cost and the quietest hour

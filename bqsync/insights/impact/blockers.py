@@ -1,9 +1,10 @@
-"""The objects that a sync carries only with an option, and what each is tied to."""
+"""The objects that a sync carries only with an option or not at all, and what each is tied to."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from bqsync.insights.history.reader import HistoryReader
+from bqsync.insights.impact.schedules import Schedules
 from bqsync.insights.metadata import MetadataCache
 from bqsync.kinds.routine import routine_connection
 from bqsync.kinds.scheduled_query import datasets_of
@@ -22,7 +23,9 @@ class Blocker:
     advice: str
 
 
-def find_blockers(reader: HistoryReader, leaving: Collection[DatasetName]) -> Iterator[Blocker]:
+def find_blockers(
+    reader: HistoryReader, leaving: Collection[DatasetName], schedules: Schedules
+) -> Iterator[Blocker]:
     """Files and connections block only the datasets that are `leaving` their location."""
     metadata = reader.metadata
     for dataset in reader.datasets:
@@ -34,14 +37,17 @@ def find_blockers(reader: HistoryReader, leaving: Collection[DatasetName]) -> It
         if is_routine and (connection := routine_connection(metadata.routine(name) or {})):
             needs, advice = (f"connection {connection}",), "make a connection; add --connection"
             yield Blocker(name=name, kind=Kind.ROUTINE, needs=needs, advice=advice)
-    yield from _scheduled_queries(reader)
+    yield from _scheduled_queries(reader, schedules)
+    for name in reader.property_graphs():
+        advice = "no sync copies it; pass its ddl through bqsync rewrite, and run that"
+        yield Blocker(name=name, kind=Kind.PROPERTY_GRAPH, advice=advice)
 
 
-def _scheduled_queries(reader: HistoryReader) -> Iterator[Blocker]:
+def _scheduled_queries(reader: HistoryReader, schedules: Schedules) -> Iterator[Blocker]:
     """Yield, by display name, those that write to or name a moved dataset."""
     places = {(name.project, found["location"]) for name, found in reader.datasets.items()}
     for project, location in sorted(places):
-        for config in reader.scheduled_queries(project, location):
+        for config in schedules.listed(project, location):
             if moved := [name for name in datasets_of(config, project) if name in reader.datasets]:
                 yield Blocker(
                     name=moved[0].child(config["displayName"]),

@@ -15,6 +15,7 @@ from bqsync.insights.history.reader import HistoryReader
 from bqsync.insights.impact.blockers import Blocker, find_blockers
 from bqsync.insights.impact.copies import Uncopied, find_uncopied
 from bqsync.insights.impact.gate import BlindSpot, SignsOfUse, find_blind_spots, unseen_projects
+from bqsync.insights.impact.schedules import Schedules
 from bqsync.insights.impact.size import Size, SizeEstimator
 from bqsync.insights.impact.systems import System, SystemFinder
 from bqsync.insights.impact.uses import use_of
@@ -176,7 +177,7 @@ def find_impact(
         usage=seen.usage.result(coverage, top=top, redacted=redacted),
         systems=seen.systems.result(outside),
         waves=seen.waves.result(size.bytes_by_dataset),
-        blockers=tuple(find_blockers(reader, leaving)),
+        blockers=tuple(find_blockers(reader, leaving, seen.schedules)),
         size=size,
         lineage=lineage.redacted() if redacted else lineage,
         crossings=crossings,
@@ -198,7 +199,8 @@ class _Tallies:
         self._reader = reader
         self.usage = UsageBuilder(reader.metadata, reader.datasets)
         self.lineage = LineageBuilder(reader.metadata)
-        self.systems = SystemFinder(reader.metadata)
+        self.schedules = Schedules(reader)
+        self.systems = SystemFinder(reader.metadata, self.schedules)
         self.waves = waves
         self.size = SizeEstimator(reader.metadata, reader.coverage)
         self._counted: set[int] = set()

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from bqsync.insights import table_names
 from bqsync.insights.history.jobs import HistoryJob
+from bqsync.insights.impact.schedules import Schedules
 from bqsync.insights.impact.uses import Use
 from bqsync.insights.metadata import MetadataCache
 from bqsync.model.names import ObjectName
 
 _SERVICE_ACCOUNT, _OUTSIDE_VIEWS, _PEOPLE = "Service account", "Outside views", "People"
+_SCHEDULED = "Scheduled query"
 # Tools put their comment at the start of a query or at its end.
 _COMMENT_CHARACTERS = 1_000
 
@@ -33,7 +35,7 @@ class _Tool(NamedTuple):
 
 # The first match wins, so a tool comes before the schedulers that may run it.
 _TOOLS = (
-    _Tool("Scheduled query", ("scheduled_query_",), ("data_source_id=scheduled_query",)),
+    _Tool(_SCHEDULED, ("scheduled_query_",), ("data_source_id=scheduled_query",)),
     _Tool("Transfer", ("bqts_",), ("data_source_id=",), named_by="data_source_id"),
     _Tool("dbt", labels=("dbt_invocation_id=", "app=dbt"), comment='"app": "dbt"'),
     _Tool("Dataform", ("dataform-",), ("dataform_",), named_by="dataform_repository_id"),
@@ -51,8 +53,8 @@ _MACHINE = re.compile(r"\.gserviceaccount\.com$|^serviceAccount:|/workloadIdenti
 class System:
     """A tool, service account, dataset of outside views, or group of people, in one project.
 
-    `name` tells systems of one kind apart: a DAG, a report, a dataset, or else the account.
-    `views` are the outside views and routines, for that kind only.
+    `name` tells systems of one kind apart: a scheduled query's display name, a DAG, a report, a
+    dataset, or else the account. `views` are the outside views and routines, for that kind only.
     """
 
     kind: str
@@ -74,13 +76,17 @@ class System:
 class SystemFinder:
     """Groups a stream of jobs by the system that ran them."""
 
-    def __init__(self, metadata: MetadataCache) -> None:
+    def __init__(self, metadata: MetadataCache, schedules: Schedules) -> None:
+        self._schedules = schedules
         self._group = cache(metadata.group)
         self._systems: dict[tuple[str, str, str], System] = {}
         self._last_reads: dict[ObjectName, datetime] = {}
 
     def add(self, job: HistoryJob, use: Use) -> None:
-        system = self._system(*_identify(job), job.project)
+        kind, called = _identify(job)
+        if kind == _SCHEDULED:
+            called = self._schedules.name_of(job) or called
+        system = self._system(kind, called, job.project)
         system.count(job)
         system.reads |= use.read
         system.writes |= use.written
@@ -116,6 +122,7 @@ def _identify(job: HistoryJob) -> tuple[str, str]:
     for tool in _TOOLS:
         if (
             job.id.startswith(tool.id_prefixes)
+            or (job.parent and job.parent.startswith(tool.id_prefixes))
             or (pairs and any(pair.startswith(tool.labels) for pair in pairs))
             or (tool.comment and tool.comment in ends)
         ):
