@@ -1,7 +1,7 @@
 """The options of the commands that take no `Spec`: `apply`, `restore` and the self-test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -149,6 +149,7 @@ class SelfTestSpec:
     dst_bucket: str | None = None
     test_key: str | None = None
     test_tag: str | None = None
+    connections: Mapping[str, str] = field(default_factory=dict)
     impersonate_service_account: str | None = None
     dst_impersonate_service_account: str | None = None
     dst_credentials: Path | str | None = None

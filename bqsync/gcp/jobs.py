@@ -135,7 +135,9 @@ class Jobs:
         page = self._rest.call("jobs.list", "GET", f"{project_path(project)}/jobs", params=params)
         # A listed job has its error in two places, and neither is promised.
         listed = (job for job in page.get("jobs", ()) if not job.get("errorResult"))
-        return [Job.of(job) for job in listed if job["jobReference"].get("projectId")]
+        # `status` is promised only in the full projection.
+        found = ({"status": {"state": job.get("state")}} | job for job in listed)
+        return [Job.of(job) for job in found if job["jobReference"].get("projectId")]
 
     def dry_run(self, project: str, query: Query, parameters: Sequence[Json] = ()) -> Job:
         # A dry run may join a session, but must not start one.

@@ -25,7 +25,8 @@ def show_preview(preview: SelfTestPreview, console: Console) -> None:
         f"The self-test has {counted(preview.checks, 'check')}. It will create up to "
         f"{counted(preview.datasets + 1, 'dataset')} named {preview.name_pattern} in "
         f"{' and '.join(preview.locations)}, with tables of a few rows that expire after "
-        f"{preview.expiry_hours} hours{folders if preview.folders else ''}. It removes them when "
+        f"{preview.expiry_hours} hours{folders if preview.folders else ''}. One check creates a "
+        "disabled scheduled query. It removes them all when "
         f"it ends, also after Ctrl-C. It will bill up to about "
         f"{format_bytes(estimate.bytes_billed)} of queries ({format_dollars(estimate.dollars)})."
     )

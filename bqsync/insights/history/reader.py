@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -22,10 +23,14 @@ from bqsync.insights.history.organization import organization_streams
 from bqsync.insights.metadata import VIEWS, MetadataCache
 from bqsync.insights.queries import QueryPreview, explain
 from bqsync.insights.tracing.definitions import Definition, Definitions
+from bqsync.model.actions import Query
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind
+from bqsync.model.plan import MINIMUM_BILLED_BYTES
 from bqsync.model.schema import Json
+from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import BaseSession
+from bqsync.sql.templates import render
 
 _Result = TypeVar("_Result")
 _MULTI_REGIONS = ("region-us", "region-eu")
@@ -161,6 +166,32 @@ class HistoryReader:
             subject = f"the scheduled queries of {project} were not listed"
             self.coverage.warnings.append(explain(subject, error, "bigquery.transfers.get"))
             return []
+
+    def property_graphs(self) -> list[ObjectName]:
+        """List the datasets' graphs, by one small query each. A failure only warns."""
+        session, names = self._session, [name for name in self.datasets if not name.is_hidden]
+        found: list[ObjectName] = []
+        if session.budget.cap is not None:
+            warning = (
+                "property graphs were not listed, as --max-bytes-billed is all for the history"
+            )
+            self.coverage.warnings.append(warning)
+            return []
+
+        def read(dataset: DatasetName) -> Work[None]:
+            query = Query(
+                render("list_graphs", dataset=dataset), self.datasets[dataset]["location"]
+            )
+            rows = yield from session.jobs.select(dataset, query, MINIMUM_BILLED_BYTES)
+            found.extend(dataset.child(row["name"]) for row in rows)
+
+        endings = session.scheduler.run([Task(id=str(n), work=partial(read, n)) for n in names])
+        self.coverage.warnings += [
+            f"the property graphs of {name} were not listed: {error}"
+            for name, error in sorted(endings.items())
+            if error
+        ]
+        return sorted(found)
 
     def _sources(self, with_running: bool) -> tuple[HistorySource, HistorySource]:
         """Return the chosen source, and a second one for the uses that it cannot show."""
