@@ -18,10 +18,8 @@ from bqsync.planning.context import Context
 from bqsync.planning.desired import Translator
 from bqsync.planning.destroy import plan_destroy
 from bqsync.read.inventory import read_inventory
-from bqsync.run.executor import Executor
-from bqsync.run.locks import Locks
-from bqsync.run.outcomes import final_outcomes
 from bqsync.run.pipeline import make_context
+from bqsync.run.single_round import run_single_round
 from bqsync.session.session import Session
 from bqsync.state.labels import Lease, is_detached, was_created_for
 from bqsync.state.ledger import ledger_resource
@@ -32,42 +30,22 @@ _DESTINATION = [f["name"] for f in ledger_resource(None)["schema"]["fields"]].in
 def run_destroy(session: Session, *, dry_run: bool) -> SyncResult:
     """Destroy each pair's copy. It needs no source, and waits for a sync that is running."""
     session.settings = _for_destroy(session.settings)
-    locks = Locks(session)
     plan, inventory = _plan(session)
-    outcomes = plan.outcomes
     copies = (s.destination for s in inventory.sides if not is_detached(s.destination.labels))
     written = {step.subject.dataset for step in plan.steps}
     written |= {dataset.name for dataset in copies if Lease.read(dataset.labels)}
-    warnings: list[str] = []
-    if written and not dry_run:
+    leased = set() if dry_run else written
+
+    def check(dataset: DatasetName) -> None:
+        if dataset in leased:
+            session.leases.check(dataset)
+        else:
+            session.leases.before_write()
+
+    if leased:
         state = session.settings.state_dataset
-
-        def check(dataset: DatasetName) -> None:
-            if dataset in written:
-                session.leases.check(dataset)
-            else:
-                session.leases.before_write()
-
-        session.connection.guard.allow({*written, *filter(None, [state])}, check)
-        try:
-            locks.wait_for(written)
-            plan, inventory = _plan(session)
-            endings = Executor(session, [session.run], inventory).run(plan.steps)
-            final, warnings = final_outcomes(plan, endings)
-            outcomes = tuple(final)
-        finally:
-            faulty = {outcome.subject.dataset for outcome in outcomes if outcome.state.is_fault}
-            locks.end(session.leases.taken_over & faulty)
-    return SyncResult(
-        run=session.run.text,
-        started=session.started,
-        ended=session.now(),
-        plan=plan,
-        outcomes=outcomes,
-        cost=session.budget.cost(plan.prices),
-        warnings=(*locks.warnings, *warnings),
-        interrupted=session.stopping() is not None,
-    )
+        session.connection.guard.allow({*leased, *filter(None, [state])}, check)
+    return run_single_round(session, plan, leased=leased, plan_again=partial(_plan, session))
 
 
 def _for_destroy(settings: Settings) -> Settings:

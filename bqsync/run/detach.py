@@ -1,5 +1,7 @@
 """`bqsync detach`: plan and set the marker that ends a migration. It needs no source."""
 
+from functools import partial
+
 from bqsync.model.actions import SetLabels
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Inventory, Kind, Sides
@@ -7,9 +9,7 @@ from bqsync.model.plan import Outcome, Plan, Prices, Risk, State, Subject, Unsyn
 from bqsync.model.results import SyncResult
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.read.destinations import read_destinations
-from bqsync.run.executor import Executor
-from bqsync.run.locks import Locks
-from bqsync.run.outcomes import final_outcomes
+from bqsync.run.single_round import run_single_round
 from bqsync.session.session import Session
 from bqsync.state.labels import UNDO_PATCH, Lease, detached_patch, is_detached, replaced_by
 from bqsync.state.records import was_synced
@@ -17,41 +17,22 @@ from bqsync.state.records import was_synced
 
 def run_detach(session: Session, *, undo: bool, dry_run: bool) -> SyncResult:
     """Detach each destination, or undo that. A sync that is running is waited for."""
-    locks = Locks(session)
-    inventory = read_destinations(session)
-    plan = _plan(session, inventory, undo=undo)
-    outcomes = plan.outcomes
+    plan_again = partial(_plan, session, undo=undo)
+    plan, inventory = plan_again()
     # No sync will come to remove the lease of a detach that was killed.
-    leased = not undo and any(Lease.read(sides.destination.labels) for sides in inventory.sides)
-    if (plan.steps or leased) and not dry_run:
-        destinations = {sides.destination.name for sides in inventory.sides}
-        session.connection.guard.allow(destinations, session.leases.check)
-        try:
-            locks.wait_for(destinations)
-            inventory = read_destinations(session)
-            plan = _plan(session, inventory, undo=undo)
-            endings = Executor(session, [session.run], inventory).run(plan.steps)
-            outcomes = tuple(final_outcomes(plan, endings)[0])
-        finally:
-            # Where nothing was detached, the next sync must still learn of unfinished work.
-            refused = {outcome.subject.dataset for outcome in outcomes if outcome.state.is_fault}
-            locks.end(session.leases.taken_over & refused)
-    return SyncResult(
-        run=session.run.text,
-        started=session.started,
-        ended=session.now(),
-        plan=plan,
-        outcomes=outcomes,
-        cost=session.budget.cost(plan.prices),
-        warnings=tuple(locks.warnings),
-        interrupted=session.stopping() is not None,
-    )
+    has_lease = not undo and any(Lease.read(sides.destination.labels) for sides in inventory.sides)
+    leased: set[DatasetName] = set()
+    if (plan.steps or has_lease) and not dry_run:
+        leased = {sides.destination.name for sides in inventory.sides}
+        session.connection.guard.allow(leased, session.leases.check)
+    return run_single_round(session, plan, leased=leased, plan_again=plan_again)
 
 
-def _plan(session: Session, inventory: Inventory, *, undo: bool) -> Plan:
+def _plan(session: Session, *, undo: bool) -> tuple[Plan, Inventory]:
+    inventory = read_destinations(session)
     now = session.bigquery_time()
-    plans = [plan_undo(sides) if undo else plan_detach(sides, now) for sides in inventory.sides]
-    return Plan(
+    plans = [_undoing(sides) if undo else _detaching(sides, now) for sides in inventory.sides]
+    plan = Plan(
         pairs=tuple(sides.pair for sides in inventory.sides),
         source_location="",
         destination_location=inventory.sides[0].destination.location,
@@ -59,9 +40,10 @@ def _plan(session: Session, inventory: Inventory, *, undo: bool) -> Plan:
         steps=tuple(step for plan in plans for step in plan.steps),
         prices=Prices(session.settings.price_per_tib, 0),
     )
+    return plan, inventory
 
 
-def plan_detach(sides: Sides, now: float) -> ObjectPlan:
+def _detaching(sides: Sides, now: float) -> ObjectPlan:
     """Return the plan that detaches a destination. Its ledger stays, for a failback."""
     source, dataset = sides.source.name, sides.destination
     builder = _builder(source, dataset.name)
@@ -77,7 +59,7 @@ def plan_detach(sides: Sides, now: float) -> ObjectPlan:
     return builder.build()
 
 
-def plan_undo(sides: Sides) -> ObjectPlan:
+def _undoing(sides: Sides) -> ObjectPlan:
     dataset = sides.destination
     builder = _builder(sides.source.name, dataset.name)
     if is_detached(dataset.labels):

@@ -28,12 +28,12 @@ def destroy(
     """
     from bqsync import api
     from bqsync.cli.process import stop_on_signal
-    from bqsync.report.sync.destroy import destroy_document, show_destroy
+    from bqsync.report.sync.endings import ending_document, show_destroy
 
     with stop_on_signal() as stop:
         result = api.destroy(spec, yes=yes, stop=stop)
     if as_json:
-        output.print_document(destroy_document(result, dry_run=not yes))
+        output.print_document(ending_document("destroy", result, dry_run=not yes))
     else:
         show_destroy(result, output.console(), dry_run=not yes)
     return exit_codes.DONE if result.ok else exit_codes.FAILED

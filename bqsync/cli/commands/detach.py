@@ -29,12 +29,12 @@ def detach(
     """
     from bqsync import api
     from bqsync.cli.process import stop_on_signal
-    from bqsync.report.sync.detach import detach_document, show_detach
+    from bqsync.report.sync.endings import ending_document, show_detach
 
     with stop_on_signal() as stop:
         result = api.detach(spec, undo=undo, dry_run=dry_run, stop=stop)
     if as_json:
-        output.print_document(detach_document(result, undo=undo, dry_run=dry_run))
+        output.print_document(ending_document("detach", result, undo=undo, dry_run=dry_run))
     else:
         show_detach(result, output.console(), undo=undo, dry_run=dry_run)
     return exit_codes.DONE if result.ok else exit_codes.FAILED

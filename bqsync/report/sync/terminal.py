@@ -16,6 +16,7 @@ from bqsync.report.sync import summary
 from bqsync.report.sync.steps import step_lines
 from bqsync.report.text import diff, format_duration, lines, one_line
 
+RUN_AGAIN = "Run the same command again to finish the work."
 _TONES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red"}
 _STATES = {
     State.CREATED: "green",
@@ -89,7 +90,7 @@ def show_sync(result: SyncResult, console: Console) -> None:
     for note in result.plan.notes:
         page.prose(note)
     if result.interrupted:
-        page.prose("Run the same command again to finish the work.")
+        page.prose(RUN_AGAIN)
     if result.undo:
         page.prose(f"To undo this run: `{result.undo}`")
     page.show()
