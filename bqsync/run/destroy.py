@@ -19,7 +19,7 @@ from bqsync.planning.desired import Translator
 from bqsync.planning.destroy import plan_destroy
 from bqsync.read.inventory import read_inventory
 from bqsync.run.pipeline import make_context
-from bqsync.run.single_round import run_single_round
+from bqsync.run.single_round import is_in_location, run_single_round
 from bqsync.session.session import Session
 from bqsync.state.labels import Lease, is_detached, was_created_for
 from bqsync.state.ledger import ledger_resource
@@ -107,7 +107,9 @@ def _pairs(session: Session) -> Iterator[Pair]:
             continue
         listed = session.connection.catalog.datasets(given.destination.project)
         pairs = given.pairs_into([DatasetName.of(entry["datasetReference"]) for entry in listed])
-        yield from (pair for pair in pairs if not settings.excludes_dataset(pair.source))
+        for pair in pairs:
+            if is_in_location(settings, pair) and not settings.excludes_dataset(pair.source):
+                yield pair
 
 
 def _is_copy(sides: Sides) -> bool:

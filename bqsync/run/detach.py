@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from bqsync.errors import PreflightError
 from bqsync.model.actions import SetLabels
 from bqsync.model.names import DatasetName
 from bqsync.model.objects import Inventory, Kind, Sides
@@ -9,7 +10,7 @@ from bqsync.model.plan import Outcome, Plan, Prices, Risk, State, Subject, Unsyn
 from bqsync.model.results import SyncResult
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.read.destinations import read_destinations
-from bqsync.run.single_round import run_single_round
+from bqsync.run.single_round import is_in_location, run_single_round
 from bqsync.session.session import Session
 from bqsync.state.labels import UNDO_PATCH, Lease, detached_patch, is_detached, replaced_by
 from bqsync.state.records import was_synced
@@ -29,7 +30,13 @@ def run_detach(session: Session, *, undo: bool, dry_run: bool) -> SyncResult:
 
 
 def _plan(session: Session, *, undo: bool) -> tuple[Plan, Inventory]:
-    inventory = read_destinations(session)
+    settings, found = session.settings, read_destinations(session)
+    inventory = Inventory(tuple(s for s in found.sides if is_in_location(settings, s.pair)))
+    if not inventory.sides:
+        raise PreflightError(
+            f"no copy has a source in {settings.src_location}; if the sources have gone, name "
+            "the pairs or give --src-location None"
+        )
     now = session.bigquery_time()
     plans = [_undoing(sides) if undo else _detaching(sides, now) for sides in inventory.sides]
     plan = Plan(
@@ -38,7 +45,7 @@ def _plan(session: Session, *, undo: bool) -> tuple[Plan, Inventory]:
         destination_location=inventory.sides[0].destination.location,
         outcomes=tuple(plan.outcome for plan in plans),
         steps=tuple(step for plan in plans for step in plan.steps),
-        prices=Prices(session.settings.price_per_tib, 0),
+        prices=Prices(settings.price_per_tib, 0),
     )
     return plan, inventory
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection
 
-from bqsync.model.names import DatasetName
+from bqsync.config.settings import Settings
+from bqsync.model.names import DatasetName, Pair
 from bqsync.model.objects import Inventory
 from bqsync.model.plan import Plan
 from bqsync.model.results import SyncResult
@@ -42,6 +43,20 @@ def run_single_round(
         plan=plan,
         outcomes=outcomes,
         cost=session.budget.cost(plan.prices),
-        warnings=(*locks.warnings, *warnings),
+        warnings=(*_location_warnings(session.settings), *locks.warnings, *warnings),
         interrupted=session.stopping() is not None,
     )
+
+
+def is_in_location(settings: Settings, pair: Pair) -> bool:
+    """Whether --src-location admits a pair that was found by its destination."""
+    return not settings.src_location or pair in settings.pairs
+
+
+def _location_warnings(settings: Settings) -> list[str]:
+    if not (settings.src_location and any(pair.is_pattern for pair in settings.patterns)):
+        return []
+    return [
+        f"a * covers only the copies of datasets that are in {settings.src_location} now; for one "
+        "whose source has gone, name its pair or give --src-location None"
+    ]
