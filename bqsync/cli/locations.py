@@ -5,13 +5,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from bqsync.cli.advice import without_flags
 from bqsync.config import values
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError
 from bqsync.model.setup import LocationGroup
 
 _SYMPTOM = "lie in different locations"
-_REPLACED = ("--src-location", "--dst-location")
+_REPLACED = (
+    *("--src-location", "--dst-location", "--src-project-datasets", "--dst-project-datasets", "--"),
+)
 
 
 def commands_by_location(spec: Spec, arguments: Sequence[str], problems: Iterable[str]) -> str:
@@ -24,7 +27,11 @@ def commands_by_location(spec: Spec, arguments: Sequence[str], problems: Iterabl
             groups = api.location_groups(replace(spec, src_location=None))
     if len(groups) < 2:
         return ""
-    command, *kept = _without_datasets(arguments, spec.pairs)
+    command, *kept = (
+        word
+        for word in without_flags(_REPLACED, arguments)
+        if word.startswith("-") or {*values.split_list(word)}.isdisjoint(spec.pairs)
+    )
     lines = ["Run one command for each location:"]
     for group in groups:
         places = [f"--src-location={group.source}", f"--dst-location={group.destination}"]
@@ -33,15 +40,3 @@ def commands_by_location(spec: Spec, arguments: Sequence[str], problems: Iterabl
     if spec.backup_dataset or spec.src_bucket or spec.dst_bucket:
         advice += "\n  Give each its own buckets and backup dataset, or let `bqsync init` do so."
     return advice
-
-
-def _without_datasets(arguments: Sequence[str], pairs: Sequence[str]) -> list[str]:
-    """The arguments have been translated, so each flag is joined to its value."""
-
-    def names_datasets(word: str) -> bool:
-        if not word.startswith("-"):
-            return not {*values.split_list(word)}.isdisjoint(pairs)
-        flag = word.partition("=")[0]
-        return flag in (*_REPLACED, "--src-project-datasets", "--dst-project-datasets", "--")
-
-    return [word for word in arguments if not names_datasets(word)]

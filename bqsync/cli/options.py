@@ -105,7 +105,8 @@ def command(
             except PreflightError as error:
                 spec, typed = given.get(Spec), context.obj.arguments
                 if spec and (advice := commands_by_location(spec, typed, error.problems)):
-                    raise PreflightError(*error.problems, advice) from error
+                    *others, last = error.problems
+                    raise PreflightError(*others, f"{last}\n  {advice}") from error
                 raise
 
         kind = inspect.Parameter.KEYWORD_ONLY

@@ -27,3 +27,13 @@ def test_the_printed_command_overwrites_the_held_table_alone(
         assert "dr.shop.it s" not in sandbox.tables("dr.shop")
     else:
         assert sandbox.rows("dr.shop.it s") == [{"id": 1}]
+
+
+def test_apply_suggests_no_command_that_it_would_refuse(on_sandbox, sandbox, shop):
+    sandbox.create_table("dr.shop.orders", "id:INT64", [{"id": 7}])
+    on_sandbox("plan", shop, "--out", "plan.json")
+
+    held = on_sandbox("apply", "plan.json")
+
+    assert "[not-ours]" in held.out
+    assert "bqsync apply" not in held.out

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bqsync.cli import exit_codes, output
+from bqsync.cli.advice import find_repair
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import MOVING, SELECTING, command
 from bqsync.config import values
@@ -13,6 +14,7 @@ from bqsync.config.diff import DiffOptions
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import DbtOptions, Spec
 from bqsync.errors import UsageError
+from bqsync.model.proof import Verdict
 
 if TYPE_CHECKING:
     from bqsync.model.diff import Diff
@@ -67,8 +69,6 @@ def diff(
         raise UsageError("--sql-only reads no rows, and does not go with --out or --report")
     from bqsync import api
     from bqsync.cli.progress import showing_progress
-    from bqsync.cli.repair import find_repair
-    from bqsync.model.proof import Verdict
     from bqsync.report.diff import documents, views
 
     given: dict[str, Any] = vars(options) | {"dbt_manifest": dbt.dbt_manifest}
@@ -97,9 +97,7 @@ def diff(
     else:
         views.show_diff(found, output.console())
         repair.show()
-    if found.verdict is Verdict.NOT_CHECKED or not is_saved:
-        return exit_codes.FAILED
-    return exit_codes.DIFFERENT if found.verdict is Verdict.DIFFERENT else exit_codes.DONE
+    return exit_codes.OF_VERDICT[found.verdict] if is_saved else exit_codes.FAILED
 
 
 def _save_rows(found: "Diff", path: Path) -> bool:

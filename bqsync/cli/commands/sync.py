@@ -1,12 +1,12 @@
 """`bqsync sync`."""
 
-import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bqsync.cli import exit_codes, output
+from bqsync.cli.advice import overwrite_command
 from bqsync.cli.commands.plan import NO_SCAN, VERBOSE, PlanOutput, print_plan
 from bqsync.cli.commands.render_sql import print_sql
 from bqsync.cli.golden import OutputFolder
@@ -15,8 +15,6 @@ from bqsync.cli.options import COPYING, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
-from bqsync.model.names import ObjectName, Pair
-from bqsync.model.plan import EDITED, NOT_OURS, Outcome, State
 
 if TYPE_CHECKING:
     from bqsync.model.results import SyncResult
@@ -77,27 +75,9 @@ def run_and_report(
         output.print_document(document)
     else:
         terminal.show_sync(result, output.console())
-        if line := overwrite_command(logs.arguments, result.plan.pairs, result.outcomes):
+        line = overwrite_command(logs.arguments, result.plan.pairs, result.outcomes)
+        # A saved plan takes no option that would change it.
+        if line and not result.is_apply:
             print("If the destination is the good copy, keep it with `bqsync detach`.")
             print(f"To overwrite or drop what was held, and lose what it holds:\n    {line}")
     return exit_codes.DONE if result.ok and is_saved else exit_codes.FAILED
-
-
-def overwrite_command(
-    arguments: Sequence[str], pairs: Iterable[Pair], outcomes: Iterable[Outcome]
-) -> str | None:
-    """Return `arguments` with `--allow-overwrite`, and an `--only` for each held object."""
-    sources = {pair.destination: pair.source for pair in pairs}
-    held = [
-        outcome.source or f"{sources[name.parent]}.{name.name}"
-        for outcome in outcomes
-        if outcome.state is State.REFUSED and outcome.code in (EDITED, NOT_OURS)
-        if isinstance(name := outcome.subject.name, ObjectName)
-    ]
-    kept = [
-        word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if "--only" not in (before, word.partition("=")[0])
-    ]
-    added = ["--allow-overwrite", *(f"--only={name}" for name in held)]
-    return shlex.join(["bqsync", *kept, *added]) if held else None

@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bqsync.cli import exit_codes, output
+from bqsync.cli.advice import find_repair
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import GUARDING, MOVING, SELECTING, command
 from bqsync.config.spec import Spec
+from bqsync.model.proof import Verdict
 
 
 @command(
@@ -28,8 +30,6 @@ def verify(
     output.check_report_path(report)
     from bqsync import api
     from bqsync.cli.progress import showing_progress
-    from bqsync.cli.repair import find_repair
-    from bqsync.model.proof import Verdict
     from bqsync.report.sync import documents, html, terminal
 
     with showing_progress(live=logs.has_terminal) as on_progress:
@@ -45,6 +45,4 @@ def verify(
     else:
         terminal.show_proof(proof, output.console())
         repair.show()
-    if proof.verdict is Verdict.NOT_CHECKED or not is_saved:
-        return exit_codes.FAILED
-    return exit_codes.DIFFERENT if proof.verdict is Verdict.DIFFERENT else exit_codes.DONE
+    return exit_codes.OF_VERDICT[proof.verdict] if is_saved else exit_codes.FAILED

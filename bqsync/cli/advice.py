@@ -1,21 +1,25 @@
-"""The sync command that repairs what `verify` or `diff` found."""
+"""The sync commands that bqsync suggests: to overwrite what was held, or to repair a copy.
+
+`arguments` are as `older_syntax` leaves them: the command first, and each flag joined to its value.
+"""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from bqsync.config.spec import Spec
 from bqsync.errors import BqsyncError
-from bqsync.model.names import ObjectName
-from bqsync.model.plan import EDITED, NOT_OURS, Cost, Plan, State
+from bqsync.model.names import ObjectName, Pair
+from bqsync.model.plan import EDITED, NOT_OURS, Cost, Outcome, Plan, State
+from bqsync.report.text import one_line
 
-_DROPPED_SWITCHES = ("--", "--json", "--show-protected", "--no-copy-data")
-_DROPPED_OPTIONS = (
-    *("--only", "--report", "--out", "--format", "--limit", "--check-depth", "--time-columns"),
-    *("--key", "--ignore", "--where", "--tolerance"),
-    *("--dbt-manifest", "--dbt-select", "--dbt-exclude"),
+# A sync lacks these, or would repair less with them. Its own --only stands in for any selection.
+_NOT_IN_A_REPAIR = (
+    *("--json", "--report", "--out", "--format", "--limit", "--show-protected"),
+    *("--key", "--ignore", "--where", "--tolerance", "--check-depth", "--time-columns"),
+    *("--only", "--no-copy-data", "--dbt-manifest", "--dbt-select", "--dbt-exclude", "--"),
 )
 _OVERWRITE = "allow_overwrite"
 # The option that lifts each guard which a repair may meet, and what the user then loses.
@@ -40,8 +44,6 @@ class Repair:
     cost: Cost
 
     def show(self) -> None:
-        from bqsync.report.text import one_line
-
         if self.command:
             print(f"\nTo repair it:\n    {one_line(self.command)}")
             for note in self.notes:
@@ -80,7 +82,8 @@ def find_repair(
         for outcome in (plan.outcomes if plan else ())
         if outcome.state in (State.REFUSED, State.SKIPPED)
     )
-    words = [*_kept(arguments[1:]), "--repair", *flags, *(f"--only={name}" for name in only)]
+    kept = without_flags(_NOT_IN_A_REPAIR, arguments[1:])
+    words = [*kept, "--repair", *flags, *(f"--only={name}" for name in only)]
     return Repair(shlex.join(["bqsync", "sync", *words]), notes, spent)
 
 
@@ -93,11 +96,20 @@ def _needed(plan: Plan) -> Iterator[str]:
         yield _OVERWRITE
 
 
-def _kept(arguments: Sequence[str]) -> Iterator[str]:
-    """Yield the arguments that a sync takes too. `--only` stands in for a dbt selection."""
-    words = iter(arguments)
-    for word in words:
-        if word in _DROPPED_OPTIONS:
-            next(words, None)
-        elif word not in _DROPPED_SWITCHES and word.partition("=")[0] not in _DROPPED_OPTIONS:
-            yield word
+def overwrite_command(
+    arguments: Sequence[str], pairs: Iterable[Pair], outcomes: Iterable[Outcome]
+) -> str | None:
+    """Return `arguments` with `--allow-overwrite`, and an `--only` for each held object."""
+    sources = {pair.destination: pair.source for pair in pairs}
+    held = [
+        outcome.source or f"{sources[name.parent]}.{name.name}"
+        for outcome in outcomes
+        if outcome.state is State.REFUSED and outcome.code in (EDITED, NOT_OURS)
+        if isinstance(name := outcome.subject.name, ObjectName)
+    ]
+    added = ["--allow-overwrite", *(f"--only={name}" for name in held)]
+    return shlex.join(["bqsync", *without_flags(["--only"], arguments), *added]) if held else None
+
+
+def without_flags(flags: Collection[str], arguments: Sequence[str]) -> list[str]:
+    return [word for word in arguments if word.partition("=")[0] not in flags]
