@@ -29,7 +29,7 @@ def print_document(document: Mapping[str, object]) -> None:
 
 def print_result(command: str, *, ok: bool, **keys: object) -> None:
     """Print a JSON document made of the common keys and these."""
-    from bqsync.report.envelope import envelope
+    from bqsync.report.fields import envelope
 
     print_document(envelope(command, ok=ok) | keys)
 

@@ -9,8 +9,7 @@ from bqsync.model.diagnosis import Diagnosis, Finding, Permission, Quota
 from bqsync.model.plan import Subject
 from bqsync.model.schema import Json
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields
+from bqsync.report.fields import cost_fields, envelope, pair_fields
 from bqsync.report.sync.terminal import TerminalText
 from bqsync.report.text import format_bytes, format_dollars
 
@@ -55,9 +54,7 @@ def _checks(page: TerminalText, found: Diagnosis) -> None:
 def diagnosis_document(found: Diagnosis) -> Json:
     return envelope("doctor", ok=found.ok) | {
         "self_test": False,
-        "pairs": [
-            {"source": str(p.source), "destination": str(p.destination)} for p in found.pairs
-        ],
+        "pairs": pair_fields(found.pairs),
         "callers": [asdict(caller) for caller in found.callers],
         "permissions": [asdict(p) | {"resource": str(p.resource)} for p in found.permissions],
         "resources": [asdict(resource) for resource in found.resources],

@@ -9,7 +9,9 @@ from bqsync.version import __version__
 
 
 def render_page(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values, version=__version__)
+    """`page.html` needs `command`, `title`, `tone`, `counts` and `warnings`."""
+    defaults = {"limits": (), "facts": {}, "footnote": "", "version": __version__}
+    return _environment().get_template(template).render(defaults | values)
 
 
 @cache

@@ -8,8 +8,7 @@ from rich.console import Console
 from bqsync.model.diagnosis import Result, SelfTest, SelfTestPreview, Trial
 from bqsync.model.schema import Json
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields
+from bqsync.report.fields import cost_fields, envelope
 from bqsync.report.sync.terminal import TerminalText
 from bqsync.report.text import format_bytes, format_dollars
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from dataclasses import asdict
 from typing import TextIO
 
@@ -10,13 +9,11 @@ from bqsync.model.diff import Diff, RowDiff, TableDiff
 from bqsync.model.proof import Verdict
 from bqsync.model.schema import Json
 from bqsync.model.times import time_text
-from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields
+from bqsync.report.fields import cost_fields, envelope, iso_time
+from bqsync.report.text import spreadsheet_text
 
 _SIDES = ("source", "destination")
 _OWN_COLUMNS = ("_table", "_change", "_side", "_count", "_columns")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n']")
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 def diff_document(diff: Diff) -> Json:
@@ -25,7 +22,7 @@ def diff_document(diff: Diff) -> Json:
         "verdict": diff.verdict.value,
         "started": time_text(diff.started),
         "ended": time_text(diff.ended),
-        "as_of": diff.as_of and time_text(diff.as_of),
+        "as_of": iso_time(diff.as_of),
         "counts": asdict(diff.counts),
         "limit": diff.limit,
         "cost": cost_fields(diff.cost),
@@ -57,14 +54,9 @@ def write_csv(diff: Diff, file: TextIO) -> None:
 
 
 def _cell(value: object) -> str:
-    """Spell a value for CSV. An apostrophe keeps a spreadsheet from running it as a formula.
-
-    >>> [_cell(value) for value in ("=1+1", "-1.5", None, [1])]
-    ["'=1+1", '-1.5', '', '[1]']
-    """
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value) else value
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _table(table: TableDiff) -> Json:

@@ -11,7 +11,7 @@ from bqsync.model.proof import Verdict
 from bqsync.report.diff import summary
 from bqsync.report.pages import render_page
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.text import one_line
+from bqsync.report.text import code_span
 
 _STYLES = {Verdict.EQUAL: "green", Verdict.DIFFERENT: "red", Verdict.NOT_CHECKED: "yellow"}
 _TONES = {Verdict.EQUAL: "good", Verdict.DIFFERENT: "bad", Verdict.NOT_CHECKED: "warn"}
@@ -73,7 +73,7 @@ def _show_grid(page: TerminalText, grid: Sequence[Sequence[tuple[str, str]]]) ->
 def diff_markdown(diff: Diff) -> str:
     """Return a comment for a pull request. Every name and value is in a code span."""
     parts = [f"### bqsync diff: {summary.TITLES[diff.verdict].lower()}", summary.headline(diff)]
-    parts += (f"Warning: {_code(text)}" for text in diff.warnings)
+    parts += (f"Warning: {code_span(text)}" for text in diff.warnings)
     unequal = [table for table in reversed(_ordered(diff)) if table.verdict is not Verdict.EQUAL]
     noted = [
         t for t in diff.tables if t.verdict is Verdict.EQUAL and any(summary.table_warnings(t))
@@ -85,15 +85,17 @@ def diff_markdown(diff: Diff) -> str:
             parts.append(f"Left out for length: {len(tables) - number:,} more.")
             break
         parts.append(section)
-    parts.append(". ".join(f"{name}: {_code(text)}" for name, text in summary.facts(diff).items()))
+    parts.append(
+        ". ".join(f"{name}: {code_span(text)}" for name, text in summary.facts(diff).items())
+    )
     return "\n\n".join(parts) + "\n"
 
 
 def _section(table: TableDiff) -> Iterator[str]:
-    yield f"#### {_code(table.source)} → {_code(table.destination)}: {table.verdict}"
+    yield f"#### {code_span(table.source)} → {code_span(table.destination)}: {table.verdict}"
     notes = (summary.table_text(table), *table.differences, *summary.table_warnings(table))
     # A sentence with a name that Markdown could read is set as code.
-    yield "\n".join(f"- {n if re.fullmatch('[A-Za-z0-9 ,;]+', n) else _code(n)}" for n in notes)
+    yield "\n".join(f"- {n if re.fullmatch('[A-Za-z0-9 ,;]+', n) else code_span(n)}" for n in notes)
     if table.examined:
         shares = summary.shares(table)[:_SHARES_SHOWN]
         rows = [[_cell(name), f"{share:.1%}", f"{rows:,}"] for name, rows, share in shares]
@@ -114,13 +116,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _cell(text: str) -> str:
     """A bar ends a cell even in a code span. Some parsers count the backslashes before it."""
-    return re.sub(r"(\\*)\|", r"\1\1\\|", _code(text))
-
-
-def _code(value: object) -> str:
-    text = one_line(value)
-    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
+    return re.sub(r"(\\*)\|", r"\1\1\\|", code_span(text))
 
 
 def diff_page(diff: Diff) -> str:
@@ -138,6 +134,7 @@ def diff_page(diff: Diff) -> str:
     ]
     return render_page(
         "diff.html",
+        command="diff",
         title=summary.TITLES[diff.verdict],
         tone=_TONES[diff.verdict],
         counts=summary.headline(diff),

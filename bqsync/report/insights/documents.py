@@ -1,8 +1,6 @@
 """The JSON that `--json` prints. Every key is public, so each is written out here by name."""
 
-import math
 from collections.abc import Iterable
-from datetime import datetime
 
 from bqsync.insights.history.jobs import Coverage
 from bqsync.insights.impact import Impact
@@ -13,8 +11,7 @@ from bqsync.insights.profile.profiler import Profile
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import AccessCounts, QueryUsage, TableUsage, Usage
 from bqsync.model.schema import Json
-from bqsync.model.times import time_text
-from bqsync.report.envelope import envelope
+from bqsync.report.fields import envelope, finite, iso_time, pair_fields
 
 
 def lineage_document(lineage: Lineage) -> Json:
@@ -44,10 +41,7 @@ def usage_document(usage: Usage) -> Json:
 def impact_document(impact: Impact, *, ok: bool) -> Json:
     return {
         **envelope("impact", ok=ok),
-        "pairs": [
-            {"source": str(pair.source), "destination": str(pair.destination)}
-            for pair in impact.pairs
-        ],
+        "pairs": pair_fields(impact.pairs),
         "in_use": impact.is_in_use,
         "unseen_projects": impact.unseen_projects,
         "blind_spots": impact.blind_spots,
@@ -123,10 +117,6 @@ def preview_document(command: str, preview: QueryPreview) -> Json:
         ],
         "failures": preview.failures,
     }
-
-
-def iso_time(time: datetime | None) -> str | None:
-    return time_text(time) if time else None
 
 
 def _uncopied(impact: Impact, *, is_excluded: bool) -> list[Json] | None:
@@ -300,15 +290,11 @@ def _column_profile(column: ColumnProfile) -> Json:
         "distinct": column.distinct_count,
         "minimum": column.minimum,
         "maximum": column.maximum,
-        "mean": _finite(column.mean),
-        "deviation": _finite(column.deviation),
+        "mean": finite(column.mean),
+        "deviation": finite(column.deviation),
         "quantiles": [{"percent": at, "value": value} for at, value in column.quantiles],
         "most_frequent": [{"value": value, "count": n} for value, n in column.most_frequent],
     }
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None
 
 
 def _names(names: Iterable[object]) -> list[str]:

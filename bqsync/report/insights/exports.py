@@ -12,15 +12,14 @@ from bqsync.insights.tracing.values import EVERY_COLUMN
 from bqsync.insights.usage import AccessCounts, Usage
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
-from bqsync.report.insights.documents import iso_time
+from bqsync.report.fields import iso_time
+from bqsync.report.text import spreadsheet_text
 from bqsync.version import __version__
 
 _COLUMNS = (
     *("level", "table", "column", "kind", "size_bytes", "direct_reads", "indirect_reads"),
     *("writes", "users", "last_access", "fingerprint", "runs", "bytes_billed", "sql"),
 )
-# Some spreadsheets take the full-width forms for the same signs.
-_FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _SPEC = "https://openlineage.io/spec"
 _RUN_EVENT = f"{_SPEC}/2-0-2/OpenLineage.json#/$defs/RunEvent"
 _COLUMN_FACET = (
@@ -39,7 +38,7 @@ def usage_csv(usage: Usage) -> str:
     writer = csv.DictWriter(text, columns, quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writeheader()
     for row in _rows(usage):
-        writer.writerow({key: _as_plain_text(value) for key, value in row.items()})
+        writer.writerow({k: spreadsheet_text(str(v)) for k, v in row.items() if v is not None})
     return text.getvalue()
 
 
@@ -79,13 +78,6 @@ def _access(access: AccessCounts) -> dict[str, object]:
         "users": " ".join(access.users),
         "last_access": iso_time(access.last_access),
     }
-
-
-def _as_plain_text(value: object) -> str:
-    """A leading apostrophe makes a spreadsheet take the cell as text."""
-    text = "" if value is None else str(value)
-    is_risky = text.lstrip().startswith(_FORMULA_SIGNS) or not text[:1].isprintable()
-    return f"'{text}" if is_risky else text
 
 
 def open_lineage_events(lineage: Lineage) -> Iterator[Json]:

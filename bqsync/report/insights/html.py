@@ -9,8 +9,8 @@ from bqsync.insights.lineage import Edge, Lineage
 from bqsync.insights.metadata import VIEWS
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.words import counted
+from bqsync.report.grids import cell
 from bqsync.report.insights import impact as impact_text
-from bqsync.report.insights.grids import cell
 from bqsync.report.insights.picture import MOST_BOXES, Node, Picture, draw
 from bqsync.report.insights.terminal import coverage_facts
 from bqsync.report.pages import render_page
@@ -63,6 +63,7 @@ def impact_page(impact: Impact) -> str:
         blockers=impact_text.blockers(impact.blockers),
         details=[impact_text.missing_refs(impact), *impact_text.details(impact, None)],
         queries=impact.usage.queries,
+        footnote="Sizes and costs are estimates; bqsync plan prices a run.",
     )
 
 
@@ -77,8 +78,6 @@ def lineage_page(lineage: Lineage) -> str:
         title="Lineage",
         tone="good" if lineage.coverage.is_complete else "warn",
         counts=f"{objects} in {datasets}, with {links}.",
-        limits=[],
-        facts={},
     )
 
 

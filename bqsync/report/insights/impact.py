@@ -13,9 +13,9 @@ from bqsync.insights.impact.systems import System
 from bqsync.insights.impact.waves import Join, Wave
 from bqsync.model.names import ObjectName
 from bqsync.model.words import counted, listed
+from bqsync.report.grids import Section
 from bqsync.report.insights import terminal
-from bqsync.report.insights.grids import Section, minute
-from bqsync.report.text import format_bytes, format_dollars, one_line, shortened
+from bqsync.report.text import format_bytes, format_dollars, format_minute, one_line, shortened
 
 # Without --verbose, these keep the report to one screen.
 _MOST_SYSTEMS, _MOST_WAVES, _MOST_ROWS, _MOST_CHARACTERS = 10, 3, 4, 36
@@ -62,10 +62,10 @@ def impact_lines(impact: Impact, *, verbose: bool) -> Iterator[str]:
 def conclusion(impact: Impact) -> str:
     coverage = impact.coverage
     if users := impact.usage.users:
-        last = minute(max(user.last for user in users))
+        last = format_minute(max(user.last for user in users))
         return f"In use by {counted(len(users), 'user')}, last at {last} UTC."
     whose = " by the chosen users" if coverage.user_filters else ""
-    window = f"{minute(coverage.since)} to {minute(coverage.until)}"
+    window = f"{format_minute(coverage.since)} to {format_minute(coverage.until)}"
     is_blind = coverage.is_exhaustive and not all(each.is_accepted for each in impact.unseen)
     is_sure = coverage.is_complete and not is_blind
     caveat = "" if is_sure else ", but one may have been missed; see Coverage"
@@ -98,7 +98,7 @@ def systems(found: Iterable[System], limit: int | None = None) -> Section:
             each.kind,
             each.name or _names(each.users, limit),
             each.project or None,
-            minute(each.last_run),
+            format_minute(each.last_run),
             _tables(each.writes, limit),
             _tables(each.reads, limit),
         )
@@ -154,7 +154,7 @@ def details(impact: Impact, limit: int | None) -> Iterator[Section]:
         "Who reads and writes",
         ("User", "Reads", "Writes", "Last access", "Billed to"),
         [
-            (u.user, u.reads, u.writes, minute(u.last), _names(u.projects - {""}, None))
+            (u.user, u.reads, u.writes, format_minute(u.last), _names(u.projects - {""}, None))
             for u in usage.users
         ],
     )
@@ -175,7 +175,7 @@ def details(impact: Impact, limit: int | None) -> Iterator[Section]:
     yield Section(
         f"No reads seen ({format_bytes(sum(t.size_bytes or 0 for t in impact.unread))} in all)",
         ("Name", "Kind", "Size", "Last write"),
-        [(*terminal.table_cells(t), minute(t.access.writes.last)) for t in impact.unread],
+        [(*terminal.table_cells(t), format_minute(t.access.writes.last)) for t in impact.unread],
     )
 
 

@@ -9,7 +9,7 @@ from bqsync.model.plan import Cost
 from bqsync.model.scan import UNKNOWN, ColumnFinding, ScanResult, WrittenRules
 from bqsync.model.schema import Json
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
+from bqsync.report.fields import envelope
 from bqsync.report.text import format_bytes, format_dollars, one_line
 
 _CAVEAT = "A scan can miss things: it reads a sample, and knows some formats. Review what it keeps."

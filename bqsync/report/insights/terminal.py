@@ -10,8 +10,8 @@ from bqsync.insights.profile.profiler import Profile
 from bqsync.insights.queries import QueryPreview
 from bqsync.insights.usage import AccessCounts, QueryUsage, TableUsage, Usage
 from bqsync.model.words import counted, listed
-from bqsync.report.insights.grids import Section, grid, minute
-from bqsync.report.text import format_bytes, lines, one_line, shortened
+from bqsync.report.grids import Section, grid
+from bqsync.report.text import format_bytes, format_minute, lines, one_line, shortened
 
 _SOURCES = {
     "jobs": "INFORMATION_SCHEMA.JOBS",
@@ -91,7 +91,7 @@ def coverage_facts(coverage: Coverage) -> list[tuple[str, str]]:
         ("Source", _SOURCES[coverage.source] + log),
         ("Projects", f"{', '.join(coverage.projects)} {rest}"),
         ("Regions", ", ".join(coverage.regions or ["all"])),
-        ("Window", f"{minute(coverage.since)} to {minute(coverage.until)} UTC"),
+        ("Window", f"{format_minute(coverage.since)} to {format_minute(coverage.until)} UTC"),
         *(("Users", each) for each in coverage.user_filters),
         ("Read", f"{counted(coverage.jobs, 'job')}, {counted(coverage.definitions, 'definition')}"),
         *(("Left out", f"{count:,} {why}") for why, count in left_out.items() if count),
@@ -139,7 +139,7 @@ def _access(access: AccessCounts, users: Sequence[str]) -> tuple[object, ...]:
     notes = [listed(users, 2)] if users else []
     note = "; ".join(notes if access.reads else [*notes, "no reads seen"])
     counts = (access.direct.jobs, access.indirect.jobs, access.writes.jobs)
-    return (*counts, minute(access.last_access), note)
+    return (*counts, format_minute(access.last_access), note)
 
 
 def query_lines(queries: Sequence[QueryUsage]) -> Iterator[str]:
@@ -147,7 +147,7 @@ def query_lines(queries: Sequence[QueryUsage]) -> Iterator[str]:
         yield from ("", "Most run queries")
     for query in queries:
         runs, users = counted(query.runs.jobs, "run"), listed(query.runs.users, 2)
-        billed, last = format_bytes(query.bytes_billed), minute(query.runs.last)
+        billed, last = format_bytes(query.bytes_billed), format_minute(query.runs.last)
         yield one_line(f"  {query.fingerprint}  {runs} by {users}; {billed} billed; last {last}")
         yield from (f"      {line}".rstrip() for line in lines(query.sql.strip()))
 

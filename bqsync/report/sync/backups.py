@@ -1,15 +1,15 @@
 """The runs that a backup dataset holds, as a table and as JSON."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 
 from bqsync.backups.store import BackupRun
 from bqsync.model.plan import Loss
 from bqsync.model.schema import Json
 from bqsync.model.times import time_text
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
-from bqsync.report.text import one_line
+from bqsync.report.fields import envelope, iso_time, loss_fields
+from bqsync.report.grids import grid
+from bqsync.report.text import format_minute
 
 _HEADINGS = ("RUN", "COMMAND", "STARTED (UTC)", "EXPIRES (UTC)", "BACKUPS", "LOST", "DESTINATIONS")
 
@@ -18,24 +18,18 @@ def runs_document(runs: Sequence[BackupRun]) -> Json:
     return envelope("restore", ok=True) | {"runs": [_run(run) for run in runs]}
 
 
-def runs_table(runs: Sequence[BackupRun]) -> Iterator[str]:
-    if not runs:
-        yield "There are no backups."
-        return
-    rows = [_HEADINGS, *map(_row, runs)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield one_line("  ".join(map(str.ljust, row, widths)).rstrip())
+def runs_table(runs: Sequence[BackupRun]) -> Iterable[str]:
+    return grid(_HEADINGS, map(_row, runs)) if runs else ["There are no backups."]
 
 
-def _row(run: BackupRun) -> tuple[str, ...]:
+def _row(run: BackupRun) -> tuple[str | None, ...]:
     notes = [f" (finishes {run.first_run})"] if run.first_run != run.run else []
     notes += [] if run.ended else [" (running, or cut short)"]
     return (
         run.run,
         run.command,
-        f"{run.started:%Y-%m-%d %H:%M}",
-        f"{run.expires:%Y-%m-%d %H:%M}" if run.expires else "never",
+        format_minute(run.started),
+        format_minute(run.expires) or "never",
         f"{run.objects:,}",
         _lost(run.loss),
         ", ".join(map(str, run.destinations)) + "".join(notes),
@@ -62,7 +56,7 @@ def _run(run: BackupRun) -> Json:
         "destinations": [str(name) for name in run.destinations],
         "backups": run.objects,
         "started": time_text(run.started),
-        "expires": time_text(run.expires) if run.expires else None,
+        "expires": iso_time(run.expires),
         "ended": run.ended,
-        "loss": None if run.loss is None else asdict(run.loss),
+        "loss": None if run.loss is None else loss_fields(run.loss),
     }

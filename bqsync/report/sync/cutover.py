@@ -9,8 +9,9 @@ from bqsync.model.cutover import Cutover, Stage
 from bqsync.model.schema import Json
 from bqsync.model.times import time_text
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
+from bqsync.report.fields import cost_fields, envelope, pair_fields
 from bqsync.report.sync import documents, html, summary, terminal
+from bqsync.report.text import format_minute
 
 _FAILURES = {
     Stage.SYNC: "the last sync failed",
@@ -27,10 +28,7 @@ def cutover_document(result: Cutover) -> Json:
         "detached": bool(result.detach and result.detach.ok),
         "started": time_text(result.started),
         "ended": time_text(result.ended),
-        "pairs": [
-            {"source": str(pair.source), "destination": str(pair.destination)}
-            for pair in result.pairs
-        ],
+        "pairs": pair_fields(result.pairs),
         "obstacles": [
             {"name": str(each.name), "reason": each.reason, "writers": list(each.writers)}
             for each in result.obstacles
@@ -39,7 +37,7 @@ def cutover_document(result: Cutover) -> Json:
         "proof": result.proof and documents.proof_document(result.proof),
         "repoint": list(result.repoint),
         "schedules": [asdict(schedule) for schedule in result.schedules],
-        "cost": documents.cost_fields(result.cost),
+        "cost": cost_fields(result.cost),
         "warnings": list(result.warnings),
     }
 
@@ -116,5 +114,5 @@ def _reuse(result: Cutover) -> Iterator[str]:
     if times := [p.checked for p in partitions if p.is_reused and p.checked]:
         yield (
             f"Not hashed again: {len(times):,} of {counted(len(partitions), 'partition')}, "
-            f"unchanged since checked at {min(times):%Y-%m-%d %H:%M} UTC or later."
+            f"unchanged since checked at {format_minute(min(times))} UTC or later."
         )

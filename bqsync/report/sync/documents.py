@@ -1,18 +1,15 @@
 """The JSON that `--json` prints. Every key is public, so each is written out here by name."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable
 
 from bqsync.model.fingerprints import Fingerprint
-from bqsync.model.names import Pair
 from bqsync.model.partitioning import WHOLE, partition_order
-from bqsync.model.plan import Cost, Loss, Outcome, Plan, State, Step
+from bqsync.model.plan import Outcome, Plan, State, Step
 from bqsync.model.proof import ObjectProof, PartitionProof, Proof, QueryRecord, Verdict
 from bqsync.model.results import SyncResult
 from bqsync.model.schema import Json
 from bqsync.model.times import time_text
-from bqsync.report.envelope import envelope
+from bqsync.report.fields import cost_fields, envelope, finite, iso_time, loss_fields, pair_fields
 from bqsync.report.sync import summary
 from bqsync.report.sync.steps import describe, is_bookkeeping
 
@@ -21,8 +18,8 @@ def plan_document(plan: Plan) -> Json:
     return {
         **envelope("plan", ok=plan.ok),
         "has_changes": plan.has_changes,
-        "as_of": plan.as_of and time_text(plan.as_of),
-        "pairs": _pairs(plan.pairs),
+        "as_of": iso_time(plan.as_of),
+        "pairs": pair_fields(plan.pairs),
         "source_location": plan.source_location,
         "destination_location": plan.destination_location,
         "summary": _summary(plan.outcomes),
@@ -39,11 +36,11 @@ def sync_document(result: SyncResult) -> Json:
         **envelope(result.command, ok=result.ok),
         "interrupted": result.interrupted,
         "run": result.run,
-        "as_of": result.as_of and time_text(result.as_of),
+        "as_of": iso_time(result.as_of),
         "undo": result.undo,
         "started": time_text(result.started),
         "ended": time_text(result.ended),
-        "pairs": _pairs(result.plan.pairs),
+        "pairs": pair_fields(result.plan.pairs),
         "source_location": result.plan.source_location,
         "destination_location": result.plan.destination_location,
         "summary": _summary(result.outcomes) | (_left_out(result) if result.is_apply else {}),
@@ -60,10 +57,10 @@ def proof_document(proof: Proof) -> Json:
         "verdict": proof.verdict.value,
         "started": time_text(proof.started),
         "ended": time_text(proof.ended),
-        "pairs": _pairs(proof.pairs),
+        "pairs": pair_fields(proof.pairs),
         "check_depth": proof.depth,
         "window": proof.window or None,
-        "as_of": proof.as_of and time_text(proof.as_of),
+        "as_of": iso_time(proof.as_of),
         "summary": {
             "equal": verdicts[Verdict.EQUAL],
             "different": verdicts[Verdict.DIFFERENT],
@@ -77,20 +74,6 @@ def proof_document(proof: Proof) -> Json:
             {"kind": left.kind.value, "name": str(left.name), "reason": left.reason}
             for left in proof.out_of_scope
         ],
-    }
-
-
-def _pairs(pairs: Iterable[Pair]) -> list[Json]:
-    return [{"source": str(pair.source), "destination": str(pair.destination)} for pair in pairs]
-
-
-def cost_fields(cost: Cost) -> Json:
-    return {
-        "jobs": cost.jobs,
-        "bytes_scanned": cost.bytes_scanned,
-        "bytes_billed": cost.bytes_billed,
-        "bytes_moved": cost.bytes_moved,
-        "dollars": round(cost.dollars, 6),
     }
 
 
@@ -108,21 +91,12 @@ def _summary(outcomes: tuple[Outcome, ...]) -> Json:
         "shallow_partitions": summary.shallow_count(outcomes),
         "destructive": sum(outcome.destructive for outcome in outcomes),
         "emptied": sum(outcome.emptied for outcome in outcomes),
-        "loss": _loss(summary.total_loss(outcomes)),
+        "loss": loss_fields(summary.total_loss(outcomes)),
     }
 
 
 def _left_out(result: SyncResult) -> Json:
     return {"not_in_plan": summary.not_in_plan(result.outcomes)}
-
-
-def _loss(loss: Loss) -> Json:
-    return {
-        "rows": loss.rows,
-        "partitions": loss.partitions,
-        "objects": loss.objects,
-        "edits": loss.edits,
-    }
 
 
 def _outcome(outcome: Outcome) -> Json:
@@ -136,7 +110,7 @@ def _outcome(outcome: Outcome) -> Json:
         "route": outcome.route or None,
         "destructive": outcome.destructive,
         "emptied": outcome.emptied,
-        "loss": _loss(outcome.loss),
+        "loss": loss_fields(outcome.loss),
         "size_bytes": outcome.size_bytes,
         "shallow": outcome.shallow,
         "partitions": [
@@ -158,7 +132,7 @@ def _step(step: Step) -> Json:
         "details": list(description.details),
         "reason": step.reason,
         "risk": step.risk.value,
-        "loss": _loss(step.loss),
+        "loss": loss_fields(step.loss),
         "conditional": step.conditional,
         "partitions": list(description.partitions),
         "bytes_billed": step.bytes_billed,
@@ -188,7 +162,7 @@ def _partition(found: PartitionProof) -> Json:
         "source": _fingerprint(found.source),
         "destination": _fingerprint(found.destination),
         "differing_columns": list(found.columns),
-        "checked": found.checked and time_text(found.checked),
+        "checked": iso_time(found.checked),
     }
 
 
@@ -203,13 +177,9 @@ def _fingerprint(fingerprint: Fingerprint | None) -> Json | None:
         "rows": fingerprint.rows,
         # Sums pass 2^53, where JavaScript and jq begin to round.
         "sums": [str(total) for total in fingerprint.sums],
-        "average": _finite(fingerprint.average),
-        "deviation": _finite(fingerprint.deviation),
+        "average": finite(fingerprint.average),
+        "deviation": finite(fingerprint.deviation),
     }
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None
 
 
 def _query(record: QueryRecord) -> Json:

@@ -6,7 +6,7 @@ from bqsync.model.objects import Kind
 from bqsync.model.plan import Outcome, State
 from bqsync.model.results import SyncResult
 from bqsync.model.schema import Json
-from bqsync.report.envelope import envelope
+from bqsync.report.fields import envelope
 from bqsync.report.sync import documents, summary
 from bqsync.report.sync.terminal import RUN_AGAIN, TerminalText
 

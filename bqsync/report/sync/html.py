@@ -1,9 +1,9 @@
 """A plan, a sync or a verification as one self-contained HTML page, with no scripts."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import groupby
 
 from bqsync.model.fingerprints import Fingerprint
@@ -15,9 +15,15 @@ from bqsync.model.results import SyncResult
 from bqsync.model.words import counted, listed
 from bqsync.report.pages import render_page
 from bqsync.report.sync import summary
-from bqsync.report.sync.check_times import check_times
 from bqsync.report.sync.steps import steps_by_subject
-from bqsync.report.text import diff, format_bytes, format_dollars, format_duration, shortened
+from bqsync.report.text import (
+    diff,
+    format_bytes,
+    format_dollars,
+    format_duration,
+    format_minute,
+    shortened,
+)
 
 # Each state of a partition and its class in the style sheet, the most serious first.
 _PATTERNS: dict[str, str] = {
@@ -62,6 +68,7 @@ _PLAN_GROUPS = {
 _PROOF_GROUPS = {Verdict.DIFFERENT: "bad", Verdict.NOT_CHECKED: "warn", Verdict.EQUAL: "good"}
 
 _MAX_DESCRIPTION = 240
+_PARTITIONS_NAMED = 8
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -205,11 +212,15 @@ def proof_page(proof: Proof, *, failure: str = "", notes: Sequence[str] = ()) ->
     )
 
 
-def _page(*, groups: Sequence[_Group], pairs: Sequence[Pair], **values: object) -> str:
+def _page(
+    *, headline: summary.Headline, groups: Sequence[_Group], pairs: Sequence[Pair], **values: object
+) -> str:
     shown = {segment.state for group in groups for row in group.rows for segment in row.segments}
     return render_page(
         "report.html",
         **values,
+        title=headline.title,
+        tone=headline.tone,
         pairs=pairs,
         groups=[group for group in groups if group.rows],
         legend=[state for state in reversed(_PATTERNS) if state in shown],
@@ -265,12 +276,25 @@ def _proof_row(checked: ObjectProof, section_size: int) -> _Row:
         kind=checked.kind,
         name=str(checked.destination),
         description=shortened(checked.description, _MAX_DESCRIPTION),
-        notes=[*checked.reasons, *check_times(checked)],
+        notes=[*checked.reasons, *_check_times(checked)],
         segments=strip(states, worst_first=list(_PATTERNS), limit=segments),
         caption=_caption(states) + (f"; {counted(rows, 'row')} at the source" if rows else ""),
         findings=unequal[:findings],
         omitted=len(unequal[findings:]),
     )
+
+
+def _check_times(checked: ObjectProof) -> Iterator[str]:
+    """Yield a line for each time, if an earlier run checked any of the partitions."""
+    if not any(partition.is_reused for partition in checked.partitions):
+        return
+    by_time: dict[datetime, list[str]] = defaultdict(list)
+    for partition in checked.partitions:
+        if partition.checked:
+            by_time[partition.checked].append(partition.id)
+    for time, ids in sorted(by_time.items()):
+        what = f"{counted(len(ids), 'partition')} ({listed(ids, _PARTITIONS_NAMED)})"
+        yield f"Checked {time:%Y-%m-%d %H:%M:%S} UTC: {what if any(ids) else 'all rows'}"
 
 
 def _caption(states: Mapping[str, str]) -> str:
@@ -284,7 +308,7 @@ def _caption(states: Mapping[str, str]) -> str:
 
 def _times(started: datetime, ended: datetime) -> dict[str, str]:
     return {
-        "Started": f"{started.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+        "Started": f"{format_minute(started)} UTC",
         "Took": format_duration(ended - started),
     }
 

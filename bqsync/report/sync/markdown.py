@@ -10,7 +10,7 @@ from bqsync.model.plan import Plan
 from bqsync.model.words import counted
 from bqsync.report.sync import summary
 from bqsync.report.sync.steps import step_lines
-from bqsync.report.text import diff, one_line, shortened
+from bqsync.report.text import code_span, diff, longest_ticks, one_line, shortened
 
 # GitHub refuses a comment of over 65,536 characters.
 _MAX_CHARACTERS = 60_000
@@ -92,8 +92,8 @@ def _fit_lines(sections: Mapping[str, list[_Item]], room: int) -> int:
 
 
 def _title(section: summary.Section) -> str:
-    source = f"{_code(section.source)} to " if section.source else ""
-    return f"\n#### {source}{_code(section.destination)}\n\n"
+    source = f"{code_span(section.source)} to " if section.source else ""
+    return f"\n#### {source}{code_span(section.destination)}\n\n"
 
 
 def _section(title: str, items: list[_Item]) -> str:
@@ -113,12 +113,12 @@ def _line(entry: summary.PlanEntry, *, short: bool = False) -> str:
     """With `short`, the name lacks its dataset, which the section's title gives."""
     outcome, name = entry.outcome, entry.outcome.subject.name
     shown = name.name if short and isinstance(name, ObjectName) else name
-    loss = summary.loss_note(outcome)
+    verb, loss = summary.planned_word(outcome), summary.loss_note(outcome)
     parts = [
-        f"- **{summary.planned_word(outcome).capitalize()}** {outcome.subject.kind} {_code(shown)}",
+        f"- **{verb.capitalize()}** {outcome.subject.kind} {code_span(shown)}",
         f" ({entry.size})" if entry.size else "",
         f": {_text(outcome.reason)}" if outcome.reason else "",
-        f" ({_code(outcome.code)})" if outcome.code else "",
+        f" ({code_span(outcome.code)})" if outcome.code else "",
         f". **Destructive**{f': {loss}' if loss else ''}" if entry.destructive or loss else "",
         f". **{counted(len(outcome.warnings), 'warning')}**" if outcome.warnings else "",
     ]
@@ -166,24 +166,14 @@ def _fenced(changes: list[str]) -> list[str]:
     shown = [shortened(line, 200) for line in changes[:_MAX_DIFF_LINES]]
     if rest := len(changes[_MAX_DIFF_LINES:]):
         shown.append(f"@@ {counted(rest, 'more line')} @@")
-    fence = "`" * max(3, _longest_ticks("\n".join(shown)) + 1)
+    fence = "`" * max(3, longest_ticks("\n".join(shown)) + 1)
     return [f"{fence}diff", *shown, fence]
 
 
 def _text(text: str) -> str:
     parts = _AUTOLINKED_WORD.split(shortened(one_line(text).strip(), _MAX_LINE))
     escaped = (
-        _code(part) if n % 2 else _PUNCTUATION.sub(r"\\\g<0>", part) for n, part in enumerate(parts)
+        code_span(part) if n % 2 else _PUNCTUATION.sub(r"\\\g<0>", part)
+        for n, part in enumerate(parts)
     )
     return _LIST_NUMBER.sub(r"\g<0>\\", "".join(escaped))
-
-
-def _code(value: object) -> str:
-    text = one_line(value)
-    ticks = "`" * (_longest_ticks(text) + 1)
-    padding = " " if "`" in text else ""
-    return f"{ticks}{padding}{text}{padding}{ticks}"
-
-
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)

@@ -1,7 +1,7 @@
 """A status, as text for a terminal and as a JSON document."""
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from rich.console import Console
 
@@ -9,10 +9,9 @@ from bqsync.model.schema import Json
 from bqsync.model.status import Activity, DatasetStatus, ObjectStatus, Standing, Status
 from bqsync.model.times import time_text
 from bqsync.model.words import counted
-from bqsync.report.envelope import envelope
-from bqsync.report.sync.documents import cost_fields
+from bqsync.report.fields import cost_fields, envelope, iso_time
 from bqsync.report.sync.terminal import TerminalText
-from bqsync.report.text import format_bytes
+from bqsync.report.text import format_bytes, format_minute
 
 _STYLES = {
     Standing.NOT_CHECKED: "bold red",
@@ -73,7 +72,7 @@ def status_document(status: Status) -> Json:
                 "objects": [
                     {"kind": each.subject.kind.value, "destination": str(each.subject.name)}
                     | _fields(each, status)
-                    | {"last_written": each.last_written and time_text(each.last_written)}
+                    | {"last_written": iso_time(each.last_written)}
                     | {"reason": each.reason}
                     for each in dataset.objects
                 ],
@@ -88,8 +87,8 @@ def status_document(status: Status) -> Json:
 def _fields(found: DatasetStatus | ObjectStatus, status: Status) -> Json:
     return {
         "state": found.state.value,
-        "since": found.since and time_text(found.since),
-        "recovery_point": found.recovery_point and time_text(found.recovery_point),
+        "since": iso_time(found.since),
+        "recovery_point": iso_time(found.recovery_point),
         "lag_seconds": status.waited(found.waiting_since).total_seconds(),
         "rows_waiting": found.rows_waiting,
         "bytes_waiting": found.bytes_waiting,
@@ -107,7 +106,7 @@ def _details(found: DatasetStatus | ObjectStatus) -> str:
     point = found.recovery_point if found.state is Standing.NOT_CHECKED else None
     parts = (
         point and f"recovery point {point:%Y-%m-%d %H:%M:%S} UTC",
-        found.since and f"since {_minute(found.since)}",
+        found.since and f"since {format_minute(found.since)} UTC",
         rows if found.rows_waiting else None,
         "shallow check" if found.shallow else None,
     )
@@ -116,7 +115,7 @@ def _details(found: DatasetStatus | ObjectStatus) -> str:
 
 def _reason(found: ObjectStatus) -> str:
     if found.state in (Standing.BEHIND, Standing.NOT_CHECKED) and found.last_written:
-        return f"{found.reason}; the copy was last written {_minute(found.last_written)}"
+        return f"{found.reason}; the copy was last written {format_minute(found.last_written)} UTC"
     return found.reason
 
 
@@ -129,10 +128,6 @@ def _lag_line(status: Status) -> str:
     if status.max_lag is not None:
         limit = f", {'over' if status.is_late else 'within'} the limit of {_span(status.max_lag)}"
     return f"The oldest change has waited {_span(status.lag)}{limit}.{note if undated else ''}"
-
-
-def _minute(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def _span(span: timedelta) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from bqsync.report.text import one_line
 
@@ -40,7 +39,3 @@ def cell(value: object) -> str:
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}"
     return "-" if value is None else one_line(value)
-
-
-def minute(time: datetime | None) -> str | None:
-    return f"{time:%Y-%m-%d %H:%M}" if time else None
