@@ -1,6 +1,7 @@
 """Read a JSON file that is larger than memory, one member of an object at a time.
 
-Python's own decoder reads each member, so NaN and very large numbers, which dbt can write, pass.
+Python's own decoder reads each member, because dbt writes `Infinity` for YAML's `.inf`, which ijson
+refuses. json-stream takes it, but is many times slower. Neither names the line of an error.
 """
 
 import json

@@ -4,10 +4,11 @@ Each round compares counts and sums by hash prefix, and descends only into the u
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bqsync.diffing.queries import Queries, side_by_side
+from bqsync.model.ordering import batches
 from bqsync.model.schema import Json
 from bqsync.session.scheduler import Work
 from bqsync.sql.cells import Side
@@ -16,7 +17,7 @@ _FIRST_BITS, _LAST_BITS = 12, 60
 # About this many buckets or hashes are downloaded in a round, whatever the size of the table.
 _ROUND_SIZE = 6_000
 # So many numbers take two thirds of a query's 1 MB.
-_NUMBERS_PER_QUERY = 30_000
+NUMBERS_PER_QUERY = 30_000
 # With more differing hashes than this, or than the limit needs, only a sample is followed.
 MOST_HASHES = 20_000
 _LEAST_SAMPLE = 100
@@ -88,7 +89,7 @@ class Bisection:
         self, queries: Queries, bits: int, parent_bits: int, parents: Sequence[int]
     ) -> Work[_Buckets]:
         found: _Buckets = {}
-        for batch in query_batches(parents):
+        for batch in batches(parents, NUMBERS_PER_QUERY):
             rows = yield from queries.rows(
                 "diff/buckets",
                 bits=bits,
@@ -102,7 +103,7 @@ class Bisection:
     def _list(self, bits: int, buckets: Sequence[int]) -> Work[None]:
         def hashes(queries: Queries, side: Side) -> Work[dict[int | None, Json]]:
             found: dict[int | None, Json] = {}
-            for batch in [*query_batches(buckets)] or [()]:
+            for batch in [*batches(buckets, NUMBERS_PER_QUERY)] or [()]:
                 rows = yield from queries.rows(
                     "diff/list_hashes", side=side, bits=bits, buckets=batch, by_key=self.by_key
                 )
@@ -117,11 +118,6 @@ class Bisection:
                 self.found.append(
                     Unmatched(row["row_hash"], row["key_hash"], row["partition_number"], surplus)
                 )
-
-
-def query_batches(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
-    for start in range(0, len(numbers), _NUMBERS_PER_QUERY):
-        yield numbers[start : start + _NUMBERS_PER_QUERY]
 
 
 def _rows(found: _Buckets, buckets: Sequence[int]) -> int:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from bqsync.config import values
+from bqsync.config.dbt import read_manifest
 from bqsync.config.diff import DiffOptions, named_tables
 from bqsync.config.options import options_of
 from bqsync.config.settings import check
 from bqsync.config.spec import Spec
-from bqsync.config.unique_tests import unique_keys
 from bqsync.diffing.run import Keys, Tables
 from bqsync.errors import UsageError
 from bqsync.gcp.connection import connect, today
@@ -37,7 +37,7 @@ def open_request(
     options, tables = DiffOptions(**given), named_tables(spec.pairs)
     if problems := list(options.problems()):
         raise UsageError(*problems)
-    keys = unique_keys(values.path(str(manifest))) if manifest else {}
+    keys = read_manifest(values.path(str(manifest))).unique_keys if manifest else {}
     spec = replace(spec, copy_data=True)
     if tables is None:
         with open_session(spec, credentials, on_progress) as session:

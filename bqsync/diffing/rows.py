@@ -7,10 +7,11 @@ from decimal import Decimal, InvalidOperation, localcontext
 from itertools import groupby
 
 from bqsync.config.diff import DiffOptions
-from bqsync.diffing.bisection import Bisection, Unmatched, query_batches
+from bqsync.diffing.bisection import NUMBERS_PER_QUERY, Bisection, Unmatched
 from bqsync.diffing.queries import Queries, side_by_side
 from bqsync.errors import BqsyncError
 from bqsync.model.diff import HIDDEN, Change, Counts, Row, RowDiff, TableDiff
+from bqsync.model.ordering import batches
 from bqsync.model.partitioning import NULL, UNPARTITIONED, partitioned_alike
 from bqsync.session.scheduler import Work
 from bqsync.sql.cells import Side, joined
@@ -234,7 +235,7 @@ def _cells(queries: Queries, side: Side, wanted: Sequence[Unmatched]) -> Work[di
         special = {NULL, UNPARTITIONED} if None in numbers else set()
         side = replace(side, partitions={str(n) for n in numbers - {None}} | special)
     found: dict[int, list[str]] = {}
-    for batch in query_batches([row.row_hash for row in wanted]):
+    for batch in batches([row.row_hash for row in wanted], NUMBERS_PER_QUERY):
         for row in (yield from queries.rows("diff/fetch_rows", side=side, hashes=batch)):
             found[row["row_hash"]] = [row[f"c{number}"] for number in range(len(side.columns))]
     if len(found) < len(wanted):

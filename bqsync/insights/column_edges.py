@@ -18,6 +18,7 @@ from bqsync.insights.tracing.definitions import Definitions
 from bqsync.insights.tracing.values import EVERY_COLUMN
 from bqsync.model.names import ObjectName
 from bqsync.model.schema import Fields
+from bqsync.model.times import to_ms
 
 # This bounds memory. An older run is judged early, by the alterations seen so far.
 _RUNS_KEPT = 10_000
@@ -135,11 +136,11 @@ class ColumnEdges:
             return False
         if self._is_newer(name, job) or any(a.moves_columns or a.may_add for _, a in later):
             return False
-        return int(modified) <= _milliseconds(later[-1][0] if later else _end(job))
+        return int(modified) <= to_ms(later[-1][0] if later else _end(job))
 
     def _is_newer(self, name: ObjectName, job: HistoryJob) -> bool:
         created = (self._metadata.table(name) or {}).get("creationTime", 0)
-        return int(created) > _milliseconds(_end(job))
+        return int(created) > to_ms(_end(job))
 
     def _was_reordered(self, name: ObjectName, job: HistoryJob) -> bool:
         return any(alteration.moves_columns for _, alteration in self._since(name, job))
@@ -171,7 +172,3 @@ class ColumnEdges:
 
 def _end(job: HistoryJob) -> datetime:
     return job.ended or job.time
-
-
-def _milliseconds(time: datetime) -> int:
-    return round(time.timestamp() * 1000)

@@ -5,6 +5,7 @@ from pathlib import Path
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import COPYING, command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
@@ -30,7 +31,6 @@ def cutover(
     """
     output.check_report_path(report)
     from bqsync import api
-    from bqsync.cli.process import stop_on_signal
     from bqsync.cli.progress import showing_progress
     from bqsync.report.sync.cutover import cutover_document, cutover_page, show_cutover
 

@@ -2,6 +2,7 @@
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.options import MAPPING, MOVING, SELECTING, command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
@@ -27,7 +28,6 @@ def destroy(
         bqsync destroy shop.sales=shop-ci.sales_pr_7 --yes
     """
     from bqsync import api
-    from bqsync.cli.process import stop_on_signal
     from bqsync.report.sync.endings import ending_document, show_destroy
 
     with stop_on_signal() as stop:

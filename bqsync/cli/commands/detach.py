@@ -2,6 +2,7 @@
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.options import MAPPING, MOVING, command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
@@ -28,7 +29,6 @@ def detach(
         bqsync detach shop.sales=shop-eu.sales --undo
     """
     from bqsync import api
-    from bqsync.cli.process import stop_on_signal
     from bqsync.report.sync.endings import ending_document, show_detach
 
     with stop_on_signal() as stop:

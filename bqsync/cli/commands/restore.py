@@ -5,6 +5,7 @@ import typer
 from bqsync.cli import exit_codes, output
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.commands import RestoreSpec
 from bqsync.config.options import Topic, option
 
@@ -59,7 +60,6 @@ def _preview(spec: RestoreSpec, logs: Logs, *, as_json: bool) -> int:
 
 def _restore(spec: RestoreSpec, logs: Logs, *, as_json: bool) -> int:
     from bqsync import api
-    from bqsync.cli.process import stop_on_signal
     from bqsync.cli.progress import showing_progress
     from bqsync.report.sync import documents, terminal
 

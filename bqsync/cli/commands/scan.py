@@ -4,6 +4,7 @@ from bqsync.cli import exit_codes, insights, output
 from bqsync.cli.options import MAPPING, MOVING, SELECTING, ConfigChoice, command
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
+from bqsync.errors import UsageError
 
 _UNUSED = (
     *(*MOVING, *MAPPING, Topic.READING, Topic.COMPARISON, Topic.WRITING, Topic.BACKUPS),
@@ -33,7 +34,6 @@ def scan(
     """
     from bqsync import api
     from bqsync.config.load import DEFAULT_PATH
-    from bqsync.errors import UsageError
     from bqsync.report.insights import scan as report
 
     if write and dry_run:

@@ -12,6 +12,7 @@ from bqsync.cli.commands.render_sql import print_sql
 from bqsync.cli.golden import OutputFolder
 from bqsync.cli.logs import Logs
 from bqsync.cli.options import COPYING, command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 from bqsync.errors import UsageError
@@ -62,7 +63,6 @@ def run_and_report(
     """Run a use case that writes, with progress and signals, and print its result."""
     output.check_report_path(report)
 
-    from bqsync.cli.process import stop_on_signal
     from bqsync.cli.progress import showing_progress
     from bqsync.report.sync import documents, html, terminal
 

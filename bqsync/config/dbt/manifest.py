@@ -17,8 +17,7 @@ from sys import intern
 from typing import Any
 
 from bqsync.config.dbt.graph import Exposure, Manifest, Node, reachable
-from bqsync.config.dbt.relationships import relationships
-from bqsync.config.dbt.unique_tests import unique_keys
+from bqsync.config.dbt.keys import relationships, unique_keys
 from bqsync.config.files import DBT_MANIFEST, text_chunks
 from bqsync.config.json_stream import LONGEST_VALUE, BadJsonError, JsonStream, TooLongError
 from bqsync.errors import UsageError

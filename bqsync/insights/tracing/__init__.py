@@ -8,9 +8,8 @@ values           the stored columns that a value comes from
 syntax           what the nodes of a syntax tree mean
 scopes           the names that a query block can see
 expressions      follows values through expressions
-from_clause      brings tables, joins, UNNEST and pivots into a scope
+from_clause      brings tables, joins, UNNEST, table functions and pivots into a scope
 queries          follows values through CTEs, select lists and set operations
-table_functions  the rows that built-in table functions give
 writes           follows values through DML and DDL, to the target's columns
 alterations      how DDL changes a table's columns
 bare_names       the tables that DDL names without a dataset

@@ -1,11 +1,12 @@
 """Bring the items of a FROM clause into a scope: tables, joins, UNNEST, functions and pivots."""
 
+from collections.abc import Sequence
+
 from sqlglot import exp
 
 from bqsync.insights.tracing.expressions import ExpressionTracer
 from bqsync.insights.tracing.scopes import QueryScope, alias_of, path_of
 from bqsync.insights.tracing.syntax import is_bare_parentheses, is_table
-from bqsync.insights.tracing.table_functions import FULLY_TRACED, built_in_row
 from bqsync.insights.tracing.values import (
     NOTHING,
     Field,
@@ -16,6 +17,9 @@ from bqsync.insights.tracing.values import (
     renamed,
     struct,
 )
+
+# Every other table function may read any column of its tables, and add columns not known here.
+_FULLY_TRACED = ("APPENDS", "CHANGES")
 
 
 def add_source(tracer: ExpressionTracer, node: exp.Expr, scope: QueryScope) -> None:
@@ -85,19 +89,33 @@ def _table_function(tracer: ExpressionTracer, node: exp.Table, scope: QueryScope
     path = [part for part in (node.catalog, node.db) if part] + name.split(".")
     if len(path) == 1 and (row := _call(tracer, call, scope)):
         return row
-    if name.upper() not in FULLY_TRACED:
+    if name.upper() not in _FULLY_TRACED:
         tracer.other_columns |= computed(tables).sources
     if len(path) > 1 and (row := tracer.names.table(path)):
         # The function's own definition does not show which table it was given.
         tracer.is_partial |= bool(tables)
         return row
-    tracer.is_partial |= name.upper() not in FULLY_TRACED
-    return built_in_row(name.upper(), tables)
+    tracer.is_partial |= name.upper() not in _FULLY_TRACED
+    return _built_in_row(name.upper(), tables)
+
+
+def _built_in_row(name: str, tables: Sequence[TracedValue]) -> TracedValue:
+    """Return a built-in function's row, as far as it is known. Most pass their columns through.
+
+    What depends on a string argument, such as `distance`, is left out, because queries that differ
+    only in literals share one trace.
+    """
+    if name in _FULLY_TRACED:
+        added = [(column, NOTHING) for column in ("_CHANGE_TYPE", "_CHANGE_TIMESTAMP")]
+        return struct([*tables[0].fields, *added], tables[0].unknown)
+    if name == "VECTOR_SEARCH" and len(tables) == 2:
+        return struct([("query", tables[1]), ("base", tables[0])])
+    return any_of(tables)
 
 
 def _call(tracer: ExpressionTracer, node: exp.Expr, scope: QueryScope) -> TracedValue | None:
     """Return the row of a temporary table function."""
-    if not isinstance(node, exp.Anonymous) or node.name.upper() in FULLY_TRACED:
+    if not isinstance(node, exp.Anonymous) or node.name.upper() in _FULLY_TRACED:
         return None
     return tracer.names.call(node.name, [tracer.value(each, scope) for each in node.expressions])
 

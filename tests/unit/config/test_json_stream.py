@@ -59,3 +59,12 @@ def test_a_manifest_is_read_in_less_memory_than_its_size_and_in_any_order(tmp_pa
 
     assert found == read_manifest(MANIFEST)
     assert peak < path.stat().st_size / 3
+
+
+def test_a_manifest_may_hold_the_infinity_that_dbt_writes(tmp_path):
+    document = json.loads(MANIFEST.read_text())
+    for node in document["nodes"].values():
+        node["meta"] = {"upper": float("inf")}
+    (path := tmp_path / "manifest.json").write_text(json.dumps(document))
+
+    assert read_manifest(path) == read_manifest(MANIFEST)

@@ -1,9 +1,10 @@
-"""Turn dbt's `relationships` tests into the references of rules."""
+"""The keys that a dbt project's tests declare: foreign keys for rules, and unique keys for diff."""
 
 import re
 from collections.abc import Iterator, Mapping
 
 from bqsync.config.dbt.graph import Manifest, Node, Relationship
+from bqsync.model.names import ObjectName
 from bqsync.model.schema import Json
 
 _QUOTED = re.compile(r"""["']([^"']+)["']""")
@@ -49,3 +50,24 @@ def _named(nodes: list[Node], call: object) -> Node | None:
     is_source = "source(" in str(call)
     found = (n for n in nodes if n.name in words and (n.kind == "source") == is_source)
     return next((node for node in found if not is_source or node.source_name in words), None)
+
+
+def unique_keys(
+    nodes: Mapping[str, Node], entries: Mapping[str, Json]
+) -> dict[ObjectName, list[tuple[str, ...]]]:
+    """Return the columns of each relation's tests of uniqueness."""
+    keys: dict[ObjectName, list[tuple[str, ...]]] = {}
+    for name, entry in sorted(entries.items()):
+        test = entry.get("test_metadata") or {}
+        given = test.get("kwargs") or {}
+        columns = {
+            "unique": [entry.get("column_name") or given.get("column_name")],
+            "unique_combination_of_columns": given.get("combination_of_columns"),
+        }.get(test.get("name", ""))
+        # A test with a `where` says nothing of the other rows.
+        if not isinstance(columns, list) or not all(columns) or nodes[name].config.get("where"):
+            continue
+        tested = nodes.get(entry.get("attached_node") or next(iter(nodes[name].parents), ""))
+        if tested and tested.relation:
+            keys.setdefault(tested.relation, []).append(tuple(str(c).strip("`") for c in columns))
+    return keys
