@@ -2,6 +2,7 @@
 
 from bqsync.cli import exit_codes, output
 from bqsync.cli.options import MAPPING, MOVING, command
+from bqsync.cli.process import stop_on_signal
 from bqsync.config.options import Topic, option
 from bqsync.config.spec import Spec
 
@@ -28,13 +29,12 @@ def detach(
         bqsync detach shop.sales=shop-eu.sales --undo
     """
     from bqsync import api
-    from bqsync.cli.process import stop_on_signal
-    from bqsync.report.sync.detach import detach_document, show_detach
+    from bqsync.report.sync.endings import ending_document, show_detach
 
     with stop_on_signal() as stop:
         result = api.detach(spec, undo=undo, dry_run=dry_run, stop=stop)
     if as_json:
-        output.print_document(detach_document(result, undo=undo, dry_run=dry_run))
+        output.print_document(ending_document("detach", result, undo=undo, dry_run=dry_run))
     else:
         show_detach(result, output.console(), undo=undo, dry_run=dry_run)
     return exit_codes.DONE if result.ok else exit_codes.FAILED
