@@ -28,6 +28,8 @@ Tables = tuple[ObjectName, ObjectName]
 # The columns that each relation's dbt tests declare unique.
 Keys = Mapping[ObjectName, Sequence[Sequence[str]]]
 _VIEWS = (Kind.VIEW, Kind.MATERIALIZED_VIEW)
+# A longer list of a job's tables may be incomplete.
+_MOST_TABLES_NAMED = 50
 
 
 def diff(session: Session, tables: Tables | None, options: DiffOptions, keys: Keys) -> Diff:
@@ -244,7 +246,7 @@ class _Comparison:
                 yield from MaskedColumns.read(table.labels).among(paths) or [()]
 
     def _reads_protected(self, view: Source, queries: Queries) -> bool:
-        """A view's own schema does not show the tags of the columns that it reads."""
+        """Whether a view may read a protected column. Its own schema does not show that."""
         found = queries.dry_run(reading_query(Reading(table=view.name), view.partitioning))
         try:
             read = [
@@ -252,6 +254,8 @@ class _Comparison:
                 for r in found.get("referencedTables", ())
             ]
         except ServiceError:
+            return True
+        if not read or len(read) >= _MOST_TABLES_NAMED or None in read:
             return True
         schemas = ((table or {}).get("schema", {}).get("fields", ()) for table in read)
         return any(any(protected_paths(fields)) for fields in schemas)

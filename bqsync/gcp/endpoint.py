@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from google.api_core.exceptions import from_http_response
 from google.auth.transport.requests import AuthorizedSession
 
-from bqsync.gcp.failures import TIMEOUT_SECONDS
+from bqsync.gcp import failures
 from bqsync.model.schema import Json
 from bqsync.version import __version__
 
@@ -44,7 +44,7 @@ class Endpoint:
             f"{self.url}{path}?{query}",
             data=json.dumps(body) if body else None,
             headers=headers,
-            timeout=TIMEOUT_SECONDS,
+            timeout=failures.TIMEOUT_SECONDS,
         )
         if not 200 <= reply.status_code < 300:
             raise from_http_response(reply)

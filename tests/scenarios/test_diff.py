@@ -162,6 +162,13 @@ def test_protected_values_are_hidden_unless_asked_for(site):
     assert "secret-b" in repr(table_diff(site, show_protected=True))
 
 
+def test_a_view_whose_tables_are_not_named_shows_no_value(near):
+    near.sql("CREATE VIEW `{src}.a` AS SELECT 'secret-a' AS email")
+    near.sql("CREATE VIEW `{dst}.b` AS SELECT 'secret-b' AS email")
+    found = table_diff(near)
+    assert found.counts.total == 2 and "secret" not in repr(found)
+
+
 def test_pairs_are_read_through_their_rules(near, monkeypatch):
     monkeypatch.setenv("BQSYNC_MASK_SALT", "a salt that is long enough to be one")
     near.table("{src}.t", "id:INT64,email:STRING", [{"id": n, "email": "secret"} for n in (1, 2)])

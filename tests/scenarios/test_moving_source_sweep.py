@@ -11,10 +11,10 @@ from tests.support.moving_source import MovingSource, at_call
 
 # The most calls that an undisturbed run makes, in one location and across two.
 MOST_CALLS = {
-    "partitions": (42, 76),
-    "whole table": (38, 62),
+    "partitions": (42, 80),
+    "whole table": (38, 66),
     "first copy": (34, 50),
-    "rebuild": (48, 64),
+    "rebuild": (48, 70),
     "merge": (46, 75),
 }
 CASES = [

@@ -176,7 +176,6 @@ BREAKS = {
     "diff-sessions": refusing('"dryRun": true.*_SESSION'),
     "diff-session-key": refusing("TEMP TABLE.*kms_key_name"),
     "dry-run-tables": without("referencedTables"),
-    "sample-read-twice": refusing("TABLESAMPLE.*UNION ALL"),
     "sample-snapshot": refusing(r"\.s` AS _row TABLESAMPLE"),
     "delete-with-routine": deleting_contents,
 }

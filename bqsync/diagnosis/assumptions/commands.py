@@ -9,7 +9,7 @@ from bqsync.model.names import ObjectName
 from bqsync.sql.templates import render, string
 
 _NOT_CHECKED = "Across locations, `diff` reports the table as not checked"
-_READ_IN_FULL = "`scan` prices and reads all of a large {}, and not a sample"
+
 _SAMPLED = "AS _row TABLESAMPLE SYSTEM (99.500000 PERCENT)"
 
 
@@ -25,7 +25,7 @@ def diff_session_key(scratch: Scratch) -> None:
     _count_in_session(scratch, scratch.key)
 
 
-@assumption("dry-run-tables", if_wrong="`diff` shows the protected values that a view reads")
+@assumption("dry-run-tables", if_wrong="`diff` hides the values of every view")
 def dry_run_tables(scratch: Scratch) -> None:
     """The `referencedTables` of a dry run name the tables behind a view of a view."""
     table = scratch.table("t", "id INT64", "(1)")
@@ -35,15 +35,7 @@ def dry_run_tables(scratch: Scratch) -> None:
     expect(table in map(ObjectName.of, found), "the table was not named")
 
 
-@assumption("sample-read-twice", if_wrong=_READ_IN_FULL.format("table with arrays"))
-def sample_read_twice(scratch: Scratch) -> None:
-    """A query can read a `WITH` clause twice although that has a `TABLESAMPLE`."""
-    scratch.table("t", "id INT64", "(1)")
-    twice = "SELECT id FROM sampled UNION ALL SELECT -id FROM sampled"
-    scratch.run(f"WITH sampled AS (SELECT _row.id FROM {{t}} {_SAMPLED} LIMIT 9) {twice}")
-
-
-@assumption("sample-snapshot", if_wrong=_READ_IN_FULL.format("snapshot"))
+@assumption("sample-snapshot", if_wrong="`scan` reads all of a large snapshot, and not a sample")
 def sample_snapshot(scratch: Scratch) -> None:
     """`TABLESAMPLE` can read a snapshot."""
     scratch.table("t", "id INT64", "(1)")

@@ -4,16 +4,17 @@ WITH sampled AS (
   WHERE {{ condition }}{{ ' AND RAND() < %.9f' % share if share < 1 else '' }}
   LIMIT {{ limit | int }}
 ), cells AS (
-{% for numbers, values, arrays in groups %}
+{# BigQuery lets a query read a sampled table only once. #}
   SELECT cell.n, cell.v
-  FROM sampled AS {{ row }}{% for array, alias in arrays %}, UNNEST({{ array }}) AS {{ alias }}{% endfor %},
-    UNNEST([
+  FROM sampled AS {{ row }}, UNNEST(ARRAY_CONCAT(
+{% for numbers, values, arrays in groups %}
+    ARRAY(SELECT AS STRUCT item.n, item.v FROM {% for array, alias in arrays %}UNNEST({{ array }}) AS {{ alias }}, {% endfor %}UNNEST([
 {% for value in values %}
       STRUCT({{ numbers[loop.index0] | int }} AS n, {{ value }} AS v){{ '' if loop.last else ',' }}
 {% endfor %}
-    ]) AS cell
-{{ '' if loop.last else '  UNION ALL' }}
+    ]) AS item){{ '' if loop.last else ',' }}
 {% endfor %}
+  )) AS cell
 ), texts AS (
   SELECT n, TRIM(SUBSTR(v, 1, {{ longest | int }})) AS v, COUNT(*) AS times
   FROM cells
