@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp.jobs import Job, encrypted_with
@@ -27,6 +28,7 @@ _EXTRACTED_WITH: dict[str, Json] = {
     "AVRO": {"useAvroLogicalTypes": True, "compression": "DEFLATE"},
     "NEWLINE_DELIMITED_JSON": {"compression": "GZIP"},
 }
+_PIN_LIFETIME = timedelta(days=7)
 _AS_PLANNED = ("fields", "key", "partitioning")
 _CREATED_WITH = ("timePartitioning", "rangePartitioning", "clustering")
 
@@ -76,6 +78,10 @@ class RowMover:
             "writeDisposition": "WRITE_APPEND" if action.sources[0].partition else "WRITE_TRUNCATE",
             **encrypted_with(action.key),
         }
+        if action.creates and action.sources[0].partition:
+            # A pin of a whole table would lose its expiry again in the next step.
+            expires = datetime.fromtimestamp(self._session.bigquery_time(), UTC) + _PIN_LIFETIME
+            settings["destinationExpirationTime"] = f"{expires:%Y-%m-%dT%H:%M:%SZ}"
         order = replace(_order(step, action.location, Piece(action.table)), listable=True)
         job = yield from self._jobs.job(order, lambda _: {"copy": settings})
         yield from self._check_copy(step, job, action.expected, Piece(action.table))

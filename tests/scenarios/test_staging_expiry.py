@@ -68,6 +68,24 @@ def test_a_table_outlives_a_run_that_was_killed_after_its_copy(site, sandbox, cl
     site.assert_synced()
 
 
+@pytest.mark.parametrize("days", [1, 4])
+def test_the_pin_of_a_killed_run_expires_or_goes_with_the_next_run(near, sandbox, days):
+    near.table("{src}.t", DAYS, daily_rows(), timePartitioning=BY_DAY)
+    near.sync()
+    near.load("{src}.t", daily_rows(days))
+    sandbox.move_project("new-p", "another")
+    sandbox.inject(Fault("kill_after", "jobs.insert", job_kind="copy", nth=2))
+    with suppress(bqsync.BqsyncError):
+        near.try_sync()
+    sandbox.clear_faults()
+    sandbox.finish_jobs()
+
+    (pin,) = set(near.names("{dst}")) - {"t"}
+    # A copy of the whole pin could pass its expiry on to the table.
+    assert (near.get(f"{{dst}}.{pin}").expires is None) == (days == 4)
+    near.assert_synced()
+
+
 def test_a_table_that_is_restored_among_many_does_not_take_its_backups_expiry(
     near, sandbox, monkeypatch
 ):
