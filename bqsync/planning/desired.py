@@ -87,6 +87,7 @@ class Translator:
         if source.refusal:
             raise UnsyncableError(*source.refusal)
         desired = handler(source.kind).desired(self, match, source)
+        exposure.check_policy_definitions(self.settings, match, self._sides)
         if expires_ms := self._expiry_ms(match, source):
             return replace(desired, resource=desired.resource | {_EXPIRY: str(expires_ms)})
         return desired

@@ -4,14 +4,25 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
 from bqsync.config.settings import Settings
+from bqsync.errors import SqlError
 from bqsync.model.matches import Match, match_objects
+from bqsync.model.names import ObjectName
 from bqsync.model.objects import Kind, Object, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import Outcome, State, UnsyncableError
 from bqsync.model.schema import Fields, Json, Path, folded, walk
 from bqsync.model.source import Reading, Source
 from bqsync.model.words import listed
-from bqsync.read.rules import dotted, is_inside, label_reading, masked_paths, rules_for
+from bqsync.read.policy_reads import definitions_under, named_in, sql_of
+from bqsync.read.rules import (
+    RULED_KINDS,
+    dotted,
+    is_inside,
+    label_reading,
+    masked_paths,
+    named_by_rules,
+    rules_for,
+)
 from bqsync.sql.rewrite import Reference, TokenizedSql, unchecked
 from bqsync.state.rules import MaskedColumns, filter_count, is_masked, rules_of, was_read_as
 
@@ -83,30 +94,66 @@ def check_row_policy(
     """
     if not settings.rules:
         return
-    words = TokenizedSql(predicate).words
-    calls = {at - 1 for at, word in enumerate(words) if word.key == "("}
-    paths = [
-        path
-        for at, word in enumerate(words)
-        if at not in calls and (path := folded(tuple(unchecked.names_in(word))))
-    ]
+    paths = _paths_in(predicate)
     table = match.source_name.name.lower()
     own = [*paths, *(path[path.index(table) + 1 :] for path in paths if table in path)]
     if found := _overlap(own, _masked(match.source)):
         raise _policy_refusal(name, f"the masked column {found}", "keep that column")
+    tables = [(reference.source, ignore_case) for reference, ignore_case in references]
+    _check_tables_read(settings, match, name, predicate, tables)
+
+
+def check_policy_definitions(settings: Settings, match: Match, all_sides: Sequence[Sides]) -> None:
+    """Refuse a row policy that reads masked or filtered rows through a view or a routine."""
+    if not (settings.changes_rows and match.source):
+        return
+    ignores_case = {sides.source.name: sides.source.case_insensitive for sides in all_sides}
+    for policy in match.source.row_policies or ():
+        texts = [(policy.predicate, match.source_name.project)]
+        try:
+            for found in definitions_under(*texts[0], all_sides):
+                if (sql := sql_of(found)) is None:
+                    raise SqlError(f"the definition of {found.name} could not be read")
+                texts.append((sql, found.name.project))
+            for sql, project in texts:
+                named = (o.name for o in named_in(sql, project, all_sides) if o.kind in RULED_KINDS)
+                tables = [(name, ignores_case[name.parent]) for name in named]
+                _check_tables_read(settings, match, policy.name, sql, tables)
+        except SqlError as error:
+            reason = f"the row policy {policy.name} may read what a rule changes: {error}"
+            raise UnsyncableError("rule", reason) from error
+
+
+def _paths_in(sql: str) -> list[Path]:
+    words = TokenizedSql(sql).words
+    calls = {at - 1 for at, word in enumerate(words) if word.key == "("}
+    return [
+        path
+        for at, word in enumerate(words)
+        if at not in calls and (path := folded(tuple(unchecked.names_in(word))))
+    ]
+
+
+def _check_tables_read(
+    settings: Settings,
+    match: Match,
+    policy: str,
+    sql: str,
+    tables: Sequence[tuple[ObjectName, bool]],
+) -> None:
     # Any part of a path may be an alias, and a star reads every column.
-    others = [path[at:] for path in paths for at in range(len(path))]
-    others += [()] if any(word.key == "*" for word in words) else []
-    for reference, ignore_case in references:
-        if reference.source.parent not in {pair.source for pair in settings.pairs}:
+    read = [path[at:] for path in _paths_in(sql) for at in range(len(path))]
+    read += [()] if any(word.key == "*" for word in TokenizedSql(sql).words) else []
+    for table, ignore_case in tables:
+        if table.parent not in {pair.source for pair in settings.pairs}:
             continue
-        rules = settings.rules_matching(reference.source, ignore_case)
-        reading = match.source.others.get(reference.source) if match.source else None
+        rules = settings.rules_matching(table, ignore_case)
+        reading = match.source.others.get(table) if match.source else None
         if any(rule.where or rule.sample for rule in rules) or (reading and reading.filters):
-            raise _policy_refusal(name, f"the filtered {reference.source}", "copy all its rows")
-        if found := _overlap(others, reading.masked if reading else masked_paths(rules)):
-            what = f"the masked column {found} of {reference.source}"
-            raise _policy_refusal(name, what, "keep that column")
+            raise _policy_refusal(policy, f"the filtered {table}", "copy all its rows")
+        if found := _overlap(read, reading.masked if reading else masked_paths(rules)):
+            what = f"the masked column {found} of {table}"
+            raise _policy_refusal(policy, what, "keep that column")
 
 
 def why_stale_shard(settings: Settings, match: Match) -> str | None:
@@ -179,10 +226,8 @@ def check_masks_kept(settings: Settings, match: Match) -> None:
     if source is None or settings.allow_unmasked:
         return
     if source.backup_of:
-        masked = MaskedColumns.read(source.backup_of.labels).among(paths_of(source))
-        fault = "is masked, and its backup is not; give --allow-unmasked if that is meant"
-        if copy and (lost := _lost_masks(source, copy, masked, is_own=True)):
-            raise UnsyncableError("unmasked", f"{lost} {fault}")
+        if copy:
+            _check_backup_has_rules(source, source.backup_of, copy)
         return
     earlier = copy or _latest_shard(match)
     if earlier is None or rules_of(earlier.labels) is None:
@@ -209,14 +254,22 @@ def check_masks_kept(settings: Settings, match: Match) -> None:
             raise UnsyncableError("unmasked", reason)
 
 
+def _check_backup_has_rules(source: Source, original: Object, copy: Object) -> None:
+    way_out = "give --allow-unmasked if that is meant"
+    masked = MaskedColumns.read(original.labels).among(paths_of(source))
+    if lost := _lost_masks(source, copy, masked, is_own=True):
+        raise UnsyncableError("unmasked", f"{lost} is masked, and its backup is not; {way_out}")
+    then, now = filter_count(original.labels), filter_count(copy.labels)
+    if then is not None and now is not None and then < now:
+        raise UnsyncableError("unmasked", f"it has a filter that its backup lacks; {way_out}")
+
+
 def rule_warnings(settings: Settings, source: Source) -> Iterator[str]:
     """Yield what a user would not expect of a table's rules."""
     if not (source.is_volatile and settings.as_of):
         return
-    if not source.is_in_subset or any(
-        r.volatile for r in settings.rules_matching(source.name, True)
-    ):
-        yield "--as-of does not apply to the other tables, functions or time that its rules read"
+    if named_by_rules(settings.rules_matching(source.name, True), source, "routine"):
+        yield "--as-of does not apply to the stored functions that its rules call"
 
 
 def rules_changed(*, destination: Json, desired: Json) -> bool:

@@ -29,7 +29,8 @@ _SAFE_WIDTH = 16
 class Relations:
     """The references among some tables and all that these depend on, and what follows from them.
 
-    `instant` is called only if a filter follows a reference. Without one, tables are read as now.
+    `instant` is called only under `--as-of`, or if a filter follows a reference. Without one,
+    tables are read as now.
     """
 
     def __init__(
@@ -55,7 +56,8 @@ class Relations:
         self._limits = self._find_limits(namesakes)
         joined = [(n, link.parent) for n in self._links for link in self._followed(n)]
         self._subset = {name for pair in joined for name in pair}
-        at = instant() if self._subset else None
+        at = instant() if self._subset or settings.as_of else None
+        self.as_of_ms = at if settings.as_of else None
         self.instants = {n: at for n in self._subset if at and _can_travel(tables.read[n])}
 
     def links(self, name: ObjectName) -> tuple[Link, ...]:
@@ -88,6 +90,7 @@ class Relations:
             limits=self._limits.get(name, {}),
             joins=dict(self._join(link, (*below, name)) for link in self._followed(name)),
             instants=self.instants,
+            as_of_ms=self.as_of_ms,
         )
         own = [rule for rule in self._tables.rules(name) if rule.changes_rows]
         reading = rules.reading_of(self._settings, own, table, inherited)

@@ -13,6 +13,13 @@ from bqsync.sql.masks import salted
 
 # A span of the text, and what replaces it.
 _Edit = tuple[int, int, str]
+# The function that gives each clock's type from a timestamp.
+_CLOCKS = {
+    "CURRENT_DATE": "DATE",
+    "CURRENT_DATETIME": "DATETIME",
+    "CURRENT_TIME": "TIME",
+    "CURRENT_TIMESTAMP": "",
+}
 
 
 def with_own_table(expression: str, table: str) -> str:
@@ -34,6 +41,27 @@ def with_instants(expression: str, project: str, instants: Mapping[ObjectName, i
         if name in instants and not table.args.get("version"):
             end = max(part.meta.get("end", 0) for part in table.find_all(exp.Identifier)) + 1
             edits.append((end, end, f" FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS({instants[name]})"))
+    return _edited(expression, edits)
+
+
+def with_clock(expression: str, instant_ms: int) -> str:
+    """Replace the current date and time by those of an instant.
+
+    >>> with_clock("day < CURRENT_DATE('UTC') AND t.current_time IS NULL", 5)
+    "day < DATE(TIMESTAMP_MILLIS(5), 'UTC') AND t.current_time IS NULL"
+    """
+    tokens, edits = DIALECT.tokenize(expression), []
+    kinds = [token.token_type.name for token in tokens]
+    for at, token in enumerate(tokens):
+        if kinds[at] not in _CLOCKS or (at and kinds[at - 1] in ("DOT", "ALIAS")):
+            continue
+        start = f"{_CLOCKS[kinds[at]]}(TIMESTAMP_MILLIS({instant_ms})"
+        if kinds[at + 1 : at + 3] == ["L_PAREN", "R_PAREN"]:
+            edits.append((token.start, tokens[at + 2].end + 1, f"{start})"))
+        elif kinds[at + 1 : at + 2] == ["L_PAREN"]:
+            edits.append((token.start, tokens[at + 1].end + 1, f"{start}, "))
+        else:
+            edits.append((token.start, token.end + 1, f"{start})"))
     return _edited(expression, edits)
 
 

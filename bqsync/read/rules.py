@@ -16,6 +16,7 @@ from bqsync.model.source import CASELESS, Reading, Source
 from bqsync.read import rule_sql
 from bqsync.sql import masks
 from bqsync.sql.expressions import ROW, member, member_at, struct
+from bqsync.sql.rewrite import find_references
 from bqsync.sql.templates import identifier
 from bqsync.state.rules import rules_digest
 
@@ -31,12 +32,14 @@ class Inherited:
     `masks` are those of the keys that its columns refer to, each with the key's path. `limits`
     override parts of a field, so that it is masked as those that it joins. `joins` are conditions,
     by their description. `instants` say when to read the tables that its SQL may name.
+    `as_of_ms` is the instant of every such table, and of the clock.
     """
 
     masks: Mapping[Path, tuple[str, Path]]
     limits: Mapping[Path, Json]
     joins: Mapping[str, str]
     instants: Mapping[ObjectName, int]
+    as_of_ms: int | None = None
 
 
 _NOTHING = Inherited(masks={}, limits={}, joins={}, instants={})
@@ -170,15 +173,49 @@ def _filters(rules: Sequence[Rule]) -> tuple[list[str], list[Sample]]:
     return wheres, sorted({rule.sample for rule in rules if rule.sample}, key=repr)
 
 
+def named_by_rules(rules: Iterable[Rule], source: Source, kind: str) -> set[ObjectName]:
+    """Return each "table" or "routine" that the SQL of a table's rules names."""
+    texts = []
+    for rule in rules:
+        texts += [rule.where] if rule.where else []
+        texts += (mask.removeprefix(SQL) for _, mask in rule.masks if mask.startswith(SQL))
+    return {name for text in texts for name in _named(source, text, kind)}
+
+
+def _named(source: Source, expression: str, kind: str) -> set[ObjectName]:
+    # A subquery may read an array of the row, whose path looks like a table's name.
+    records, project = _records(source), source.name.project
+    sql = f"SELECT ({_with_own_table(source, expression)}\n) FROM t AS {ROW}"
+    names = (f.name for f in find_references(sql, default_project=project) if f.kind == kind)
+    return {
+        name
+        for name in names
+        if records.isdisjoint(
+            map(folded, [(name.project, name.dataset), (name.dataset, name.name)])
+        )
+    }
+
+
+def _records(source: Source) -> set[Path]:
+    return {folded(path) for path, _ in walk(source.fields) if len(path) == 2}
+
+
+def _with_own_table(source: Source, expression: str) -> str:
+    if any(record[0] == source.name.name.lower() for record in _records(source)):
+        return expression
+    return rule_sql.with_own_table(expression, source.name.name)
+
+
 def _sql(source: Source, expression: str, inherited: Inherited) -> str:
     """Prepare a rule's SQL for a job, which may run in any project."""
-    records = {folded(path) for path, _ in walk(source.fields) if len(path) == 2}
-    project, table = source.name.project, source.name.name
-    if all(record[0] != table.lower() for record in records):
-        expression = rule_sql.with_own_table(expression, table)
-    expression = rule_sql.with_instants(expression, project, inherited.instants)
+    project, instants, as_of_ms = source.name.project, inherited.instants, inherited.as_of_ms
     try:
-        return masks.enclosed(masks.qualified(rule_sql.with_hashes(expression), project, records))
+        if as_of_ms:
+            instants = dict.fromkeys(_named(source, expression, "table"), as_of_ms)
+            expression = rule_sql.with_clock(expression, as_of_ms)
+        expression = rule_sql.with_instants(_with_own_table(source, expression), project, instants)
+        hashed = rule_sql.with_hashes(expression)
+        return masks.enclosed(masks.qualified(hashed, project, _records(source)))
     except SqlError as error:
         raise _misfit(f"the SQL of its rule could not be read: {error}") from error
 

@@ -9,23 +9,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from bqsync.config.settings import Settings
 from bqsync.errors import BqsyncError, Failure, ServiceError, UsageError
 from bqsync.model.actions import Query
 from bqsync.model.matches import Match, match_objects
 from bqsync.model.names import ObjectName
-from bqsync.model.objects import Inventory, Kind, Object, Partition, Sides
+from bqsync.model.objects import Inventory, Kind, Object, Sides
 from bqsync.model.partitioning import Shard
 from bqsync.model.plan import UnsyncableError, billed
-from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk, without
+from bqsync.model.schema import Fields, Json, Path, folded, normal_fields, walk
 from bqsync.model.source import SUBSET, Reading, Source
 from bqsync.model.times import instant_text, to_ms
 from bqsync.model.words import counted
 from bqsync.read import rules
+from bqsync.read.counts import as_filtered, as_it_was, changed_since, known_counts
 from bqsync.read.inventory import read_inventory
 from bqsync.read.links import Tables
+from bqsync.read.policy_reads import with_policy_definitions
 from bqsync.read.relations import Relations
-from bqsync.read.resources import has_expired
 from bqsync.read.unchanged import rules_label, unchanged_sources
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
@@ -113,11 +113,9 @@ def with_readings(session: Session, inventory: Inventory, purpose: Purpose) -> I
         if match.source and match.kind in (Kind.VIEW, Kind.MATERIALIZED_VIEW)
         for rule in rules.rules_for(settings, match)
     ]
-    return replace(
-        inventory,
-        sides=tuple(map(updated, inventory.sides)),
-        warnings=(*inventory.warnings, *notes),
-    )
+    all_sides, warnings = tuple(map(updated, inventory.sides)), (*inventory.warnings, *notes)
+    inventory = replace(inventory, sides=all_sides, warnings=warnings)
+    return with_policy_definitions(session, inventory) if relations else inventory
 
 
 def _relations(
@@ -216,8 +214,10 @@ class _Reader:
             )
             reading = replace(reading, volatile=reading.volatile or not is_still)
         if reading.digest:
-            refusal = "BigQuery refuses its rules"
-            rules.check_types(source, self._columns(reading, "rule", refusal))
+            code, refusal = "rule", "BigQuery refuses its rules"
+            if self._read_by_rules and self._instant_ms:
+                code, refusal = "as-of", f"{refusal} as of {instant_text(self._instant_ms)}"
+            rules.check_types(source, self._columns(reading, code, refusal))
         source = replace(source, reading=reading, live=live)
         yield from self._check_keys(source, reading)
         if past:
@@ -277,15 +277,18 @@ class _Reader:
             raise UnsyncableError("as-of", "an external table cannot be read as of an instant")
         # A subset's children read their parents by time travel, so no other reading would agree.
         changed = self._subset_ms is not None or changed_since(live, instant_ms)
-        if not changed and self.purpose is not Purpose.VERIFY:
+        # One query cannot read a table both in the past and as it is now.
+        must_travel = changed or live.name in self._read_by_rules
+        if not must_travel and self.purpose is not Purpose.VERIFY:
             return None
         event = "has changed since" if self._subset_ms is None else "is in a subset taken at"
+        event = event if changed else "is named by its rule at"
         event = "was created after" if live.created_ms > instant_ms else event
         refusal = f"it {event} {instant_text(instant_ms)}, and cannot be read as of then"
         try:
             columns = self._columns(Reading(table=live.name, as_of_ms=instant_ms), "as-of", refusal)
         except UnsyncableError:
-            if changed:
+            if must_travel:
                 raise
             return None
         return with_past_columns(live, columns)
@@ -348,6 +351,14 @@ class _Reader:
         return counts, any(result.row_filtered for result in results)
 
     @property
+    def _read_by_rules(self) -> set[ObjectName]:
+        """The tables that its rules read at the instant of `--as-of`."""
+        if not (self.relations and self.relations.as_of_ms):
+            return set()
+        own = rules.rules_for(self.session.settings, self.match)
+        return rules.named_by_rules(own, self.source, "table")
+
+    @property
     def _subset_ms(self) -> int | None:
         return self.relations.instants.get(self.source.name) if self.relations else None
 
@@ -362,12 +373,6 @@ class _Reader:
     def _query(self, sql: str) -> Query:
         sides = self.match.sides
         return self.session.settings.query(sides, sides.source.name, sql)
-
-
-def changed_since(table: Object, instant_ms: int) -> bool:
-    """Whether a copy job could give other rows than the table had at this instant."""
-    times = (table.modified_ms, *(partition.modified_ms for partition in table.partitions.values()))
-    return table.streaming or max(times) >= instant_ms
 
 
 def with_past_columns(live: Source, past: Fields) -> Source:
@@ -389,59 +394,6 @@ def with_past_columns(live: Source, past: Fields) -> Source:
         ]
 
     return replace(live, resource=live.resource | {"schema": {"fields": kept(live.fields, ())}})
-
-
-def known_counts(settings: Settings, match: Match, source: Source) -> dict[str, int]:
-    """Return the filtered rows of the source's partitions that are as they were recorded."""
-    if settings.do_day_partition_deep_check:
-        return {}
-    entries = unchanged_sources(match, source)
-    return {name: e.destination.rows if e.destination else 0 for name, e in entries.items()}
-
-
-def as_filtered(source: Source, counts: Mapping[str, int]) -> Source:
-    """Give the source the row counts of its filter. Sizes stay, as a query reads every row."""
-    kept = {n: replace(p, rows=counts.get(n, p.rows)) for n, p in source.partitions.items()}
-    partitions = {name: partition for name, partition in kept.items() if partition.rows}
-    return _with_partitions(replace(source, unfiltered=source.partitions), partitions)
-
-
-def as_it_was(source: Source, reading: Reading, counts: Mapping[str, int], now: float) -> Source:
-    """Give the source the partitions that it had, with the row counts of its reading.
-
-    What has been written since is dated just before the instant, so a later run sees it as newer.
-    """
-    assert reading.as_of_ms is not None
-    before_ms, stored = reading.as_of_ms - 1, source.partitions
-    row_bytes = source.size_bytes // max(source.rows, 1)
-    unwritten = {
-        name: partition
-        for name, partition in stored.items()
-        if partition.modified_ms <= before_ms and not source.streaming
-        # Deleting rows need not change a partition's time, so only its count shows that.
-        if counts.get(name) == partition.rows
-    }
-    partitions = {
-        name: replace(unwritten[name], rows=rows)
-        if name in unwritten
-        else Partition(rows, max(rows * row_bytes, _size(stored.get(name))), before_ms)
-        for name, rows in counts.items()
-        if not has_expired(source.resource, source.partitioning, name, now)
-    }
-    # An estimated size would make each record differ from the last.
-    unfiltered = {name: replace(p, size_bytes=0) for name, p in partitions.items()} | unwritten
-    resource = without(source.resource, "streamingBuffer")
-    resource["creationTime"] = str(min(source.created_ms, before_ms))
-    return _with_partitions(replace(source, resource=resource, unfiltered=unfiltered), partitions)
-
-
-def _with_partitions(source: Source, partitions: Mapping[str, Partition]) -> Source:
-    rows = str(sum(partition.rows for partition in partitions.values()))
-    return replace(source, resource=source.resource | {"numRows": rows}, partitions=partitions)
-
-
-def _size(partition: Partition | None) -> int:
-    return partition.size_bytes if partition else 0
 
 
 def _type(field: Json) -> tuple[str, bool]:

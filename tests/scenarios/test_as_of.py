@@ -100,6 +100,56 @@ def test_rules_apply_to_the_past_too(near, sandbox):
     assert sandbox.rows(f"{near.dst}.t") == []
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "id IN (SELECT id FROM sales.chosen)",
+        "EXISTS (SELECT 1 FROM `old-p.sales.chosen` AS c WHERE c.id = t.id)",
+        "id IN (WITH c AS (SELECT id FROM sales.chosen) SELECT id FROM c JOIN sales.t USING (id))",
+        "id = 2 AND CURRENT_DATE('UTC') <= '{today}' AND CURRENT_DATE <= '{today}'",
+        "id = 2 AND GREATEST(DATE(CURRENT_TIMESTAMP()), DATE(CURRENT_DATETIME())) <= '{today}'",
+    ],
+)
+def test_a_rule_reads_other_tables_and_the_clock_at_the_instant(near, sandbox, clock, where):
+    sandbox.create_table(f"{near.src}.chosen", "id:INT64", [{"id": 2}])
+    _, instant = arrange(near)
+    near.sql("UPDATE `{src}.chosen` SET id = 3 WHERE TRUE")
+    clock.sleep(2 * DAY_MS / 1000)
+    rule = {"tables": "^t$", "where": where.format(today=instant.date())}
+    near.options |= {"as_of": instant, "rules": [rule]}
+
+    assert outcome(near.sync(), "t").warnings == ()
+
+    assert [row["id"] for row in sandbox.rows(f"{near.dst}.t")] == [2]
+    for sql in (job["configuration"].get("query", {}).get("query", "") for job in sandbox.jobs()):
+        # BigQuery refuses a statement that reads one table at two times.
+        assert "JOIN" not in sql or "chosen" not in sql or sql.count("SYSTEM_TIME") == 3
+    assert near.verify().verdict == "equal"
+
+
+def test_a_mask_reads_the_past_too_and_an_array_of_the_row_is_no_table(near, sandbox):
+    near.sql(
+        "CREATE TABLE `{src}.chosen` AS SELECT 2 AS id;"
+        "CREATE TABLE `{src}.t` AS SELECT 0 AS n, STRUCT([1] AS ids) AS home"
+    )
+    instant = now(sandbox)
+    near.sql("UPDATE `{src}.chosen` SET id = 3 WHERE TRUE")
+    mask = {"n": "sql:(SELECT MAX(id) FROM sales.chosen)"}
+    rule = {"tables": "^t$", "where": "EXISTS (SELECT 1 FROM home.ids)", "mask": mask}
+
+    near.sync(as_of=instant, rules=[rule, {"tables": ".", "keep": ["*"]}])
+
+    assert [row["n"] for row in sandbox.rows(f"{near.dst}.t")] == [2]
+
+
+def test_a_rule_that_reads_a_view_is_refused(near):
+    near.sql("CREATE VIEW `{src}.v` AS SELECT 2 AS id")
+    arrange(near)
+    rule = {"tables": "^t$", "where": "id IN (SELECT id FROM sales.v)"}
+
+    assert outcome(near.try_sync(as_of="now", rules=[rule]), "t").code == "as-of"
+
+
 @pytest.mark.parametrize("why", ["new", "too old", "dropped column", "had a row policy"])
 def test_a_table_that_cannot_be_read_at_the_instant_is_refused(near, sandbox, clock, why):
     _, instant = arrange(near)

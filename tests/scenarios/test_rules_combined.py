@@ -108,9 +108,56 @@ def test_a_row_policy_must_read_what_it_reads_at_the_source(near, sandbox, predi
     assert ("t" not in near.names("{dst}")) == refused
 
 
-def test_as_of_says_that_it_does_not_reach_into_a_rule(near):
+@pytest.mark.parametrize(
+    ("read", "refused"),
+    [
+        ("SELECT code FROM `{src}.secret`", True),
+        ("SELECT n FROM `{src}.codes`", True),
+        ("SELECT `{src}.top_code`()", True),
+        ("SELECT id FROM `{src}.blocked`", True),
+        ("SELECT id FROM `{src}.secret`", False),
+    ],
+)
+def test_a_row_policy_is_followed_through_views_and_functions(
+    near, sandbox, monkeypatch, read, refused
+):
+    monkeypatch.setattr("bqsync.read.unchanged.MANY_OBJECTS", 1)
+    for name in ("t", "blocked", "secret"):
+        sandbox.create_table(f"{near.src}.{name}", "id:INT64,code:INT64")
+    near.sql("CREATE VIEW `{src}.codes` AS SELECT code AS n FROM `{src}.secret`")
+    near.sql("CREATE FUNCTION `{src}.top_code`() AS ((SELECT MAX(code) FROM `{src}.secret`))")
+    near.sql(f"CREATE VIEW `{{src}}.v` AS SELECT ({read}) AS n")
+    near.options["rules"] = [
+        {"tables": "secret", "mask": {"code": "null"}},
+        {"tables": "blocked", "where": "id > 5"},
+        {"tables": "^(t|blocked|secret)$", "keep": ["*"]},
+    ]
+    near.sync()
+    add_policy(near, "everyone", "TRUE")
+    add_policy(near, "some_rows", "id NOT IN (SELECT n FROM `{src}.v`)")
+
+    result = near.try_sync()
+
+    assert ("row policy some_rows reads" in outcome(result, "t").reason) == refused
+    assert result.ok != refused
+
+
+def test_a_row_policy_is_refused_if_the_view_that_it_reads_cannot_be_read(near, sandbox):
     people(near)
-    rule = {"tables": "t", "where": "day < CURRENT_DATE()"}
+    near.sql("CREATE VIEW `{src}.v` AS SELECT 1 AS n")
+    add_policy(near, "everyone", "TRUE")
+    add_policy(near, "some_rows", "id IN (SELECT n FROM `{src}.v`)")
+    sandbox.deny("bigquery.tables.get", f"{near.src}.v")
+
+    result = near.try_sync(rules=[MASK], table_or_views_to_exclude=["^v$"])
+
+    assert "sales.v could not be read" in outcome(result, "t").reason
+
+
+def test_as_of_says_that_it_does_not_reach_into_a_function(near):
+    people(near)
+    near.sql("CREATE FUNCTION `{src}.least_id`() AS (1)")
+    rule = {"tables": "^t$", "where": "id > sales.least_id()"}
 
     (warning,) = outcome(near.plan(rules=[rule], as_of="now"), "t").warnings
 
