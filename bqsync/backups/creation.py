@@ -8,7 +8,7 @@ from bqsync.model.names import DatasetName
 from bqsync.model.objects import Kind, Sides
 from bqsync.model.plan import Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
-from bqsync.planning.access import lacking
+from bqsync.planning.access import lacking, owner_entry
 from bqsync.session.session import Session
 from bqsync.sql.metadata import caller_query
 
@@ -20,7 +20,7 @@ def with_creation(
 ) -> Plan:
     """Add the step that creates the dataset. A run creates datasets before all else."""
     first = all_sides[0].destination
-    caller = {"role": "OWNER", **_caller(session, all_sides[0])}
+    caller = owner_entry(_caller(session, all_sides[0]))
     resource = {
         "location": first.location,
         "description": "bqsync's backups. Whoever can read this dataset can read their rows.",
@@ -50,11 +50,11 @@ def _shared_owners(name: DatasetName, all_sides: Sequence[Sides]) -> list[Json]:
     ]
 
 
-def _caller(session: Session, sides: Sides) -> Json:
+def _caller(session: Session, sides: Sides) -> str:
     dataset = sides.destination
     email = dataset.caller or session.connection.account
     if not email:
         key = dataset.default_key or session.settings.destination_query_key
         query = Query(caller_query(), dataset.location, key_on_demand=key)
         email = session.scheduler.complete(session.jobs.metadata(dataset.name, query))[0]["email"]
-    return {"iamMember" if "://" in email else "userByEmail": email}
+    return email

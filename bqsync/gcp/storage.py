@@ -29,6 +29,7 @@ class Bucket:
 
     `regions` are those of a custom dual-region. `deletes_files` means a Delete lifecycle rule.
     `soft_deletes` means Soft Delete, and `retains_files` a retention policy or a default hold.
+    `file_readers` are the entities of the default object ACL, if that was read and applies.
     """
 
     location: str
@@ -38,6 +39,7 @@ class Bucket:
     soft_deletes: bool = False
     retains_files: bool = False
     prevents_public_access: bool = False
+    file_readers: frozenset[str] = frozenset()
 
 
 class Storage:
@@ -51,10 +53,15 @@ class Storage:
         self._clock = clock
         self._stop = stop
 
-    def bucket(self, name: str) -> Bucket:
-        found = self._call("buckets.get", "GET", _path(name))
+    def bucket(self, name: str, *, with_acl: bool = False) -> Bucket:
+        """Return a bucket's settings. `with_acl` needs storage.buckets.getIamPolicy."""
+        found = self._call(
+            "buckets.get", "GET", _path(name), projection="full" if with_acl else None
+        )
         rules = found.get("lifecycle", {}).get("rule", ())
-        prevention = found.get("iamConfiguration", {}).get("publicAccessPrevention")
+        iam = found.get("iamConfiguration", {})
+        is_uniform = iam.get("uniformBucketLevelAccess", {}).get("enabled")
+        acl = () if is_uniform else found.get("defaultObjectAcl", ())
         return Bucket(
             location=found["location"],
             regions=tuple(found.get("customPlacementConfig", {}).get("dataLocations", ())),
@@ -64,7 +71,8 @@ class Storage:
                 int(found.get("softDeletePolicy", {}).get("retentionDurationSeconds", 0))
             ),
             retains_files=bool(found.get("retentionPolicy") or found.get("defaultEventBasedHold")),
-            prevents_public_access=prevention == "enforced",
+            prevents_public_access=iam.get("publicAccessPrevention") == "enforced",
+            file_readers=frozenset(entry["entity"] for entry in acl),
         )
 
     def members(self, name: str) -> set[str]:

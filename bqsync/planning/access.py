@@ -63,11 +63,12 @@ def plan_access(
     if context.saved is not None:
         add, remove = _as_saved(builder, context, sides, add, remove)
     name, renew = sides.destination.name, lacking(redefined, remove)
-    parts = {"to grant": add, "to revoke": remove, "to renew": renew}
+    stays = _caller_as_owner(sides, remove) if context.runner.calls_api else []
+    parts = {"to grant": [*add, *lacking(stays, add)], "to revoke": remove, "to renew": renew}
     reason = ", ".join(f"{_count(entries)} {verb}" for verb, entries in parts.items() if entries)
     # The last owner can go only once the next has come.
-    if first := _keeping_an_owner(existing, remove):
-        builder.then("revoke", ChangeAccess(name, remove=tuple(first)), reason, Risk.DESTROY)
+    if first := _keeping_an_owner([*existing, *stays], remove):
+        builder.then("revoke", ChangeAccess(name, tuple(stays), tuple(first)), reason, Risk.DESTROY)
     revoking = builder.ready if first else ()
     change = ChangeAccess(name, tuple(add), tuple(lacking(remove, first)), tuple(renew))
     if add or change.remove or renew:
@@ -107,9 +108,30 @@ def revocations(settings: Settings, sides: Sides, added: Sequence[Json] = ()) ->
 
 def first_entries(sides: Sides) -> list[Json]:
     """Return the access list of a new dataset. BigQuery's default would let its project in."""
-    caller, source = sides.destination.caller, _entries(sides.source.resource)
-    owner = {"role": "OWNER", "iamMember" if "://" in caller else "userByEmail": caller}
+    source = _entries(sides.source.resource)
+    owner = owner_entry(sides.destination.caller)
     return [owner, *(entry for entry in [_PROJECT_OWNERS] if not lacking([entry], source))]
+
+
+def owner_entry(account: str) -> Json:
+    return {"role": "OWNER", "iamMember" if "://" in account else "userByEmail": account}
+
+
+def _caller_as_owner(sides: Sides, remove: Sequence[Json]) -> list[Json]:
+    """Return an entry for a caller that may own the dataset only through a group that is revoked.
+
+    BigQuery does not say who is in a group. Only a caller with an owner's rights can add the entry.
+    """
+    caller = sides.destination.caller
+    if not (caller and any(map(_is_owning_group, remove))):
+        return []
+    return lacking([owner_entry(caller)], _entries(sides.destination.resource))
+
+
+def _is_owning_group(entry: Json) -> bool:
+    is_group = not entry.keys().isdisjoint(("groupByEmail", "domain", "specialGroup"))
+    is_group |= member_of(entry).startswith(("group:", "domain:", "principalSet:"))
+    return is_group and _role(entry) in ("OWNER", "roles/bigquery.admin")
 
 
 def depends_on_caller(settings: Settings, sides: Sides) -> bool:
@@ -117,7 +139,8 @@ def depends_on_caller(settings: Settings, sides: Sides) -> bool:
     if sides.destination.resource is None:
         return bool(settings.dst_location)
     source = _source_entries(settings, sides)
-    return any("userByEmail" in e or "iamMember" in e for e in revocations(settings, sides, source))
+    revoked = revocations(settings, sides, source)
+    return any("userByEmail" in e or "iamMember" in e or _is_owning_group(e) for e in revoked)
 
 
 def is_caller(member: str, caller: str) -> bool:
@@ -134,6 +157,10 @@ def grantee(entry: Json) -> str:
     return str(
         granted(entry) or member_of(entry) or entry.get("groupByEmail") or entry.get("domain")
     )
+
+
+def entry_text(entry: Json) -> str:
+    return f"{entry.get('role', 'authorization')} for {grantee(entry)}"
 
 
 def public_entries(dataset: Json | None) -> list[Json]:

@@ -11,13 +11,13 @@ from bqsync.kinds import handler
 from bqsync.model.actions import ChangeGrants
 from bqsync.model.matches import Match
 from bqsync.model.objects import Grant, Kind, Object
-from bqsync.model.plan import Outcome, Risk, SourceAsPlanned, State, UnsyncableError
+from bqsync.model.plan import MOVING, Outcome, Risk, SourceAsPlanned, State, UnsyncableError
 from bqsync.planning import security
-from bqsync.planning.access import is_caller, why_not_granted
+from bqsync.planning.access import PUBLIC, is_caller, is_public, why_not_granted
 from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
-from bqsync.planning.given import GRANT, UNKEYED, Given, given_after, item
+from bqsync.planning.given import GRANT, KEY, UNKEYED, Given, given_after, item
 from bqsync.planning.patches import Patches
 from bqsync.read.resources import normal_table
 
@@ -59,6 +59,8 @@ def tightened(context: Context, plan: ObjectPlan, needs: tuple[str, ...]) -> Obj
     result = replace(old, grants=old.grants - GrantDifference.of(settings, match).extra)
     offered = frozenset(item(GRANT, grant) for grant in source.grants)
     plan_revocations(builder, settings, match)
+    if source.kind is old.kind is Kind.TABLE:
+        builder.warn(*_key_warnings(settings, match, source, old))
     if source.kind is old.kind is Kind.TABLE and old.row_policies is not None:
         with suppress(UnsyncableError):
             desired = context.translator.desired(match, source)
@@ -71,9 +73,18 @@ def tightened(context: Context, plan: ObjectPlan, needs: tuple[str, ...]) -> Obj
             result = replace(result, resource=resource, row_policies=policies)
             builder.note(is_exposed=bool(desired.conflicts))
     if builder.steps:
-        builder.warn("its rows and SQL stay as they are, but its protection follows the source's")
+        builder.warn(
+            "its rows and SQL stay as they are, but its tags and access follow the source's"
+        )
         builder.note(is_held=True, given=given_after(settings, match, result, offered))
     return replace(builder.build(), ready=())
+
+
+def _key_warnings(settings: Settings, match: Match, source: Object, old: Object) -> Iterator[str]:
+    key = security.destination_key(settings, match.sides, source.key)
+    may_change = not old.key or Given.of(settings, match).may_remove(KEY, old.key)
+    if source.key and key != old.key and may_change:
+        yield f"it is not encrypted with {key}, and stays so until it is synced"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +122,8 @@ def plan_revocations(builder: PlanBuilder, settings: Settings, match: Match) -> 
 def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
     """Grant last, so that no one reads a table before it is protected."""
     found = GrantDifference.of(settings, match)
+    if set(builder.build().outcome.partitions.values()).intersection(MOVING):
+        _check_private(settings, match, found.extra)
     builder.warn(*found.warnings)
     add, replaced = found.missing, builder.build().outcome.state is State.REPLACED
     if replaced and match.kind is Kind.ROUTINE and match.destination:
@@ -121,6 +134,20 @@ def plan_grants(builder: PlanBuilder, settings: Settings, match: Match) -> None:
         builder.add("grants", change, "grants changed", Risk.ADD, conditional=False)
     if add or found.extra:
         builder.note_change("grants changed")
+
+
+def _check_private(settings: Settings, match: Match, revoked: frozenset[Grant]) -> None:
+    """Refuse to put private rows into a table that has a public grant, and will keep it."""
+    source, copy = match.source, match.destination
+    if settings.allow_public_access or not (source and copy) or is_public(match.sides.source):
+        return
+    public = sorted(grant for grant in copy.grants - revoked if grant.member in PUBLIC)
+    if public and not any(grant.member in PUBLIC for grant in source.grants):
+        raise UnsyncableError(
+            "public",
+            f"it is open to {public[0].member}, and {source.name} is not; revoke that, or give "
+            "--allow-public-access",
+        )
 
 
 def grants_left_out(settings: Settings, outcomes: Iterable[Outcome]) -> Iterator[str]:

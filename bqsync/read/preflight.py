@@ -20,6 +20,10 @@ from bqsync.session.session import Session
 
 _BUCKET_PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
 _TO_EXTRACT = ("storage.objects.create", "storage.objects.delete")
+_TO_SEE_READERS = "storage.buckets.getIamPolicy"
+_SETTINGS_READER = "roles/storage.legacyBucketReader"
+_EVERYONE = {"allUsers", "allAuthenticatedUsers"}
+_OR_ALLOW = "or give --allow-public-access"
 # The regions of each predefined dual-region bucket location.
 _BUCKET_REGIONS = {
     "asia1": ("asia-northeast1", "asia-northeast2"),
@@ -221,18 +225,22 @@ def _check_buckets(
     keyless = set()
     places = [[source], [destination]] if len(settings.buckets) == 2 else [[source, destination]]
     for folder, locations in zip(settings.buckets, places, strict=False):
-        name = f"gs://{folder.bucket}"
+        name, is_loaded_from = f"gs://{folder.bucket}", folder == settings.buckets[-1]
+        wanted = [*_BUCKET_PERMISSIONS, *["storage.buckets.get"] * is_loaded_from]
+        lacked = [_TO_SEE_READERS]
         try:
-            to_load = ["storage.buckets.get"] if folder == settings.buckets[-1] else []
-            if missing := storage.missing_permissions(folder.bucket, _BUCKET_PERMISSIONS + to_load):
+            lacked = storage.missing_permissions(folder.bucket, [*wanted, _TO_SEE_READERS])
+            if missing := [permission for permission in lacked if permission in wanted]:
                 text = f"{name} cannot be used; grant {', '.join(missing)}"
                 report.problems.append(Problem(text, is_denial=True))
-            bucket = storage.bucket(folder.bucket)
+            bucket = storage.bucket(folder.bucket, with_acl=_TO_SEE_READERS not in lacked)
         except ServiceError as error:
             if error.failure is Failure.DENIED:
                 report.warnings.append(f"the location of {name} was not checked: {error}")
                 keyless.add(folder.bucket)
-                report.maybe_public.add(folder.bucket)
+                if not settings.allow_public_access:
+                    report.maybe_public.add(folder.bucket)
+                    report.problems += _unseen_problems(folder, lacked, is_loaded_from)
             elif error.failure is Failure.NOT_FOUND:
                 where = f" in {locations[-1].upper()}" if locations[-1] else ""
                 text = f"the bucket {name} does not exist; create it{where}"
@@ -242,18 +250,41 @@ def _check_buckets(
                 report.problems.append(f"the bucket {name} could not be read: {error}")
             continue
         if all(locations) and not any(_serves(bucket, str(where)) for where in locations):
-            wanted = " or ".join(str(where).upper() for where in locations)
+            near = " or ".join(str(where).upper() for where in locations)
             text = f"the bucket {name} is in {bucket.location}, away from its datasets; use one in"
             fix = commands.create_bucket("NEW_BUCKET", locations[-1])
-            report.problems.append(Problem(f"{text} {wanted}", fix))
+            report.problems.append(Problem(f"{text} {near}", fix))
         if not bucket.deletes_files:
             report.warnings.append(_lifecycle_advice(folder))
         report.warnings += _retention_warnings(name, bucket)
-        if not bucket.prevents_public_access:
+        if not (bucket.prevents_public_access or settings.allow_public_access):
             report.maybe_public.add(folder.bucket)
+            report.problems += _exposure_problems(name, lacked, bucket.file_readers)
         if not bucket.has_key:
             keyless.add(folder.bucket)
     return frozenset(keyless)
+
+
+def _exposure_problems(
+    name: str, lacked: Sequence[str], file_readers: Iterable[str]
+) -> Iterator[str]:
+    """Check a bucket that does not prevent public access. Its IAM policy is read later."""
+    fix = f"gcloud storage buckets update {name} --public-access-prevention"
+    if _TO_SEE_READERS in lacked:
+        text = f"{name} may be public, as its IAM policy cannot be read"
+        yield Problem(f"{text}; run `{fix}`, grant {_TO_SEE_READERS}, {_OR_ALLOW}", fix)
+    elif public := sorted(_EVERYONE.intersection(file_readers)):
+        text = f"the default object ACL of {name} opens its new files to {public[0]}"
+        yield Problem(f"{text}; run `{fix}`, {_OR_ALLOW}", fix)
+
+
+def _unseen_problems(folder: Folder, lacked: Sequence[str], is_loaded_from: bool) -> Iterator[str]:
+    """Check a bucket whose settings cannot be read. For loads, that is a problem already."""
+    name = f"gs://{folder.bucket}"
+    if not is_loaded_from:
+        fix = commands.grant("MEMBER", _SETTINGS_READER, Folder(folder.bucket))
+        yield Problem(f"{name} may be public; grant storage.buckets.get, {_OR_ALLOW}", fix)
+    yield from _exposure_problems(name, lacked, ())
 
 
 def _shared_bucket_problems(session: Session) -> Iterator[str]:

@@ -24,6 +24,9 @@ def change_access(catalog: Catalog, action: ChangeAccess) -> None:
     try:
         _edit(catalog, action.dataset, lambda listed: access.edited(listed, change))
     except BqsyncError as error:
+        if isinstance(error, ServiceError) and add and not (renew or change.remove):
+            lacks = ", ".join(map(access.entry_text, add))
+            raise ServiceError(f"{error}; it lacks {lacks}", error.failure, error.reason) from error
         if not renew:
             raise
         raise BqsyncError(f"{error}; check that these are authorized: {_names(renew)}") from error

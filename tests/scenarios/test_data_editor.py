@@ -125,6 +125,8 @@ def test_access_entries_are_skipped_and_named_but_a_revocation_fails(near):
     skipped = outcome(near.sync(), "sales_eu")
 
     assert (skipped.state, skipped.code) == (State.SKIPPED, "access-denied")
+    assert "READER for analyst@example.com" in skipped.reason
+    assert READER not in near.bq.get_dataset(near.dst).to_api_repr()["access"]
     near.assert_same_rows()
     patch_dataset(near, "{dst}", access=[*entries, READER | {"userByEmail": "old@example.com"}])
     assert outcome(near.try_sync(access="mirror"), "sales_eu").state is State.FAILED

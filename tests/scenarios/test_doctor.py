@@ -113,7 +113,12 @@ def test_two_identities_with_no_roles_can_sync_after_the_fixes(near, sandbox, do
     assert [caller.member for caller in found.callers] == [reader.member, writer.member]
     for problem in found.problems:
         assert near.dst not in problem.fix or reader.email not in problem.fix
-        apply_grant(sandbox, problem.fix)
+        if problem.fix == "gcloud storage buckets update gs://shared --public-access-prevention":
+            bucket = near.gcs.bucket("shared")
+            bucket.iam_configuration.public_access_prevention = "enforced"
+            bucket.patch()
+        else:
+            apply_grant(sandbox, problem.fix)
 
     found = doctor(near)
     assert found.ok
@@ -226,6 +231,7 @@ def test_a_reversed_pair_is_turned_round(near, doctor):
 
 @pytest.mark.parametrize(("bucket", "is_needed"), [("eu-stage", True), ("us-stage", False)])
 def test_getting_a_bucket_is_required_where_loads_read(far, sandbox, doctor, bucket, is_needed):
+    far.options["allow_public_access"] = True
     far.table("{src}.t", "id:INT64", [{"id": 1}])
     sandbox.deny("storage.buckets.get", f"gs://{bucket}")
 

@@ -451,3 +451,100 @@ def test_an_unchanged_night_with_grants_takes_11_calls_and_writes_nothing(near, 
     near.sync()
 
     assert (len(sandbox.calls), sandbox.writes) == (11, [])
+
+
+def test_a_held_table_says_that_it_lacks_its_key(near):
+    seed(near)
+    near.sync()
+    near.load("{dst}.t", daily_rows(1))
+    recreate(near, "{src}.t", DAYS, daily_rows(), **encrypted(kms_key("us")))
+
+    result = near.try_sync()
+
+    held = outcome(result, "t")
+    assert (held.code, result.ok) == ("edited", False)
+    assert [warning for warning in held.warnings if kms_key("us") in warning]
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_with_table_access_private_rows_go_into_no_public_table(near, is_own):
+    def set_members(name, *members):
+        policy = near.bq.get_iam_policy(near.name(name))
+        policy.bindings = [{"role": "roles/bigquery.dataViewer", "members": set(members)}]
+        near.bq.set_iam_policy(near.name(name), policy)
+
+    seed(near)
+    near.options["table_access"] = True
+    near.sync()
+    set_members("{src}.t" if is_own else "{dst}.t", "allUsers")
+    near.sync(allow_public_access=is_own)
+    near.load("{src}.t", daily_rows())
+    if is_own:
+        near.assert_synced()
+        set_members("{src}.t")
+        near.load("{src}.t", daily_rows())
+        near.assert_synced()
+        assert near.bq.get_iam_policy(f"{near.dst}.t").bindings == []
+    else:
+        assert (outcome(near.try_sync(), "t").code, near.rows("{dst}.t").total()) == ("public", 4)
+        near.assert_synced(allow_public_access=True)
+
+
+def patch_bucket(site, name, **changes):
+    site.gcs._connection.api_request("PATCH", f"/b/{name}", data=changes)
+
+
+def test_no_row_goes_through_a_bucket_whose_settings_cannot_be_read(far, sandbox):
+    seed(far)
+    sandbox.deny("storage.buckets.get", "gs://us-stage")
+
+    with pytest.raises(PreflightError, match="us-stage may be public; grant storage"):
+        far.sync()
+
+
+@pytest.mark.parametrize("bucket", ["us-stage", "eu-stage"])
+def test_no_row_goes_through_a_bucket_whose_policy_cannot_be_read(far, sandbox, bucket):
+    seed(far)
+    sandbox.deny("storage.buckets.getIamPolicy", f"gs://{bucket}")
+
+    with pytest.raises(PreflightError, match=f"gs://{bucket} may be public"):
+        far.sync()
+
+    far.plan(allow_public_access=True)
+    patch_bucket(far, bucket, iamConfiguration={"publicAccessPrevention": "enforced"})
+    assert far.assert_synced().warnings == ()
+
+
+@pytest.mark.parametrize(
+    "cure",
+    [{"publicAccessPrevention": "enforced"}, {"uniformBucketLevelAccess": {"enabled": True}}],
+    ids=["prevention", "uniform"],
+)
+def test_no_row_goes_through_a_bucket_whose_new_files_are_public(far, cure):
+    seed(far)
+    patch_bucket(far, "us-stage", defaultObjectAcl=[{"entity": "allUsers", "role": "READER"}])
+
+    with pytest.raises(PreflightError, match="opens its new files to allUsers"):
+        far.sync()
+
+    far.plan(allow_public_access=True)
+    patch_bucket(far, "us-stage", iamConfiguration=cure)
+    far.assert_synced()
+
+
+@pytest.mark.parametrize("role", ["OWNER", "READER"])
+def test_a_caller_who_may_own_the_dataset_through_a_revoked_group_stays(near, role):
+    team = {"role": role, "groupByEmail": "team@example.com"}
+    seed(near)
+    for dataset in ("{src}", "{dst}"):
+        patch_dataset(near, dataset, access=[BOSS, team])
+    account = as_account(near, "dataOwner", "dataOwner")
+    near.sync()
+    revoke(near, "{src}", team)
+
+    near.assert_synced()
+
+    own = [{"role": "OWNER", "userByEmail": account.email}] if role == "OWNER" else []
+    assert access(near, "{dst}") == [BOSS, *own]
+    near.credentials = None
+    near.assert_converged()

@@ -11,6 +11,9 @@ from bqsync.sandbox.web.routing import CallSubject, Routes
 
 route = Routes[Cloud]("/storage/v1/b")
 
+# What the default projection, noAcl, leaves out.
+_ACLS = ("owner", "acl", "defaultObjectAcl")
+
 
 def _new_bucket(request: HttpRequest) -> CallSubject:
     return CallSubject(f"gs://{request.body.get('name', '')}", mutates=True)
@@ -32,7 +35,11 @@ def list_buckets(cloud: Cloud, request: HttpRequest) -> Json:
 
 @route("GET /<bucket>", "buckets.get", "storage.buckets.get")
 def get(cloud: Cloud, request: HttpRequest) -> Json:
-    return cloud.store.bucket(request.args["bucket"]).resource
+    bucket = cloud.store.bucket(request.args["bucket"])
+    if request.params.get("projection") == "full":
+        cloud.permissions.require("storage.buckets.getIamPolicy", f"gs://{bucket.name}")
+        return bucket.resource
+    return {key: value for key, value in bucket.resource.items() if key not in _ACLS}
 
 
 @route("PATCH /<bucket>", "buckets.patch", "storage.buckets.update")
