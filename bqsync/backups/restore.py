@@ -4,8 +4,9 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bqsync.backups.beside import moved_to
+from bqsync.backups.beside import moved_to, read_origins
 from bqsync.backups.dataset import check_backup_dataset
+from bqsync.backups.protection import check_no_renamed_tag, protection_warnings, with_protection_of
 from bqsync.backups.restore_point import RestorePoint, RestorePointReader
 from bqsync.backups.store import Backup
 from bqsync.compare import diff
@@ -23,6 +24,7 @@ from bqsync.planning import security
 from bqsync.planning.builder import work_ids
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired, Translator, staleness_warnings, with_own_protection
+from bqsync.planning.exposure import check_masks_kept
 from bqsync.read.inventory import read_inventory
 from bqsync.read.resources import normal_routine, normal_table
 from bqsync.run.pipeline import Pipeline, make_context, with_audience
@@ -81,7 +83,8 @@ class RestorePipeline(Pipeline):
             for clone in sources_of(sides.source)
             if clone.key and clone.backup_of and not clone.backup_of.key
         )
-        translator = BackupTranslator(session.settings, session.bigquery_time())
+        origins = read_origins(session, point)
+        translator = BackupTranslator(session.settings, session.bigquery_time(), origins)
         context = make_context(session, inventory, run, translator)
         return replace(context, uncopyable=uncopyable, copy_of=dict(_copies(point, all_sides)))
 
@@ -91,6 +94,7 @@ class RestorePipeline(Pipeline):
         finisher = RestoreFinisher(
             inventory=inventory,
             backups=backups,
+            dropped=point.dropped,
             iam=_read_iam(session, inventory, backups),
             left=[*point.failed, *(o for s in inventory.sides for o in self._created_since(s))],
         )
@@ -147,8 +151,9 @@ def _read_sides(session: Session, point: RestorePoint, sides: Sides) -> Sides:
     sources = [_as_source(b.clone or record, b.original) for record, b in backups.items()]
     if sides.destination.resource:
         sources += _other_materialized_views(session, sides, sources)
-    # The destination keeps its own access list, and regains what it authorized.
-    regained = (b.original for b in point.backups.values() if name in b.authorized_in)
+    # The destination keeps its own access list, and regains what it lost with a dropped object.
+    authorized = (b.original for b in point.backups.values() if name in b.authorized_in)
+    regained = (found for found in authorized if Subject(found.kind, found.name) in point.dropped)
     access = [*(sides.destination.resource or {}).get("access", ()), *map(authorization, regained)]
     source = replace(sides.source, resource=(sides.source.resource or {}) | {"access": access})
     alone = Inventory((replace(sides, source=source),))
@@ -213,16 +218,26 @@ def _read_iam(
 
 
 class BackupTranslator(Translator):
-    """Turns a backup into the object that it was made from. No name, key or tag is mapped."""
+    """Turns a backup into the object that it was made from. No name, key or tag is mapped.
 
-    def __init__(self, settings: Settings, now: float) -> None:
+    With `--to`, `origins` are the tables that were backed up, as they are now, by their new names.
+    """
+
+    def __init__(
+        self, settings: Settings, now: float, origins: Mapping[ObjectName, Object]
+    ) -> None:
         super().__init__(settings, ())
-        self._now_ms = now * 1000
+        self._now_ms, self._origins = now * 1000, origins
 
     def desired(self, match: Match, source: Source) -> Desired:
-        original = source.backup_of
-        assert original
+        assert source.backup_of
+        if origin := self._origins.get(match.destination_name):
+            check_masks_kept(self.settings, replace(match, destination=origin))
+        if (now := origin or match.destination) and not self.settings.allow_unmasked:
+            check_no_renamed_tag(now, source.backup_of)
+        original = with_protection_of(now, source.backup_of)
         policies, warnings = security.without_deleted_grantees(original.row_policies or ())
+        warnings += protection_warnings(restored=original, original=source.backup_of)
         warnings += staleness_warnings(match, original)
         texts = (diff.definition_sql(original.resource), *(p.predicate for p in policies))
         references = tuple(found for sql in texts for found in _references(original, sql))
@@ -230,6 +245,7 @@ class BackupTranslator(Translator):
             return Desired(normal_routine(original.resource), references=references)
         if original.kind is Kind.EXTERNAL:
             security.check_external(match)
+            security.check_external(replace(match, destination=origin))
         resource = _with_key(match, original, normal_table(original.resource))
         if match.destination is None:
             resource |= security.resource_tags(original)
@@ -246,11 +262,13 @@ class RestoreFinisher:
     """Completes the plan of a restore.
 
     `backups` are by the object that each was made from, and `iam` holds the bindings that those
-    objects have now. `left` are the outcomes of what is not restored.
+    objects have now. Only the `dropped` regain theirs. `left` are the outcomes of what is not
+    restored.
     """
 
     inventory: Inventory
     backups: Mapping[Subject, Backup]
+    dropped: Container[Subject]
     iam: Mapping[Subject, Sequence[Json]]
     left: Collection[Outcome]
 
@@ -274,9 +292,9 @@ class RestoreFinisher:
 
     def _lost_iam(self, match: Match) -> bool:
         """Whether the object had an IAM policy, was dropped since, and now has none."""
-        backup, now = self.backups[match.subject], match.destination
-        was_dropped = now is None or now.created_ms != backup.original.created_ms
-        return was_dropped and bool(backup.iam) and not self.iam.get(match.subject)
+        subject = match.subject
+        had_policy = bool(self.backups[subject].iam)
+        return subject in self.dropped and had_policy and not self.iam.get(subject)
 
     def _with_iam(self, match: Match, outcome: Outcome) -> Outcome:
         """Note a lost IAM policy, or warn of a changed one, which stays since that may be meant."""
@@ -351,7 +369,7 @@ def _with_key(match: Match, original: Object, resource: Json) -> Json:
     if original.kind is not Kind.TABLE:
         return without(resource, "encryptionConfiguration")
     default = match.sides.destination.default_key
-    if default and not original.key and (match.destination is None or match.destination.key):
+    if default and not original.key and match.destination is None:
         return resource | {"encryptionConfiguration": {"kmsKeyName": default}}
     return resource
 

@@ -1,17 +1,25 @@
 """Find the run that a restore is to undo, and read the records of its backups."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bqsync.backups.dataset import read_listing
-from bqsync.backups.store import Backup, BackupListing, ListedRecord, object_key, read_record
+from bqsync.backups.store import (
+    Backup,
+    BackupListing,
+    ListedRecord,
+    object_key,
+    read_record,
+    record_name,
+)
 from bqsync.config.commands import LAST
 from bqsync.errors import BqsyncError, PreflightError, UsageError
 from bqsync.kinds import handler
 from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Kind, Object
 from bqsync.model.plan import Outcome, State, Subject
+from bqsync.model.schema import Json
 from bqsync.session.scheduler import Task
 from bqsync.session.session import Session
 
@@ -20,13 +28,17 @@ from bqsync.session.session import Session
 class RestorePoint:
     """The backups of a run, by their records. `failed` are those that could not be read.
 
-    `started_ms` is when the run began to change each destination.
+    `started_ms` is when the run began to change each destination. `dropped` are the objects that
+    had grants or were authorized, and lost that by being dropped, so that no one revoked it.
+    With `--to`, `origins` has the name that each table had, by the one that it gets.
     """
 
     run: str
     started_ms: dict[DatasetName, int]
     backups: dict[ObjectName, Backup]
     failed: list[Outcome]
+    dropped: frozenset[Subject] = frozenset()
+    origins: dict[ObjectName, ObjectName] = field(default_factory=dict)
 
     def is_newer(self, found: Object) -> bool:
         """Whether an object was created by the run, or after it."""
@@ -77,9 +89,11 @@ class RestorePointReader:
         wanted = {
             name: backup
             for name, backup in backups.items()
-            if not (point.is_newer(backup.original) and _exists(session, backup.original))
+            if not (point.is_newer(backup.original) and _now(session, backup.original))
         }
-        return replace(point, backups=wanted)
+        granted = (b.original for b in wanted.values() if b.iam or b.authorized_in)
+        dropped = (Subject(o.kind, o.name) for o in granted if _was_dropped(session, listing, o))
+        return replace(point, backups=wanted, dropped=frozenset(dropped))
 
     def _read_record(self, session: Session, name: ObjectName) -> None:
         catalog = session.connection.catalog
@@ -132,5 +146,19 @@ def _selected(
     return selected
 
 
-def _exists(session: Session, original: Object) -> bool:
-    return handler(original.kind).get(session, original.name) is not None
+def _was_dropped(session: Session, listing: BackupListing, original: Object) -> bool:
+    """Whether an object is missing, or was until a restore that has not ended made it again."""
+    if (now := _now(session, original)) is None:
+        return True
+    name, created_ms = original.name, int(now.get("creationTime", 0))
+    runs = [r for r in listing.run_records if r.destination == name.parent]
+    maker = next((r for r in reversed(runs) if r.created_ms <= created_ms), None)
+    if maker is None or maker.command != "restore" or maker.ended:
+        return False
+    # A restore backs up what it replaces.
+    record = record_name(listing.dataset, maker.run, original.kind, name)
+    return all(each.name != record for each in listing.records)
+
+
+def _now(session: Session, original: Object) -> Json | None:
+    return handler(original.kind).get(session, original.name)

@@ -218,13 +218,14 @@ def protect(site, name, n):
         )
 
 
-def test_the_old_key_tags_and_row_policies_come_back(near):
+def test_a_key_tags_and_row_policies_that_were_removed_come_back(near):
     near.table("{src}.t", DAYS)
     protect(near, "{src}.t", 1)
     near.sync()
     backups, before = Backups(near), contents(near)
-    protect(near, "{src}.t", 2)
+    recreate(near, "{src}.t", "id:INT64", [{"id": 2}])
     near.sync(access="mirror")
+    near.sql("DROP ALL ROW ACCESS POLICIES ON `{dst}.t`")
 
     backups.restore()
 
