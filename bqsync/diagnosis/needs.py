@@ -172,7 +172,8 @@ def _on_buckets(settings: Settings) -> Iterator[Permission]:
         reader = "roles/storage.legacyBucketReader"
         is_loaded_from = bucket == buckets[-1]
         purpose = "to load files" if is_loaded_from else "to check its settings"
-        yield from need("buckets.get", purpose, reader, required=is_loaded_from)
+        required = is_loaded_from or not settings.allow_public_access
+        yield from need("buckets.get", purpose, reader, required=required)
     if buckets:
         yield from _Needs("source", buckets[0])("objects.create objects.delete", "for files", role)
 

@@ -148,6 +148,9 @@ class _Comparison:
             Queries(self.session, dataset, pair.like[n], f"{name} {side}", table.size_bytes)
             for side, (n, table) in enumerate(zip(present, self._tables, strict=True))
         ]
+        if any(table.kind is not Kind.TABLE for table in self._tables):
+            # A view may read the other table, and one query cannot read a table at two times.
+            now_ms = None
         tables = [
             self._at_instant(*each, now_ms) for each in zip(self._tables, queries, strict=True)
         ]

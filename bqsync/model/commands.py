@@ -26,6 +26,7 @@ def create_dataset(name: DatasetName, location: str | None) -> str:
 
 def create_bucket(name: str, location: str | None) -> str:
     settings = [f"--location={(location or 'LOCATION').upper()}", "--soft-delete-duration=0"]
+    settings += ["--public-access-prevention"]
     return shlex.join(["gcloud", "storage", "buckets", "create", f"gs://{name}", *settings])
 
 

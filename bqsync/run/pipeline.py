@@ -6,7 +6,7 @@ from functools import partial
 
 from bqsync.backups.dataset import check_backup_dataset, with_backups
 from bqsync.compare.scans import run_scans
-from bqsync.errors import Failure, ServiceError
+from bqsync.errors import ServiceError
 from bqsync.model.actions import Query
 from bqsync.model.matches import match_objects
 from bqsync.model.names import DatasetName, Folder, ObjectName
@@ -213,18 +213,7 @@ def _with_public_buckets(session: Session, inventory: Inventory) -> Inventory:
     sources = (found for sides in inventory.sides for found in sides.source.objects)
     may_move = any(found.kind is Kind.TABLE and found.partitions for found in sources)
     asks = may_move and not session.settings.allow_public_access
-    public, warnings = set[str](), list[str]()
-    for bucket in sorted(inventory.public_buckets) if asks else ():
-        try:
-            if not session.connection.storage.members(bucket).isdisjoint(PUBLIC):
-                public.add(bucket)
-        except ServiceError as error:
-            if error.failure not in (Failure.DENIED, Failure.NOT_FOUND):
-                raise
-            warnings.append(
-                f"whether gs://{bucket} is public was not checked; enforce its public access "
-                "prevention, or grant storage.buckets.getIamPolicy"
-            )
-    return replace(
-        inventory, public_buckets=frozenset(public), warnings=(*inventory.warnings, *warnings)
-    )
+    members = session.connection.storage.members
+    unsure = sorted(inventory.public_buckets) if asks else ()
+    public = frozenset(bucket for bucket in unsure if not members(bucket).isdisjoint(PUBLIC))
+    return replace(inventory, public_buckets=public)

@@ -178,7 +178,8 @@ def test_what_is_missing_comes_with_the_command_that_creates_it(far, sandbox, do
     sandbox.deny("bigquery.datasets.create")
     options = {"dst_location": "EU", "dst_bucket": "gone", "backup_dataset": "new-p.backups"}
     assert [p.fix for p in doctor(far, pairs=pairs, **options).problems] == [
-        "gcloud storage buckets create gs://gone --location=EU --soft-delete-duration=0",
+        "gcloud storage buckets create gs://gone --location=EU --soft-delete-duration=0 "
+        "--public-access-prevention",
         "gcloud projects add-iam-policy-binding new-p --member=user:sandbox@example.com "
         "--role=roles/bigquery.user",
     ]

@@ -104,6 +104,7 @@ BREAKS = {
     "clone-rename": after("RENAME", without("cloneDefinition")),
     "clone-sync": refusing("CLONE"),
     "copy-expiry": after('"copy"', without("expirationTime")),
+    "copy-sets-expiry": refusing("destinationExpirationTime"),
     "load-keeps-iam": after('"load"', without("bindings")),
     "failed-job-id": after("/tables .*absent", requests_with('"jobId": "', '"jobId": "x')),
     "stale-etag": ignoring_etags,

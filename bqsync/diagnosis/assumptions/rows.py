@@ -1,5 +1,7 @@
 """Assumptions about the jobs that move rows."""
 
+from datetime import UTC, datetime
+
 from bqsync.diagnosis.assumptions.registry import NotHeldError, assumption, expect, refusal
 from bqsync.diagnosis.assumptions.scratch import Scratch
 from bqsync.errors import Failure
@@ -90,6 +92,18 @@ def copy_expiry(scratch: Scratch) -> None:
     ends = (table.parent.child(f"{table.name}$20240101") for table in (source, copy))
     scratch.copy(*ends, writeDisposition="WRITE_TRUNCATE")
     expect(scratch.read(copy).resource.get("expirationTime") == before, "the expiry changed")
+
+
+@assumption("copy-sets-expiry", if_wrong="The table fails, or a killed run's pin has no expiry")
+def copy_sets_expiry(scratch: Scratch) -> None:
+    """A copy job that creates a table gives it `destinationExpirationTime`."""
+    source = scratch.days("t")
+    seconds = int(scratch.read(source).resource["expirationTime"]) // 1000 - 3600
+    expires, copy = datetime.fromtimestamp(seconds, UTC), source.parent.child("u")
+    day = source.parent.child(f"{source.name}$20240101")
+    scratch.copy(day, copy, destinationExpirationTime=f"{expires:%Y-%m-%dT%H:%M:%SZ}")
+    found = scratch.read(copy).resource.get("expirationTime")
+    expect(found == str(seconds * 1000), "the table has another expiry")
 
 
 @assumption("load-keeps-iam", if_wrong="The destination's own grants on a table are lost")

@@ -41,6 +41,7 @@ class StatementPlan:
         self.needs: list[tuple[str, str]] = []
         # BigQuery adds floats in no fixed order, so large results vary in their last digits.
         self.noise = 1 + random.randint(-4, 4) * 2**-52
+        self._instants: dict[TableId, int | None] = {}
         self._numbers = itertools.count()
         self._masked_tags = security.tags_binding(session.warehouse.masked_tags, self.caller)
 
@@ -51,7 +52,9 @@ class StatementPlan:
     def new_name(self, prefix: str = "r") -> str:
         return f"{prefix}{next(self._numbers)}"
 
-    def scan(self, table: StoredTable) -> TableScan:
+    def scan(self, table: StoredTable, instant_ms: int | None = None) -> TableScan:
+        if self._instants.setdefault(table.id, instant_ms) != instant_ms:
+            raise invalid_query(f"{table.id} is referenced at more than one point in time")
         scan = TableScan(self.new_name("scan"), table)
         self.sources.append(scan)
         return scan

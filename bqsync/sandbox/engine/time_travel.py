@@ -36,7 +36,7 @@ def open_past(path: list[str], clause: Node, name: str, scope: NameScope) -> Rel
         )
     if table.row_policies or table.had_row_policies:
         scope.plan.needs.append((_OVERRIDE, ".".join(table.id)))
-    return tables.open_scan(scope.plan.scan(_as_of(table, instant_ms)), name, scope)
+    return tables.open_scan(scope.plan.scan(_as_of(table, instant_ms), instant_ms), name, scope)
 
 
 def _as_of(table: StoredTable, instant_ms: int) -> StoredTable:

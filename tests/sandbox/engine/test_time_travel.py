@@ -36,3 +36,11 @@ def test_only_the_window_since_the_table_was_created_can_be_read(bq):
     assert bq.column(as_of(second)) == [2]
     bq.seconds += 169 * 3600
     assert "Invalid snapshot time" in bq.refusal(as_of(second))
+
+
+def test_a_statement_reads_a_table_at_one_time_only(bq):
+    bq.run("CREATE TABLE d.t AS SELECT 1 AS a")
+    (before,) = bq.column(NOW)
+
+    assert "more than one point" in bq.refusal(f"{as_of(before)} JOIN d.t AS y USING (a)")
+    assert bq.column(f"{as_of(before)} UNION ALL {as_of(before)}") == [1, 1]
