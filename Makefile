@@ -9,15 +9,9 @@ demo: .venv/.sandbox
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-# Every kill, stop and seed, of which `make test` takes a sample.
+# Every kill, stop and seed, of which `make test` takes a sample. TESTS=path chooses some.
 faults: .venv/.dev
-	ALL_FAULTS=1 $(BIN)/pytest -q -n 2 tests/scenarios/test_kills.py tests/insights/test_gate.py \
-		tests/scenarios/test_signals.py tests/scenarios/test_transient.py \
-		tests/scenarios/test_self_test.py tests/scenarios/test_diff.py \
-		tests/scenarios/test_backups.py tests/scenarios/test_restore*.py \
-		tests/scenarios/test_moving_source_sweep.py tests/scenarios/test_scripts_random.py \
-		tests/scenarios/test_clones.py tests/scenarios/test_rolling_windows.py \
-		tests/scenarios/test_lost_rows.py tests/scenarios/test_ledger.py tests/scenarios/histories
+	ALL_FAULTS=1 $(BIN)/pytest -q -n 2 --dist loadgroup $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

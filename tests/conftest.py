@@ -7,6 +7,8 @@ import pytest
 from tests.support import discovery
 from tests.support.clock import VirtualClock
 
+OVER_HTTP = ("tests/sandbox/", "tests/unit/", "tests/cli/test_commands", "tests/cli/test_proxies")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -92,8 +94,12 @@ def defined_requests(request, monkeypatch):
 
 
 @pytest.fixture
-def sandbox(clock, defined_requests):
+def sandbox(request, clock, defined_requests, monkeypatch):
+    """A sandbox. Most tests reach it over HTTP only under `make faults`."""
     from bqsync.sandbox import Sandbox
+    from tests.support.direct import skip_sockets
 
     with Sandbox(clock=clock.now) as sandbox:
+        if not (os.environ.get("ALL_FAULTS") or request.node.nodeid.startswith(OVER_HTTP)):
+            skip_sockets(sandbox, monkeypatch)
         yield sandbox

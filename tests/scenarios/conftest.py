@@ -1,22 +1,11 @@
 """Scenarios arrange both sides, sync, and read both sides back."""
 
-import os
-
 import pytest
 import requests
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery, storage
 
-from tests.support.direct import skip_sockets
 from tests.support.site import Site
-
-
-@pytest.fixture
-def sandbox(sandbox, monkeypatch):
-    """The sandbox, which a scenario reaches over HTTP only under `make faults`."""
-    if not os.environ.get("ALL_FAULTS"):
-        skip_sockets(sandbox, monkeypatch)
-    return sandbox
 
 
 @pytest.fixture

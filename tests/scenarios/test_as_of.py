@@ -21,7 +21,7 @@ def arrange(site):
     return site.rows("{src}.t"), now(site.sandbox)
 
 
-@pytest.mark.parametrize(("seed", "rate"), sample(itertools.product(range(10), (0.05, 0.5)), 2))
+@pytest.mark.parametrize(("seed", "rate"), sample(itertools.product(range(10), (0.05, 0.5)), 1))
 def test_tables_match_while_a_writer_adds_to_both(site, sandbox, seed, rate):
     names, dice, ids = ("orders", "lines"), random.Random(seed), itertools.count(100)
     for name in names:

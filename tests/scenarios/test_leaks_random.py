@@ -111,7 +111,7 @@ class Nights:
             step()
 
 
-@pytest.mark.parametrize("seed", range(60 if os.environ.get("ALL_FAULTS") else 4))
+@pytest.mark.parametrize("seed", range(60 if os.environ.get("ALL_FAULTS") else 2))
 def test_no_reader_gets_a_value_that_the_source_denies(make_site, sandbox, seed):
     site = make_site(crosses=seed % 2 == 1)
     site.options["policy_tags"] = {TAGS["US"]: TAGS[site.destination_location]}

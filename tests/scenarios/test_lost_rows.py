@@ -592,7 +592,7 @@ def assert_not_held(site, **options):
 
 
 @pytest.mark.parametrize(
-    ("effect", "nth"), sample([(e, n) for e in ("kill", "kill_after") for n in range(1, 31)], 4)
+    ("effect", "nth"), sample([(e, n) for e in ("kill", "kill_after") for n in range(1, 31)], 2)
 )
 def test_a_killed_run_holds_nothing(near, clock, effect, nth):
     shop(near)

@@ -38,7 +38,7 @@ def test_the_cases_cover_every_call(site, sandbox, work):
     assert most - 15 <= len(sandbox.calls) <= most
 
 
-@pytest.mark.parametrize(("work", "change", "crosses", "nth"), sample(CASES, 12))
+@pytest.mark.parametrize(("work", "change", "crosses", "nth"), sample(CASES, 6))
 def test_the_copy_is_never_worse_off(make_site, sandbox, work, change, crosses, nth):
     site = make_site(bool(crosses))
     table = MovingSource(site, work)

@@ -38,7 +38,7 @@ def job_ids(sandbox, kind):
     return [job["jobReference"]["jobId"] for job in jobs]
 
 
-@pytest.mark.parametrize("seed", sample(range(50), 2))
+@pytest.mark.parametrize("seed", sample(range(50), 1))
 def test_a_fifth_of_all_calls_and_jobs_fail(far, sandbox, seed):
     work = ChangedSource(far)
     sandbox.seed_faults(seed)

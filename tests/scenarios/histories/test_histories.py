@@ -15,7 +15,7 @@ from tests.support.direct import skip_sockets
 def seeds():
     if chosen := os.environ.get("HISTORY_SEEDS"):
         return [int(seed) for seed in chosen.split(",")]
-    return range(300 if os.environ.get("ALL_FAULTS") else 6)
+    return range(300 if os.environ.get("ALL_FAULTS") else 3)
 
 
 @pytest.mark.parametrize("seed", seeds())
