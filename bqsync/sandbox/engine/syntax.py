@@ -79,8 +79,8 @@ class _SqlParser(BigQueryParser):
         return join
 
 
-# A job's text is read twice, for its dry run and then for its run.
-@lru_cache(maxsize=4)
+# A job's text is read for its dry run and for its run, and each sync repeats some queries.
+@lru_cache(maxsize=64)
 def tokenize(sql: str) -> list[Token]:
     try:
         tokens = _SqlTokenizer(dialect=_DIALECT).tokenize(sql)
@@ -274,7 +274,7 @@ class TokenCursor:
         return first, first + len(self.tokens) - self.index
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 def _parse_span(sql: str, first: int, after: int) -> Node:
     try:
         trees = _SqlParser(dialect=_DIALECT).parse(tokenize(sql)[first:after], sql)
