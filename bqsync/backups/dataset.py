@@ -16,7 +16,7 @@ from bqsync.model.plan import Outcome, Plan
 from bqsync.model.scratch import NO_RUN
 from bqsync.planning.access import is_public, member_of, public_entries
 from bqsync.planning.context import Context
-from bqsync.planning.ledger import is_change
+from bqsync.planning.records import is_change
 from bqsync.session.session import Session
 
 # A clone may take these from its dataset, and would then lose rows or differ from its table.

@@ -26,7 +26,7 @@ from bqsync.model.plan import Loss, Outcome, Plan, Risk, Step, Subject
 from bqsync.model.schema import Json
 from bqsync.planning.access import granted
 from bqsync.planning.context import Context
-from bqsync.planning.ledger import is_change
+from bqsync.planning.records import is_change
 from bqsync.read.resources import normal_table
 from bqsync.session.jobs import JobOrder
 from bqsync.session.scheduler import StoppedError, Work

@@ -18,7 +18,7 @@ from bqsync.model.objects import Kind, Object
 from bqsync.model.partitioning import partitioned_alike
 from bqsync.model.plan import Step, UnsyncableError
 from bqsync.model.source import Reading, Source
-from bqsync.read.unchanged import recorded_fingerprints
+from bqsync.read.recorded import recorded_fingerprints
 
 
 @dataclass(frozen=True, kw_only=True)

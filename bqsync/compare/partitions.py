@@ -24,7 +24,7 @@ from bqsync.model.plan import PartitionState, Prices, billed
 from bqsync.model.schema import added_columns, policy_tags
 from bqsync.model.source import Source
 from bqsync.model.words import counted
-from bqsync.read.unchanged import is_recorded_source, recorded_fingerprints, unchanged_sources
+from bqsync.read.recorded import is_recorded_source, recorded_fingerprints, unchanged_sources
 from bqsync.sql.columns import Selection
 
 _REWRITTEN = (Cause.MODIFIED, Cause.RECREATED, Cause.STALE)

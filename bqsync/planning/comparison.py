@@ -21,8 +21,8 @@ from bqsync.planning.builder import ObjectPlan
 from bqsync.planning.context import Context, ObjectSync
 from bqsync.planning.datasets import plan_dataset, with_new_datasets
 from bqsync.planning.desired import Desired
-from bqsync.planning.ledger import with_proven
 from bqsync.planning.ownership import check_ownership, reversal_refusal
+from bqsync.planning.records import with_proven
 from bqsync.planning.saved.review import within_saved_plan
 from bqsync.planning.security import resource_tag_warnings
 from bqsync.planning.swaps import unfinished_swaps

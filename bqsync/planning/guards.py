@@ -29,8 +29,8 @@ from bqsync.planning.desired import Desired
 from bqsync.planning.exposure import check_masks_kept
 from bqsync.planning.losses import Losses, pruned_series, routine_partitions, within_window
 from bqsync.planning.ownership import held, is_unknown, may_overwrite
+from bqsync.read.recorded import bare_rules_label
 from bqsync.read.selection import is_pruned_shard, is_removed
-from bqsync.read.unchanged import bare_rules_label
 from bqsync.state.labels import replaced_by
 from bqsync.state.rules import rules_of
 

@@ -15,9 +15,9 @@ from bqsync.planning.builder import ObjectPlan, PlanBuilder
 from bqsync.planning.context import Context
 from bqsync.planning.desired import Desired
 from bqsync.planning.kept_labels import is_holder
-from bqsync.planning.ledger import resumed_record
 from bqsync.planning.losses import Losses
 from bqsync.planning.ownership import check_swap
+from bqsync.planning.records import resumed_record
 from bqsync.planning.security import resource_tags
 from bqsync.sql.metadata import rename_statement
 from bqsync.state.labels import is_ready, replaced_by

@@ -8,8 +8,8 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Object, Partition
 from bqsync.model.schema import without
 from bqsync.model.source import Reading, Source
+from bqsync.read.recorded import unchanged_sources
 from bqsync.read.resources import has_expired
-from bqsync.read.unchanged import unchanged_sources
 
 
 def changed_since(table: Object, instant_ms: int) -> bool:

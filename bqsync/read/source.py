@@ -25,8 +25,8 @@ from bqsync.read.counts import as_filtered, as_it_was, changed_since, known_coun
 from bqsync.read.inventory import read_inventory
 from bqsync.read.links import Tables
 from bqsync.read.policy_reads import with_policy_definitions
+from bqsync.read.recorded import rules_label, unchanged_sources
 from bqsync.read.relations import Relations
-from bqsync.read.unchanged import rules_label, unchanged_sources
 from bqsync.session.scheduler import Task, Work
 from bqsync.session.session import Session
 from bqsync.sql.fingerprints import count_queries, read_fingerprints

@@ -20,9 +20,9 @@ from bqsync.planning.comparison import compare
 from bqsync.planning.planner import make_plan
 from bqsync.read.destinations import find_orphans, read_destinations
 from bqsync.read.preflight import preflight
+from bqsync.read.recorded import rules_label, unchanged_sources
 from bqsync.read.selection import filter_warnings
 from bqsync.read.source import Purpose, with_readings
-from bqsync.read.unchanged import rules_label, unchanged_sources
 from bqsync.run.pipeline import make_context, read_changed
 from bqsync.session.session import Session
 from bqsync.state.labels import Lease

@@ -13,7 +13,7 @@ from bqsync.model.objects import Inventory, Kind, Object
 from bqsync.model.plan import MINIMUM_BILLED_BYTES, Plan, Risk, Step, Subject
 from bqsync.model.scratch import NO_RUN, digest
 from bqsync.planning.context import Context
-from bqsync.planning.ledger import needs_intent
+from bqsync.planning.records import needs_intent
 from bqsync.report.text import format_bytes, format_dollars
 from bqsync.script.blocks import (
     SALT_FLAG,

@@ -7,7 +7,7 @@ from bqsync.model.matches import Match
 from bqsync.model.objects import Object
 from bqsync.model.proof import PartitionProof, Verdict
 from bqsync.model.times import to_ms
-from bqsync.read.unchanged import rules_label
+from bqsync.read.recorded import rules_label
 
 
 def may_have_upserts(table: Object) -> bool:

@@ -4,7 +4,8 @@ import pytest
 
 from bqsync.model.plan import State
 from bqsync.read import unchanged
-from tests.scenarios.test_skipping import (
+from tests.support.site import outcome
+from tests.support.skipping import (
     BY_DAY,
     EDIT,
     EVERYTHING,
@@ -12,21 +13,15 @@ from tests.scenarios.test_skipping import (
     SCHEMA,
     assert_held,
     assert_nothing_read_or_written,
+    fill,
     read_in_full,
     run,
 )
-from tests.support.site import outcome
 
 
 @pytest.fixture
-def shop(near, sandbox, monkeypatch):
-    """Not yet synced. `daily` has rows on January 1 and 2."""
-    monkeypatch.setattr(unchanged, "MANY_OBJECTS", 3)
-    sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
-    sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
-    sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)
-    sandbox.create_view(f"{near.src}.totals", f"SELECT SUM(id) AS ids FROM `{near.src}.other`")
-    return near
+def shop(near, monkeypatch):
+    return fill(near, monkeypatch)
 
 
 def day(number, days_before=0):

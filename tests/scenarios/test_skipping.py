@@ -1,26 +1,27 @@
 """The ledger lets a run skip unchanged tables, and must never hide a change."""
 
-from contextlib import nullcontext
-from unittest.mock import patch
-
 import pytest
 
 from bqsync.model.objects import key_of
-from bqsync.model.plan import EDITED, State
-from bqsync.read import unchanged
+from bqsync.model.plan import State
 from bqsync.read.unchanged import MANY_OBJECTS
 from bqsync.sandbox import Fault
-from bqsync.sandbox.warehouse.table import StoredTable
 from tests.support.protection import set_tag
 from tests.support.site import outcome
+from tests.support.skipping import (
+    EDIT,
+    EVERYTHING,
+    ROWS,
+    SCHEMA,
+    assert_held,
+    assert_nothing_read_or_written,
+    fill,
+    read_in_full,
+    run,
+)
 from tests.support.tables import encrypted, kms_key, resource, tag, tags_of
 
 MIB = 2**20
-SCHEMA = "id:INT64,day:DATE,updated_time:TIMESTAMP"
-ROWS = [{"id": n, "day": f"2024-01-0{n}", "updated_time": "2024-02-01 00:00:00"} for n in (1, 2)]
-BY_DAY = {"timePartitioning": {"type": "DAY", "field": "day"}, "requirePartitionFilter": True}
-EVERYTHING = {"plain", "daily", "other", "totals"}
-EDIT = "UPDATE `{side}.plain` SET id = 7, updated_time = CURRENT_TIMESTAMP() WHERE id = 1"
 POLICY = (
     "CREATE ROW ACCESS POLICY everyone ON `{side}.plain` "
     "GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
@@ -28,14 +29,8 @@ POLICY = (
 
 
 @pytest.fixture
-def shop(near, sandbox, monkeypatch):
-    """Not yet synced. Four objects are enough for skipping here, which keeps these tests quick."""
-    monkeypatch.setattr(unchanged, "MANY_OBJECTS", 3)
-    sandbox.create_table(f"{near.src}.plain", SCHEMA, ROWS)
-    sandbox.create_table(f"{near.src}.daily", SCHEMA, ROWS, **BY_DAY)
-    sandbox.create_table(f"{near.src}.other", SCHEMA, ROWS)
-    sandbox.create_view(f"{near.src}.totals", f"SELECT SUM(id) AS ids FROM `{near.src}.other`")
-    return near
+def shop(near, monkeypatch):
+    return fill(near, monkeypatch)
 
 
 @pytest.fixture
@@ -44,40 +39,8 @@ def synced(shop):
     return shop
 
 
-def run(site, sql, side="{src}"):
-    """Run statements. A rename keeps the table's modified time here, as it might in BigQuery."""
-    with patch.object(StoredTable, "touch") if "RENAME TO" in sql else nullcontext():
-        site.sandbox.query(site.name(sql.replace("{side}", side)))
-
-
-def read_in_full(site):
-    """The source objects that the last run fetched."""
-    fetched = (call.resource for call in site.sandbox.calls if call.method == "tables.get")
-    return {name.rpartition(".")[2] for name in fetched if name.startswith(f"{site.src}.")}
-
-
 def columns(table):
     return [field["name"] for field in table["schema"]["fields"]]
-
-
-def assert_held(site, name):
-    """A sync holds this object as edited, and leaves its definition and rows as they are."""
-
-    def state():
-        table = site.sandbox.table(f"{site.dst}.{name}")
-        return table, table["type"] == "TABLE" and site.rows(f"{{dst}}.{name}")
-
-    before = state()
-    result = site.try_sync()
-    assert (outcome(result, name).code, result.ok) == (EDITED, False)
-    assert state() == before
-
-
-def assert_nothing_read_or_written(site, but=(), **options):
-    """Sync, and check that nothing was written and only the objects in `but` were fetched."""
-    result = site.sync(**options)
-    assert (read_in_full(site), site.sandbox.writes) == (set(but), [])
-    return result
 
 
 def after_the_copy(site, change):
