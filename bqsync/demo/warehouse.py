@@ -34,7 +34,11 @@ _ORDER_FIELDS = (
     ),
     SchemaField("update_time", "TIMESTAMP"),
 )
-_CUSTOMER_FIELDS = (SchemaField("id", "INT64", "REQUIRED"), SchemaField("country", "STRING"))
+_CUSTOMER_FIELDS = (
+    SchemaField("id", "INT64", "REQUIRED"),
+    SchemaField("email", "STRING"),
+    SchemaField("country", "STRING"),
+)
 _REVENUE = """\
 -- Revenue by country, from shop-us.sales (comments stay as written).
 SELECT c.country, SUM(sales.total) AS revenue
@@ -68,7 +72,10 @@ class Shop:
         orders.time_partitioning = bigquery.TimePartitioning(field="day")
         orders.description = "One row for each order."
         self._fill(orders, list(_orders(generator)))
-        customers = [{"id": n, "country": generator.choice(_COUNTRIES)} for n in range(CUSTOMERS)]
+        customers = [
+            {"id": n, "email": f"buyer{n}@mail.example", "country": generator.choice(_COUNTRIES)}
+            for n in range(CUSTOMERS)
+        ]
         self._fill(bigquery.Table(f"{SOURCE}.customers", _CUSTOMER_FIELDS), customers)
 
         view = bigquery.Table(f"{SOURCE}.revenue")
