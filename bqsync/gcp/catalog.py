@@ -109,6 +109,13 @@ class Catalog:
             "tables.patch", "PATCH", path, changes, etag=etag, writes=name.parent
         )
 
+    def label_table(self, name: ObjectName, labels: Json, etag: str) -> Json:
+        """Set a table's labels, as `label_dataset` does a dataset's."""
+        path, body = object_path("tables", name), {"labels": labels}
+        return self._rest.call(
+            "tables.patch", "PATCH", path, body, etag=etag, writes=name.parent, leased=False
+        )
+
     def delete_table(self, piece: Piece) -> None:
         path = object_path("tables", piece.decorated)
         self._rest.delete("tables.delete", path, piece.table.parent)

@@ -236,7 +236,7 @@ class Ledger:
     """What the ledger `table` holds on one dataset.
 
     `script_ends` says when a script last finished each table. `superseded` has the size of each
-    row that is no longer needed, by its id.
+    row that is no longer needed, by its id. `rows` counts those of the whole table.
     """
 
     table: ObjectName
@@ -245,6 +245,7 @@ class Ledger:
     script_ends: Mapping[RecordKey, int] = field(default_factory=dict)
     checks: Mapping[RecordKey, Checks] = field(default_factory=dict)
     superseded: Mapping[str, int] = field(default_factory=dict)
+    rows: int = 0
     size_bytes: int = 0
 
 

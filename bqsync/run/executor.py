@@ -227,7 +227,10 @@ class Executor:
                 raise BqsyncError("a job that uses it may still be running")
             return True
         abandoned = session.bigquery_time() > owner.started + _ABANDONED_SECONDS
-        return abandoned or (session.leases.holds(step.subject.dataset) and not session.leases.lost)
+        leases, dataset = session.leases, step.subject.dataset
+        # A lease on the ledger does not keep out a Data Owner's run, or a first one.
+        is_alone = leases.holds(dataset) and dataset not in leases.denied and not leases.lost
+        return abandoned or is_alone
 
 
 class ProgressCounter:

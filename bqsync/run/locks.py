@@ -6,6 +6,7 @@ from functools import partial
 
 from bqsync.errors import PreflightError, ServiceError
 from bqsync.gcp.jobs import Job, JobId
+from bqsync.model.ledger import Ledger
 from bqsync.model.names import DatasetName
 from bqsync.model.results import Progress
 from bqsync.model.schema import Json
@@ -15,9 +16,9 @@ from bqsync.session.session import Session
 _log = logging.getLogger(__name__)
 
 _DATA_EDITOR = (
-    "BigQuery Data Editor is enough for tables, views and routines. It cannot take a lease, or set "
-    "dataset access, table IAM, policy tags or row policies. Nor can it list row policies, so "
-    "changed rows go by MERGE, which is billed, from a staging table that has no row policy"
+    "BigQuery Data Editor is enough for tables, views and routines. It cannot set dataset access, "
+    "table IAM, policy tags or row policies. Nor can it list row policies, so changed rows go by "
+    "MERGE, which is billed, from a staging table that has no row policy"
 )
 
 
@@ -35,26 +36,30 @@ class Locks:
             for name, why in self._leases.unavailable.items()
         )
         denied = [_DATA_EDITOR] if self._leases.denied else []
-        return [*unleased, *denied, *self._warnings]
+        return [*unleased, *denied, *dict.fromkeys(self._warnings)]
 
-    def take_at_once(self, seen: Mapping[DatasetName, Json | None]) -> bool:
+    def take_at_once(
+        self, seen: Mapping[DatasetName, Json | None], ledgers: Mapping[DatasetName, Ledger]
+    ) -> bool:
         """Take the leases, and say whether no other run has written since these were read."""
-        taken: list[bool] = []
+        leases, taken = self._leases, list[bool]()
 
         def take(name: DatasetName) -> None:
             resource = seen[name]
-            taken.append(resource is not None and self._leases.take_unchanged(name, resource))
+            taken.append(resource is not None and leases.take_unchanged(name, resource))
+            if name in ledgers:
+                taken.append(leases.take_on_ledger(name, ledgers[name]))
 
-        known = set(self._leases.unavailable)
+        known = {*leases.unavailable, *leases.denied}
         # These never wait, so their order cannot make two runs wait for each other.
         tasks = [Task(id=str(name), work=partial(take, name)) for name in seen]
         for name, error in self._session.run_all("writing", tasks).items():
             if error:
                 raise PreflightError(f"the lease on {name} could not be taken: {error}")
-        # Where there are no leases, only its jobs show that another run is active.
-        unleased = self._leases.unavailable.keys() - known
+        # Where a run may have had no lease, only its jobs show that it is active.
+        unleased = {*leases.unavailable, *leases.denied} - known
         if self.wait_for_jobs(unleased):
-            self._leases.taken_over |= unleased
+            leases.taken_over |= unleased
             return False
         return all(taken)
 
@@ -70,7 +75,7 @@ class Locks:
                 leases.take(name, self._keep_waiting)
             except ServiceError as error:
                 raise PreflightError(f"the lease on {name} could not be taken: {error}") from error
-        self.wait_for_jobs(leases.taken_over)
+        self.wait_for_jobs(leases.taken_over | leases.denied)
 
     def wait_for_jobs(self, datasets: Collection[DatasetName]) -> bool:
         """Wait for the jobs that earlier runs left running. Say whether there were any."""

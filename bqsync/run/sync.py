@@ -111,7 +111,9 @@ class Sync:
         written = {step.subject.dataset for step in plan.steps if step.risk is not Risk.READ}
         seen = {s.destination.name: s.destination.resource for s in datasets.sides}
         seen |= executor.created
-        if not self._locks.take_at_once({name: seen[name] for name in written}):
+        copies = (sides.destination for sides in context.inventory.sides)
+        ledgers = {copy.name: copy.ledger for copy in copies if copy.ledger}
+        if not self._locks.take_at_once({name: seen[name] for name in written}, ledgers):
             self._locks.wait_for(written)
             return False
         self._unfinished = self._unfinished | written

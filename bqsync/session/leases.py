@@ -1,4 +1,7 @@
-"""One writer at a time: a lease in a label of each destination dataset, taken under its etag."""
+"""One writer at a time: a lease in a label of each destination dataset, taken under its etag.
+
+A Data Editor cannot label a dataset, and so puts the lease on the dataset's ledger.
+"""
 
 import logging
 from collections.abc import Callable
@@ -8,7 +11,8 @@ from threading import Lock
 from bqsync.errors import BqsyncError, Failure, PreflightError, ServiceError
 from bqsync.gcp.connection import Connection
 from bqsync.gcp.failures import etag_attempts
-from bqsync.model.names import DatasetName
+from bqsync.model.ledger import Ledger
+from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.schema import Json
 from bqsync.model.scratch import RunId
 from bqsync.session.scheduler import StoppedError
@@ -40,9 +44,10 @@ class Leases:
         self._renewed: dict[DatasetName, float] = {}
         # Each dataset as this run's last write of its lease left it.
         self._written: dict[DatasetName, Json] = {}
+        self._on_ledger: dict[DatasetName, ObjectName] = {}
         self._lock = Lock()
         self.unavailable: dict[DatasetName, str] = {}
-        # Those of them that the caller may not update.
+        # The datasets that the caller may not update.
         self.denied: set[DatasetName] = set()
         self.taken_over: set[DatasetName] = set()
         self.lost: str | None = None
@@ -60,6 +65,21 @@ class Leases:
             return True
         return _lease_of(resource) is None and self._take(dataset, resource)
 
+    def take_on_ledger(self, dataset: DatasetName, ledger: Ledger) -> bool:
+        """Take a denied lease on the ledger instead, unless a run has written since it was read.
+
+        From then on, `take` waits for that one. A ledger elsewhere may serve many datasets.
+        """
+        is_denied = dataset in self.denied and dataset not in self._on_ledger
+        if not (is_denied and ledger.exists and ledger.table.parent == dataset):
+            return True
+        self._on_ledger[dataset] = ledger.table
+        del self.unavailable[dataset]
+        resource = self._read(dataset)
+        # A run records its intent before it writes.
+        is_as_read = int(resource.get("numRows", 0)) == ledger.rows
+        return is_as_read and self.take_unchanged(dataset, resource)
+
     def take(self, dataset: DatasetName, keep_waiting: Callable[[], None]) -> None:
         """Wait for the lease, for a bounded time. `keep_waiting` may raise to give up."""
         began = self._clock.now()
@@ -76,7 +96,7 @@ class Leases:
                     continue
             if not self._take(dataset, resource):
                 self._wait(dataset, began, keep_waiting)
-            elif lease:
+            elif lease and dataset not in self._on_ledger:
                 self.taken_over.add(dataset)
 
     def keep(self) -> None:
@@ -104,7 +124,9 @@ class Leases:
     def release(self, dataset: DatasetName, *, unfinished: bool) -> None:
         """Remove a lease. If work is `unfinished`, leave an expired one to tell the next run."""
         self.forget(dataset)
-        self._write_if_ours(dataset, Lease(self._run, 0) if unfinished else None)
+        # What such a lease asks of the next run, such as renewing access, takes a Data Owner.
+        tells = unfinished and dataset not in self._on_ledger
+        self._write_if_ours(dataset, Lease(self._run, 0) if tells else None)
 
     def forget(self, dataset: DatasetName) -> None:
         """Stop renewing a lease, as when its dataset has been deleted."""
@@ -181,8 +203,11 @@ class Leases:
         return is_ours
 
     def _write(self, dataset: DatasetName, lease: Lease | None, resource: Json) -> None:
-        patch = lease_patch(lease)
-        self._written[dataset] = self._catalog.label_dataset(dataset, patch, resource["etag"])
+        patch, etag = lease_patch(lease), resource["etag"]
+        if ledger := self._on_ledger.get(dataset):
+            self._catalog.label_table(ledger, patch, etag)
+        else:
+            self._written[dataset] = self._catalog.label_dataset(dataset, patch, etag)
 
     def _as_written(self, dataset: DatasetName) -> Json | None:
         """Save a read, once, while no other run may take the lease. The etag shows any change."""
@@ -192,9 +217,10 @@ class Leases:
         return resource if is_safe and "etag" in resource else None
 
     def _read(self, dataset: DatasetName) -> Json:
-        resource = self._catalog.dataset(dataset)
+        ledger = self._on_ledger.get(dataset)
+        resource = self._catalog.table(ledger) if ledger else self._catalog.dataset(dataset)
         if resource is None:
-            raise ServiceError(f"{dataset} has been deleted", Failure.NOT_FOUND)
+            raise ServiceError(f"{ledger or dataset} has been deleted", Failure.NOT_FOUND)
         return resource
 
 

@@ -157,7 +157,7 @@ def read_ledger(
         named = [dict(zip(_COLUMNS, row, strict=False)) for row in (*earlier, *(rows or ()))]
         for row in named[: len(earlier)]:
             row["id"] = None
-        return replace(_read(table, dataset, named), exists=rows is not None)
+        return replace(_read(table, dataset, named), exists=rows is not None, rows=len(rows or ()))
     except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise BqsyncError(
             f"{table} is damaged; drop it, and the next run compares every table"

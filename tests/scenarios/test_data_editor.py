@@ -1,11 +1,19 @@
 """A caller that is Data Viewer at the source and Data Editor at the destination."""
 
+from contextlib import suppress
+from itertools import product
+from threading import Lock
+
 import pytest
 
 from bqsync import State, Verdict
+from bqsync.errors import PreflightError
+from bqsync.gcp.endpoint import Endpoint
+from tests.support.changed_source import sample
 from tests.support.changes import BY_DAY, seed_days
 from tests.support.identities import Account
-from tests.support.site import outcome
+from tests.support.moving_source import MovingSource
+from tests.support.site import LEDGER, outcome
 from tests.support.tables import DAYS, daily_rows, patch_dataset, recreate
 
 READER = {"role": "READER", "userByEmail": "analyst@example.com"}
@@ -41,7 +49,7 @@ def test_a_nightly_replica_runs_three_nights(site):
     as_editor(site)
 
     first = site.assert_synced()
-    assert sum("It cannot take a lease" in warning for warning in first.warnings) == 1
+    assert sum("Data Editor is enough" in warning for warning in first.warnings) == 1
 
     site.sql("UPDATE `{src}.t` SET total = 2, updated_at = 2 WHERE day = '2024-01-02'")
     site.sql("DELETE FROM `{src}.t` WHERE day = '2024-01-01'")
@@ -130,3 +138,68 @@ def test_access_entries_are_skipped_and_named_but_a_revocation_fails(near):
     near.assert_same_rows()
     patch_dataset(near, "{dst}", access=[*entries, READER | {"userByEmail": "old@example.com"}])
     assert outcome(near.try_sync(access="mirror"), "sales_eu").state is State.FAILED
+
+
+def before_request(monkeypatch, nth, work):
+    """Stop the next run before its nth request, and go on once `work` has returned."""
+    send, lock, sessions = Endpoint.request, Lock(), []
+
+    def request(endpoint, *arguments, **options):
+        if not sessions or endpoint.session is sessions[0]:
+            with lock:
+                sessions.append(endpoint.session)
+                if len(sessions) == nth:
+                    work()
+        return send(endpoint, *arguments, **options)
+
+    monkeypatch.setattr(Endpoint, "request", request)
+
+
+OVERLAPS = product(["partitions", "first copy", "rebuild"], range(8, 52, 2))
+
+
+@pytest.mark.parametrize(("work", "nth"), sorted({("rebuild", 24), *sample(OVERLAPS, 1)}))
+def test_runs_that_overlap_lose_nothing_and_hold_nothing(near, monkeypatch, work, nth):
+    # The first run is stopped, so it cannot renew a lease. The other gives up waiting for one.
+    monkeypatch.setattr("bqsync.session.leases.LEASE_SECONDS", 10**6)
+    monkeypatch.setattr("bqsync.session.leases._LONGEST_WAIT_MINUTES", 0)
+    table = MovingSource(near, work)
+    as_editor(near)
+    states = [table.partitions(table.copy), table.partitions(table.source)]
+
+    def other_run():
+        table.append()
+        states.append(table.partitions(table.source))
+        with suppress(PreflightError):
+            near.try_sync()
+
+    before_request(monkeypatch, nth, other_run)
+    near.try_sync()
+
+    held = table.partitions(table.copy)
+    for day in {*held, *states[1]}:
+        assert held.get(day) in [(state or {}).get(day) for state in states]
+    near.sync()
+    near.assert_same_rows("t")
+
+
+def test_the_lease_is_on_the_ledger_while_rows_are_written(near, sandbox, clock):
+    seed_days(near)
+    as_editor(near)
+    near.sync()
+    near.sql("UPDATE `{src}.t` SET total = 2 WHERE TRUE")
+    other = f"v1-1700000000r0000abcd-{int(clock.now()) + 45}"
+    near.patch(f"{{dst}}.{LEDGER}", labels={"bqsync-lease": other})
+    began, seen = clock.now(), []
+
+    def note(call):
+        if call.mutates and call.resource == f"{near.dst}.t":
+            seen.append((clock.now(), sandbox.table(f"{near.dst}.{LEDGER}")["labels"]))
+
+    sandbox.before_call.append(note)
+    result = near.assert_synced()
+
+    assert seen and not any("no lease" in warning for warning in result.warnings)
+    for at, labels in seen:
+        assert at >= began + 44 and result.run in labels["bqsync-lease"]
+    assert "bqsync-lease" not in near.get(f"{{dst}}.{LEDGER}").labels
