@@ -97,7 +97,7 @@ class RandomWarehouse:
 def test_a_restore_gives_back_what_was_there(seed, make_site, sandbox):
     warehouse = RandomWarehouse(seed, make_site, sandbox)
     site = warehouse.site
-    site.options |= {"check_depth": "all", "allow_mass_delete": True}
+    site.options |= {"allow_overwrite": True, "allow_mass_delete": True}
     site.sync()
     for _ in range(warehouse.dice.randint(2, 8)):
         warehouse.edit()
