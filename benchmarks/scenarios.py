@@ -47,6 +47,7 @@ class Scenario:
     nights: Sequence[Night] = (Night(),)
     plans_only: bool = False
     priced: bool = False
+    runs_older: bool = True
     floor: Mapping[str, float | None]
     shares: Mapping[str, int] = field(default_factory=dict)
     exactly: Mapping[str, int] = field(default_factory=dict)
@@ -190,9 +191,10 @@ SCENARIOS = {
         at_most={"API calls": 70},
     ),
     "new-option": Scenario(
-        title="The same, on the first night with an option that could change every copy",
+        title="The same, on the first night with --keep-labels",
         arrange=many_tables,
         nights=(_FIRST_COPY, Night(options=["--keep-labels=owner"])),
+        runs_older=False,
         floor={"API calls": 2},
         at_most={"API calls": 70},
     ),
@@ -206,6 +208,8 @@ SCENARIOS = {
     "datasets": Scenario(
         title="First copy of 40 datasets with 3 tables each, by jobs of 25 s",
         arrange=many_datasets,
+        # With these slow jobs it takes over 15 minutes.
+        runs_older=False,
         floor={"Peak threads": None},
         at_most={"Peak threads": MOST_THREADS},
     ),

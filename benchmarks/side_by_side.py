@@ -140,7 +140,7 @@ def _priced_bytes(warehouse: Warehouse, tool: Tool) -> int:
 def compare(scenario: Scenario, size: float, older: Tool | None, other: Tool | None) -> Comparison:
     ours, theirs, others = (
         tool and play(scenario, tool, size, LIKE_BIGQUERY)
-        for tool in (Tool.bqsync(MEASURED), older, other)
+        for tool in (Tool.bqsync(MEASURED), older if scenario.runs_older else None, other)
     )
     note = ""
     if theirs and theirs.faults and theirs.run.refusals:

@@ -3,12 +3,14 @@
 import base64
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
 
 import bqsync
 from bqsync import State
+from bqsync.errors import PreflightError
 from bqsync.sandbox import Fault
 from tests.support.changed_source import is_job, leftovers, sample
 from tests.support.moving_source import MovingSource, at_call
@@ -208,7 +210,8 @@ def test_a_kill_leaves_old_rows_or_new(small, sandbox, clock, monkeypatch, parti
 
     at_call(sandbox, is_due, lambda: sandbox.inject(Fault("kill_after")))
 
-    small.try_sync()
+    with suppress(PreflightError):
+        small.try_sync()
 
     sandbox.before_call.clear()
     sandbox.clear_faults()

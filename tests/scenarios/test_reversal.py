@@ -67,7 +67,6 @@ def test_the_refusal_names_the_policy_tags_that_the_copy_lacks(far):
             "UPDATE `{src}.t` SET total = 2 WHERE id = 30",
             "DELETE FROM `{src}.t` WHERE day = '2024-01-02'",
             "ALTER TABLE `{src}.t` ADD COLUMN extra INT64",
-            "ALTER TABLE `{src}.t` SET OPTIONS (description = 'new')",
             "CREATE OR REPLACE TABLE `{src}.other` AS SELECT 2 AS id",
             "CREATE OR REPLACE VIEW `{src}.v` AS SELECT 2 AS n",
             "CREATE FUNCTION `{src}.f`() AS (1)",

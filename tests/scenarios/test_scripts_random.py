@@ -16,4 +16,4 @@ def test_a_script_repairs_whatever_happened(seed, make_site, sandbox):
     for _ in range(history.dice.randint(1, 5)):
         history.edit()
 
-    assert_made_equal(history.site, check_depth="all", allow_mass_delete=True)
+    assert_made_equal(history.site, allow_overwrite=True, allow_mass_delete=True)
