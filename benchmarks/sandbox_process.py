@@ -15,6 +15,7 @@ COMMAND = Path(sys.executable).with_name("bqsync")
 MEASURED = Path(__file__).parents[1] / ".venv-bench/bin/bqsync"
 LEDGER = "_bqsync_ledger"
 _TABLES_PER_CALL = 200
+_TABLES_PER_QUERY = 1000
 
 
 @contextmanager
@@ -83,10 +84,13 @@ class Cloud:
 
     def partitions(self, dataset: str) -> dict[tuple[str, str | None], tuple[int, str]]:
         """Return bytes and modified time, by table and partition."""
-        sql = f"""SELECT table_name, partition_id, total_logical_bytes, last_modified_time
-            FROM `{dataset}`.INFORMATION_SCHEMA.PARTITIONS
-            WHERE total_rows > 0 AND table_name != '{LEDGER}'"""
-        rows = self.query(dataset.partition(".")[0], sql)
+        names, rows = [*self.kinds(dataset)], []
+        for start in range(0, len(names), _TABLES_PER_QUERY):
+            listed = ", ".join(f"'{name}'" for name in names[start : start + _TABLES_PER_QUERY])
+            sql = f"""SELECT table_name, partition_id, total_logical_bytes, last_modified_time
+                FROM `{dataset}`.INFORMATION_SCHEMA.PARTITIONS
+                WHERE total_rows > 0 AND table_name IN ({listed})"""
+            rows += self.query(dataset.partition(".")[0], sql)
         return {(table, partition): (int(size), at) for table, partition, size, at in rows}
 
     def job_times(self, project: str, since_ms: int) -> list[tuple[int, int]]:
