@@ -41,42 +41,20 @@ def list_extras(
     return [_object(dataset, row) for row in rows]
 
 
-def unlisted_objects(session: Session, listed: Listed, warnings: list[str]) -> list[Object]:
-    """Return the indexes of the selected tables, and the sources' graphs."""
-    found: list[Object] = []
+def listing_tasks(
+    session: Session, listed: Listed, put: Callable[[Object], None], warnings: list[str]
+) -> list[Task]:
+    """Return tasks that `put` the indexes of the selected tables, and the sources' graphs."""
 
     def read(sides: Sides, matches: Sequence[Match]) -> Work[None]:
-        def of(dataset: Dataset, graphs: bool = False) -> Work[list[Object]]:
-            like, home = session.settings.query(sides, dataset.name, ""), sides.destination.name
-            return list_extras(session, like, dataset.name, home, graphs=graphs)
+        for found in (yield from _unlisted_objects(session, sides, matches, warnings)):
+            put(found)
 
-        try:
-            own = yield from of(sides.source, graphs=True)
-        except ServiceError as error:
-            if error.failure not in (Failure.DENIED, Failure.PERMANENT, Failure.NOT_FOUND):
-                raise
-            own = yield from of(sides.source)
-            warnings.append(f"the property graphs of {sides.source.name} were not listed: {error}")
-        is_due = any(o.kind is Kind.INDEX for o in own) or _has_indexes(sides)
-        is_due |= any(_may_be_swapped(session.settings, match) for match in matches)
-        if is_due and any(o.kind is Kind.TABLE for o in sides.destination.objects):
-            own += yield from of(sides.destination)
-        tables = {
-            table.name
-            for match in matches
-            if match.source and match.kind is Kind.TABLE
-            for table in match.objects
-        }
-        found.extend(o for o in own if o.kind is not Kind.INDEX or table_of(o.name) in tables)
-
-    tasks = [
+    return [
         Task(id=str(sides.pair), work=partial(read, sides, matches))
         for sides, matches in listed
         if _may_have_news(session.settings, sides, matches)
     ]
-    for pair, error in session.run_all("reading", tasks).items() if tasks else ():
-        warnings += [f"the indexes of {pair} could not be listed: {error}"] if error else []
-    return found
 
 
 def counted_tables(session: Session, listed: Listed) -> list[Object]:
@@ -103,6 +81,33 @@ def counted_tables(session: Session, listed: Listed) -> list[Object]:
     for name, error in session.run_all("reading", tasks).items() if tasks else ():
         found += [replace(tables[name][0], problem=str(error))] if error else []
     return found
+
+
+def _unlisted_objects(
+    session: Session, sides: Sides, matches: Sequence[Match], warnings: list[str]
+) -> Work[list[Object]]:
+    def of(dataset: Dataset, graphs: bool = False) -> Work[list[Object]]:
+        like, home = session.settings.query(sides, dataset.name, ""), sides.destination.name
+        return list_extras(session, like, dataset.name, home, graphs=graphs)
+
+    try:
+        found = yield from of(sides.source, graphs=True)
+    except ServiceError as error:
+        if error.failure not in (Failure.DENIED, Failure.PERMANENT, Failure.NOT_FOUND):
+            raise
+        found = yield from of(sides.source)
+        warnings.append(f"the property graphs of {sides.source.name} were not listed: {error}")
+    is_due = any(o.kind is Kind.INDEX for o in found) or _has_indexes(sides)
+    is_due |= any(_may_be_swapped(session.settings, match) for match in matches)
+    if is_due and any(o.kind is Kind.TABLE for o in sides.destination.objects):
+        found += yield from of(sides.destination)
+    tables = {
+        table.name
+        for match in matches
+        if match.source and match.kind is Kind.TABLE
+        for table in match.objects
+    }
+    return [o for o in found if o.kind is not Kind.INDEX or table_of(o.name) in tables]
 
 
 def _uncounted(settings: Settings, match: Match) -> Iterator[Object]:

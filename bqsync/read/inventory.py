@@ -12,7 +12,7 @@ from bqsync.model.names import DatasetName, ObjectName
 from bqsync.model.objects import Dataset, Inventory, Kind, Object, RowPolicy, Sides
 from bqsync.model.ordering import batches
 from bqsync.model.source import Source
-from bqsync.read.extras import counted_tables, unlisted_objects
+from bqsync.read.extras import Listed, counted_tables, listing_tasks
 from bqsync.read.ledger import with_ledgers, with_settled_records
 from bqsync.read.partitions import hidden_dataset_warning, list_partitions
 from bqsync.read.row_policies import probed, tables_without_policies
@@ -57,9 +57,9 @@ def read_inventory(
     if references:
         reader.read_views_between(references)
     if not sources_only:
-        reader.read_partitions()
+        reader.read_partitions(with_indexes=backups is None)
         if backups is None:
-            reader.read_extras()
+            reader.count_rows()
     all_sides = tuple(with_settled_records(session, s, reader.read) for s in reader.current_sides())
     warnings = (*datasets.warnings, *sorted(reader.warnings))
     return replace(datasets, sides=all_sides, warnings=warnings)
@@ -114,8 +114,7 @@ class _Reader:
         self._sides = with_ledgers(self._session, [*self.current_sides()])
 
     def skip_unchanged_objects(self, finds_streams: bool) -> None:
-        listed = [(sides, self._matches(sides)) for sides in self._readable_sides()]
-        for found in unchanged_objects(self._session, listed, finds_streams):
+        for found in unchanged_objects(self._session, self._listed(), finds_streams):
             self._put(found)
 
     def read_objects(self) -> None:
@@ -154,7 +153,8 @@ class _Reader:
             elif error:
                 self._put(replace(wanted[name], problem=str(error)))
 
-    def read_partitions(self) -> None:
+    def read_partitions(self, with_indexes: bool) -> None:
+        """List partitions, and at the same time indexes and graphs: each takes a query."""
         tables: dict[DatasetName, list[Object]] = {}
         for found in self._objects_to_read():
             if found.kind is Kind.TABLE and not (found.problem or found.is_iceberg):
@@ -169,17 +169,18 @@ class _Reader:
                     wanted[str(batch[0].name)] = batch
                     work = partial(self._read_partitions, sides, dataset, batch)
                     tasks.append(Task(id=str(batch[0].name), work=work))
+        if with_indexes:
+            tasks += listing_tasks(self._session, self._listed(), self._put_read, self.warnings)
         for name, error in self._session.run_all("reading", tasks).items():
-            for table in wanted[name] if error else ():
+            if error and name not in wanted:
+                self.warnings.append(f"the indexes of {name} could not be listed: {error}")
+            for table in wanted.get(name, ()) if error else ():
                 self._put(replace(table, problem=f"its partitions could not be listed: {error}"))
 
-    def read_extras(self) -> None:
-        """Add what only a query shows: indexes, graphs, and snapshots' and Iceberg tables' rows."""
-        listed = [(sides, self._matches(sides)) for sides in self._readable_sides()]
-        unlisted = unlisted_objects(self._session, listed, self.warnings)
-        for found in (*counted_tables(self._session, listed), *unlisted):
-            self._put(found)
-            self.read.add(found.name)
+    def count_rows(self) -> None:
+        """Add the partitions of snapshots and Iceberg tables, which no listing shows."""
+        for found in counted_tables(self._session, self._listed()):
+            self._put_read(found)
 
     def _list(self, kind: Kind, dataset: DatasetName) -> None:
         for found in handler(kind).listing(self._session, dataset):
@@ -197,8 +198,7 @@ class _Reader:
         if self._settings.table_access and handler(kind).has_grants:
             found = replace(found, grants=self._catalog.grants(found.name, kind)[0])
         self._forget(listed)
-        self._put(replace(found, row_policies=policies))
-        self.read.add(found.name)
+        self._put_read(replace(found, row_policies=policies))
 
     def _row_policies(self, table: ObjectName) -> tuple[RowPolicy, ...] | None:
         try:
@@ -249,6 +249,9 @@ class _Reader:
     def _readable_sides(self) -> list[Sides]:
         return [s for s in self.current_sides() if not s.problem]
 
+    def _listed(self) -> Listed:
+        return [(sides, self._matches(sides)) for sides in self._readable_sides()]
+
     def _matches(self, sides: Sides) -> list[Match]:
         return [match for match in match_objects(sides) if self._settings.selects(match)]
 
@@ -256,6 +259,10 @@ class _Reader:
         dataset = found.name.parent
         found = Source.of(found) if dataset in self._sources else found
         self._objects[dataset][found.kind, found.name] = found
+
+    def _put_read(self, found: Object) -> None:
+        self._put(found)
+        self.read.add(found.name)
 
     def _forget(self, found: Object) -> None:
         del self._objects[found.name.parent][found.kind, found.name]

@@ -185,6 +185,19 @@ def test_an_index_that_the_caller_may_not_create_is_skipped_until_it_may(near, s
     assert [*indexes(near)] == ["words"]
 
 
+def test_a_table_is_copied_although_its_indexes_cannot_be_listed(near, sandbox):
+    near.table("{src}.t", NOTES, [{"id": 1}])
+
+    def deny_listing(call):
+        if "SEARCH_INDEXES" in call.body.get("query", ""):
+            sandbox.inject(Fault("error", "jobs.query", reason="accessDenied", times=1))
+
+    sandbox.before_call.append(deny_listing)
+    result = near.assert_synced()
+
+    assert [w for w in result.warnings if "the indexes of" in w and near.src in w]
+
+
 def test_a_snapshot_follows_its_source_and_someone_elses_stays(near):
     near.options |= SNAPSHOTS
     near.table("{src}.t", NOTES, [{"id": 1}])
