@@ -69,7 +69,7 @@ def jobs(size: float) -> Iterator[Finding]:
     yield f"{copies:,} tables copied and read back: {_cost(run)}", not faults
     yield f"{peak:,} jobs in flight at most, with --concurrency={limit}", peak == limit
     yield f"{run.peak_threads} threads at most", run.peak_threads <= MOST_THREADS
-    polls = run.usage["calls"]["jobs.get"] / run.jobs
+    polls = sum(run.usage["calls"].get(name, 0) for name in ("jobs.get", "jobs.list")) / run.jobs
     yield f"{polls:.0f} polls for a job of {job_seconds:.0f} s", polls <= 20
     yield f"{run.refusals} calls or jobs refused by a limit", not run.refusals
 

@@ -3,8 +3,10 @@
 import random
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from queue import SimpleQueue
 from threading import Lock
 
 
@@ -68,3 +70,23 @@ class Pacer:
             slot = now if len(slots) < rate.calls else max(now, slots[0] + rate.seconds)
             slots.append(slot)
             return slot - now
+
+
+class Permits:
+    """A rate limiter that counts each call from its reply, and so holds however late it arrives."""
+
+    def __init__(self, clock: Clock, rate: Rate) -> None:
+        self._clock, self._seconds = clock, rate.seconds
+        self._free_at: SimpleQueue[float] = SimpleQueue()
+        for _ in range(rate.calls):
+            self._free_at.put(0)
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        free_at = self._free_at.get()
+        try:
+            if (wait := free_at - self._clock.now()) > 0:
+                self._clock.sleep(min(wait, self._seconds))
+            yield
+        finally:
+            self._free_at.put(self._clock.now() + self._seconds)

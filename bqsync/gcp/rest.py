@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any
 from urllib.parse import quote
 
 from bqsync.errors import BqsyncError, Failure, ServiceError
 from bqsync.gcp import failures, replies
-from bqsync.gcp.clock import Clock, Pacer, Rate
+from bqsync.gcp.clock import Clock, Pacer, Permits, Rate
 from bqsync.gcp.credentials import add_drive_scope
 from bqsync.gcp.endpoint import Endpoint
 from bqsync.model.names import DatasetName, ObjectName
@@ -30,6 +30,9 @@ _WRITE = re.compile(
 CREATE_RATE = Rate(1, 0.14)
 _RATES = {"jobs.get": Rate(80, 0.1), "tables.insert": CREATE_RATE}
 _DEFAULT_RATE = Rate(8, 0.1)
+# After a stall, every thread's call arrives at once, on top of that rate.
+_LIMITS = {"jobs.get": Rate(1000, 1)}
+_DEFAULT_LIMIT = Rate(100, 1)
 # All IAM methods together allow a user 1,500 calls a minute, and a region 1,000 writes.
 _IAM_RATES = {"IamPolicy": Rate(22, 1), "setIamPolicy": Rate(15, 1)}
 _PAGE_SIZE = 1000
@@ -83,6 +86,7 @@ class Rest:
         self._guard = guard
         self._stop = stop
         self._pacer = Pacer(clock)
+        self._permits: dict[str, Permits] = {}
 
     def call(
         self,
@@ -107,10 +111,10 @@ class Rest:
         def attempt() -> Json:
             if earlier := done():
                 return earlier
-            self._pace(method)
-            if writes:
-                self._guard.check(writes, leased=leased)
-            reply = self._endpoint.request(verb, path, params, body, etag)
+            with self._paced(method):
+                if writes:
+                    self._guard.check(writes, leased=leased)
+                reply = self._endpoint.request(verb, path, params, body, etag)
             whole = {} if verb == "DELETE" else replies.checked(method, reply)
             check(whole)
             return whole
@@ -190,11 +194,17 @@ class Rest:
                 return
             params = params | {"pageToken": page["nextPageToken"]}
 
-    def _pace(self, method: str) -> None:
+    @contextmanager
+    def _paced(self, method: str) -> Iterator[None]:
         shared = {key: rate for key, rate in _IAM_RATES.items() if method.endswith(key)}
         for key, rate in {method: _RATES.get(method, _DEFAULT_RATE), **shared}.items():
             if wait := self._pacer.reserve(key, rate):
                 self._clock.sleep(wait)
+        if method not in self._permits:
+            limit = _LIMITS.get(method, _DEFAULT_LIMIT)
+            self._permits.setdefault(method, Permits(self._clock, limit))
+        with self._permits[method].one():
+            yield
 
 
 def project_path(project: str) -> str:
