@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 from bqsync import State
+from bqsync.gcp.clock import Rate
 from bqsync.sandbox import Fault
 from tests.support.changed_source import BY_DAY, is_job, leftovers
 from tests.support.site import outcome
@@ -48,6 +49,19 @@ def test_new_tables_are_paced_to_the_rate_of_inserts(near, sandbox):
     near.sync()
 
     assert sandbox.usage.calls["tables.insert"] == 18 + 1, "the tables and the ledger"
+    assert sandbox.usage.rate_limit_refusals == 0
+
+
+def test_calls_that_arrive_together_stay_under_the_rate_limit(near, sandbox, monkeypatch):
+    # A stall has the same effect: the calls are no longer evenly spaced.
+    monkeypatch.setattr("bqsync.gcp.rest._DEFAULT_RATE", Rate(1000, 0.1))
+    for number in range(150):
+        sandbox.create_table(f"{near.src}.empty{number}", "id:INT64")
+    sandbox.enable_quotas()
+
+    near.plan()
+
+    assert sandbox.usage.calls["tables.get"] >= 150
     assert sandbox.usage.rate_limit_refusals == 0
 
 
